@@ -1,0 +1,122 @@
+//! File operations that behave the same under any umask and after any crash.
+
+use std::fs::{FileTimes, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+
+use crate::FIXED_TIME;
+
+fn naming(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| {
+        io::Error::new(error.kind(), format!("cannot {action} `{}`: {error}", path.display()))
+    }
+}
+
+/// Creates a folder and its parents, writable by their owner alone.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    builder.recursive(true).mode(0o755).create(path).map_err(naming("create", path))
+}
+
+/// Options that read and write, and create a missing file writable by its owner alone.
+pub fn writable() -> fs_err::OpenOptions {
+    let mut options = fs_err::OpenOptions::new();
+    options.read(true).write(true).create(true).mode(0o644);
+    options
+}
+
+/// Turns "not found" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The sorted entries of a folder; none if it is missing.
+pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = optional(fs_err::read_dir(folder))?.into_iter().flatten();
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// The last part of `path`, or nothing if that is not UTF-8.
+pub fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// A flushed, unnamed file beside `path` that holds `bytes`, ready to be renamed.
+pub fn draft(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    create_folder(folder)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(".tmp")
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all().map_err(naming("flush", path))?;
+    Ok(file)
+}
+
+/// Replaces `path`: a reader, or a crash, sees the old content or the new.
+pub fn write_atomically(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    let file = draft(path, bytes.as_ref(), 0o644)?;
+    file.persist(path).map(drop).map_err(|failure| naming("write", path)(failure.error))
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs_err::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Gives an open file or folder its mode and the fixed time.
+pub(crate) fn seal(file: &fs_err::File, mode: u32) -> io::Result<()> {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(FIXED_TIME);
+    file.set_permissions(Permissions::from_mode(mode))?;
+    let times = FileTimes::new().set_accessed(time).set_modified(time);
+    file.file().set_times(times).map_err(naming("set the time of", file.path()))
+}
+
+/// Lets the owner read all under `path` and change its folders, following no link.
+pub fn make_accessible(path: &Path) -> io::Result<()> {
+    let metadata = fs_err::symlink_metadata(path)?;
+    let (mode, wanted) =
+        (metadata.permissions().mode(), if metadata.is_dir() { 0o700 } else { 0o400 });
+    if !metadata.is_symlink() && mode & wanted != wanted {
+        set_mode(path, mode | wanted)?;
+    }
+    if metadata.is_dir() {
+        list(path)?.iter().try_for_each(|child| make_accessible(child))?;
+    }
+    Ok(())
+}
+
+/// Deletes a file or a folder, read-only or not, following no link. A missing one is fine.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let Some(metadata) = optional(fs_err::symlink_metadata(path))? else { return Ok(()) };
+    if !metadata.is_dir() {
+        return optional(fs_err::remove_file(path)).map(drop);
+    }
+    if fs_err::remove_dir_all(path).is_err() && path.exists() {
+        make_accessible(path)?;
+        fs_err::remove_dir_all(path)?;
+    }
+    Ok(())
+}
+
+/// Flushes the file system that holds `path`: once for a package costs less than once a file.
+pub(crate) fn flush_disk(path: &Path) -> io::Result<()> {
+    let folder = fs_err::File::open(path)?;
+    #[cfg(target_os = "linux")]
+    return rustix::fs::syncfs(&folder).map_err(|errno| naming("flush", path)(errno.into()));
+    #[cfg(not(target_os = "linux"))]
+    {
+        rustix::fs::sync();
+        // On macOS this also empties the drive's own cache.
+        folder.sync_all()
+    }
+}

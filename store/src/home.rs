@@ -1,0 +1,211 @@
+//! Where things lie in a home, and reading them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, optional};
+use crate::relocate::PLACEHOLDER;
+use crate::{Blob, Digest, Error, FIXED_TIME, PrefixName, Record, Result, Tree};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Brings the signature of a Mach-O file up to date, after bytes in it were replaced.
+pub type Signer = fn(&std::fs::File) -> io::Result<()>;
+
+#[derive(Serialize, Deserialize)]
+struct Format {
+    version: u32,
+    #[serde(default)]
+    store: String,
+}
+
+pub struct Store {
+    home: PathBuf,
+    path: String,
+    pub(crate) sign: Signer,
+}
+
+impl Store {
+    /// Opens the store in `home`, making it if need be.
+    pub fn open(home: &Path, sign: Signer) -> Result<Self> {
+        let (store, was) = Self::open_moved(home, sign)?;
+        if was == store.path { Ok(store) } else { Err(Error::Moved { was, now: store.path }) }
+    }
+
+    /// As `open`, for a home that may have been moved. Also returns the store's earlier path.
+    pub fn open_moved(home: &Path, sign: Signer) -> Result<(Self, String)> {
+        let home = match optional(fs_err::canonicalize(home))? {
+            Some(home) => home,
+            None => {
+                store_path(&std::path::absolute(home)?)?;
+                files::create_folder(home)?;
+                fs_err::canonicalize(home)?
+            }
+        };
+        let store = Self { path: store_path(&home)?, home, sign };
+        let marker = store.home.join("format.json");
+        let Some(bytes) = optional(fs_err::read(&marker))? else {
+            files::create_folder(Path::new(&store.path))?;
+            store.settle()?;
+            let path = store.path.clone();
+            return Ok((store, path));
+        };
+        match serde_json::from_slice(&bytes) {
+            Ok(Format { version: FORMAT_VERSION, store: was }) => Ok((store, was)),
+            Ok(Format { version, .. }) => Err(Error::NewerFormat {
+                what: format!("the home `{}`", store.home.display()),
+                found: version,
+                known: FORMAT_VERSION,
+            }),
+            Err(_) => Ok((store, "an unknown place".into())),
+        }
+    }
+
+    /// Notes that the prefixes name the store's present place.
+    pub fn settle(&self) -> Result<()> {
+        let format = Format { version: FORMAT_VERSION, store: self.path.clone() };
+        let bytes = serde_json::to_vec(&format).map_err(io::Error::from)?;
+        Ok(files::write_atomically(&self.home.join("format.json"), bytes)?)
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// The folder that holds the prefixes.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn prefix(&self, name: &PrefixName) -> PathBuf {
+        Path::new(&self.path).join(name)
+    }
+
+    pub fn blob_path(&self, blob: &Blob) -> PathBuf {
+        let name = blob.file_name();
+        self.home.join(format!("blobs/{}/{name}", &name[..1]))
+    }
+
+    /// Whether the blob is there and looks untouched; a write through a link changes its time.
+    pub fn has_blob(&self, blob: &Blob) -> bool {
+        std::fs::symlink_metadata(self.blob_path(blob)).is_ok_and(|found| is_sealed(&found, blob))
+    }
+
+    pub fn log_path(&self, key: &Digest) -> PathBuf {
+        self.home.join(format!("logs/{key}"))
+    }
+
+    pub(crate) fn record_path(&self, key: &Digest) -> PathBuf {
+        self.home.join(format!("records/{key}"))
+    }
+
+    pub(crate) fn tree_path(&self, digest: &Digest) -> PathBuf {
+        self.home.join(format!("trees/{digest}"))
+    }
+
+    pub fn record(&self, key: &Digest) -> Result<Option<Record>> {
+        let Some(bytes) = optional(fs_err::read(self.record_path(key)))? else { return Ok(None) };
+        let what = format!("the record {key}");
+        let record = Record::decode(&bytes, &what)?;
+        if record.key != *key {
+            return Err(Error::damaged(what, "it holds another key"));
+        }
+        Ok(Some(record))
+    }
+
+    pub fn write_record(&self, record: &Record) -> Result<()> {
+        Ok(files::write_atomically(&self.record_path(&record.key), record.encode()?)?)
+    }
+
+    pub fn keys(&self) -> Result<Vec<Digest>> {
+        let paths = files::list(&self.home.join("records"))?;
+        Ok(paths.iter().filter_map(|path| files::name(path).parse().ok()).collect())
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>> {
+        self.keys()?.iter().filter_map(|key| self.record(key).transpose()).collect()
+    }
+
+    /// The records of `roots` in order, then of all that they refer to, nearest first.
+    /// `None` if one is missing.
+    pub fn closure(&self, roots: &[Digest]) -> Result<Option<Vec<Record>>> {
+        let mut pending: std::collections::VecDeque<_> = roots.iter().copied().collect();
+        let (mut seen, mut records) = (BTreeSet::new(), Vec::new());
+        while let Some(key) = pending.pop_front() {
+            if seen.insert(key) {
+                let Some(record) = self.record(&key)? else { return Ok(None) };
+                pending.extend(record.references.iter().map(|reference| reference.key));
+                records.push(record);
+            }
+        }
+        Ok(Some(records))
+    }
+
+    pub fn tree(&self, digest: &Digest) -> Result<Tree> {
+        match optional(fs_err::read(self.tree_path(digest)))? {
+            Some(bytes) => Tree::decode(&bytes, digest),
+            None => Err(Error::damaged(format!("the tree {digest}"), "it is missing")),
+        }
+    }
+
+    /// Keeps the bytes that a key is the hash of, so that keys can be compared later.
+    pub fn keep_inputs(&self, inputs: &[u8]) -> Result<()> {
+        let key = Digest::of(inputs);
+        if self.inputs(&key)?.is_none() {
+            let folder = self.home.join("inputs");
+            files::create_folder(&folder)?;
+            // Not flushed: readers check the hash.
+            let mut file = files::writable().open(folder.join(key.to_string()))?;
+            io::Write::write_all(&mut file, inputs)?;
+            file.set_len(inputs.len() as u64)?;
+        }
+        Ok(())
+    }
+
+    pub fn inputs(&self, key: &Digest) -> Result<Option<Vec<u8>>> {
+        let bytes = optional(fs_err::read(self.home.join(format!("inputs/{key}"))))?;
+        Ok(bytes.filter(|bytes| Digest::of(bytes) == *key))
+    }
+
+    /// The known keys that start with `start`, whether or not their packages are here.
+    pub fn keys_starting(&self, start: &str) -> Result<Vec<Digest>> {
+        let paths = files::list(&self.home.join("inputs"))?;
+        let names = paths.iter().map(|path| files::name(path));
+        Ok(names
+            .filter(|name| name.starts_with(start))
+            .filter_map(|name| name.parse().ok())
+            .collect())
+    }
+}
+
+pub(crate) fn is_sealed(found: &std::fs::Metadata, blob: &Blob) -> bool {
+    found.is_file()
+        && found.len() == blob.size
+        && found.mode() & 0o7777 == blob.mode()
+        && found.mtime() == FIXED_TIME as i64
+}
+
+fn store_path(home: &Path) -> Result<String> {
+    let path = home.join("store");
+    let refuse = |reason: String| Err(Error::BadHome { path: path.clone(), reason });
+    let Some(text) = path.to_str() else { return refuse("the path is not UTF-8".into()) };
+    let special =
+        |c: &char| c.is_whitespace() || c.is_control() || ":;,'\"`$\\#*?&|<>()".contains(*c);
+    match text.chars().find(special) {
+        Some(c) if c.is_whitespace() => {
+            refuse("white space would split shebang lines and compiler flags".into())
+        }
+        Some(':') => refuse("a colon would split search paths".into()),
+        Some(c) => refuse(format!("{c:?} has a meaning in the scripts that name the store")),
+        None if text.len() > PLACEHOLDER.len() => refuse(format!(
+            "the path is too long: {} bytes, of {} at most",
+            text.len(),
+            PLACEHOLDER.len()
+        )),
+        None => Ok(text.into()),
+    }
+}

@@ -1,0 +1,101 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Error, PrefixName, Result};
+
+/// What a key stands for. A prefix exists once its record does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub version: u32,
+    pub key: Digest,
+    pub spec: String,
+    pub prefix: PrefixName,
+    pub tree: Digest,
+    /// The bytes in the tree's files.
+    pub size: u64,
+    pub description: String,
+    pub references: Vec<Reference>,
+    pub exports: Exports,
+    pub made: Provenance,
+}
+
+/// A prefix that must be there for this one to work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reference {
+    pub spec: String,
+    pub key: Digest,
+    pub tree: Digest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exports {
+    /// Variable → folders of the prefix that go in front of it. The empty one is the prefix.
+    pub search: BTreeMap<String, Vec<String>>,
+    /// Variable → value, in which `{out}` is the prefix.
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Unpack,
+    Build,
+}
+
+/// How a package was made. Nothing here reaches its key or its tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Provenance {
+    pub origin: Origin,
+    /// Seconds since 1970.
+    pub time: u64,
+    /// The back end that confined the build script.
+    pub sandbox: Option<String>,
+    /// False when there is no check, or the package is for another platform.
+    pub checked: bool,
+    pub resumed: bool,
+    /// Tool → the version that was found on the building machine.
+    pub host_tools: BTreeMap<String, String>,
+    /// Where it came from, if this store did not make it.
+    pub pulled_from: Option<String>,
+    /// The trusted public keys that vouched for a pulled package.
+    pub signers: Vec<String>,
+}
+
+impl Record {
+    pub const VERSION: u32 = 1;
+
+    /// `what` names the source in errors.
+    pub fn decode(bytes: &[u8], what: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        match serde_json::from_slice::<Self>(bytes) {
+            Ok(record)
+                if record.version == Self::VERSION && record.prefix.belongs_to(&record.key) =>
+            {
+                Ok(record)
+            }
+            outcome => Err(match serde_json::from_slice(bytes) {
+                Ok(Versioned { version }) if version > Self::VERSION => {
+                    Error::NewerFormat { what: what.into(), found: version, known: Self::VERSION }
+                }
+                _ => match outcome {
+                    Ok(_) => Error::damaged(what, "its version, key and prefix do not agree"),
+                    Err(error) => Error::damaged(what, error),
+                },
+            }),
+        }
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec_pretty(self).map_err(std::io::Error::from)?)
+    }
+
+    pub fn reference(&self) -> Reference {
+        Reference { spec: self.spec.clone(), key: self.key, tree: self.tree }
+    }
+}

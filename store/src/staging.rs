@@ -1,0 +1,226 @@
+//! New blobs wait here, outside the store, until their package is admitted.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::layout::{Layout, Sharing};
+use crate::relocate::Inspector;
+use crate::{Blob, Entry, Error, Lock, PrefixName, Record, Result, Scratch, Store, Tree, files};
+
+/// A file up to this size is hashed before it is written, so a known one costs no write.
+const BUFFERED_BYTES: u64 = 1 << 20;
+
+pub struct Staging<'a> {
+    store: &'a Store,
+    scratch: Scratch,
+    staged: Mutex<HashSet<String>>,
+    drafts: AtomicU64,
+    /// Keeps `gc` off the stored blobs that this package shares.
+    _blobs: Lock,
+}
+
+impl Store {
+    pub fn stage(&self) -> Result<Staging<'_>> {
+        let (_blobs, scratch) = (Lock::shared(&self.lock_path("blobs"))?, self.scratch()?);
+        Ok(Staging { store: self, scratch, staged: Mutex::default(), drafts: 0.into(), _blobs })
+    }
+}
+
+impl<'a> Staging<'a> {
+    fn staged(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.staged.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn staged_path(&self, blob: &Blob) -> PathBuf {
+        self.scratch.path().join(blob.file_name())
+    }
+
+    /// Whether the caller is the one to write this blob. If it fails, the staging is spoilt.
+    fn claim(&self, blob: &Blob) -> bool {
+        !self.store.has_blob(blob) && self.staged().insert(blob.file_name())
+    }
+
+    /// Where a blob that was added, or is in the store, can be read once no `add` is running.
+    pub fn locate(&self, blob: &Blob) -> PathBuf {
+        match self.staged().contains(&blob.file_name()) {
+            true => self.staged_path(blob),
+            false => self.store.blob_path(blob),
+        }
+    }
+
+    pub fn open(&self, blob: &Blob) -> Result<fs_err::File> {
+        Ok(fs_err::File::open(self.locate(blob))?)
+    }
+
+    pub fn read(&self, blob: &Blob) -> Result<Vec<u8>> {
+        Ok(fs_err::read(self.locate(blob))?)
+    }
+
+    pub fn add_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
+        let mut inspector = Inspector::default();
+        inspector.update(bytes);
+        let blob = inspector.finish(executable);
+        if self.claim(&blob) {
+            let mut file = files::writable().open(self.staged_path(&blob))?;
+            file.write_all(bytes)?;
+            files::seal(&file, blob.mode())?;
+        }
+        Ok(blob)
+    }
+
+    pub fn add(&self, mut source: impl Read, executable: bool) -> Result<Blob> {
+        let mut buffer = Vec::with_capacity(1 << 16);
+        let mut refill = |buffer: &mut Vec<u8>| {
+            buffer.clear();
+            (&mut source).take(BUFFERED_BYTES).read_to_end(buffer)
+        };
+        if (refill(&mut buffer)? as u64) < BUFFERED_BYTES {
+            return self.add_bytes(&buffer, executable);
+        }
+        let (mut draft, mut inspector) = (self.draft()?, Inspector::default());
+        while !buffer.is_empty() {
+            inspector.update(&buffer);
+            draft.write_all(&buffer)?;
+            refill(&mut buffer)?;
+        }
+        self.keep(draft, inspector.finish(executable))
+    }
+
+    /// An empty file to fill in any order, and then to hand to `add_draft`.
+    pub fn draft(&self) -> Result<fs_err::File> {
+        let name = format!("draft-{}", self.drafts.fetch_add(1, Ordering::Relaxed));
+        Ok(files::writable().open(self.scratch.path().join(name))?)
+    }
+
+    /// A draft that starts as a copy of `blob`.
+    pub fn draft_from(&self, blob: &Blob) -> Result<fs_err::File> {
+        let mut draft = self.draft()?;
+        io::copy(self.open(blob)?.file_mut(), draft.file_mut())?;
+        Ok(draft)
+    }
+
+    pub fn add_draft(&self, draft: fs_err::File, executable: bool) -> Result<Blob> {
+        let blob = Inspector::of_file(draft.path(), executable)?;
+        self.keep(draft, blob)
+    }
+
+    fn keep(&self, draft: fs_err::File, blob: Blob) -> Result<Blob> {
+        if self.claim(&blob) {
+            files::seal(&draft, blob.mode())?;
+            fs_err::rename(draft.path(), self.staged_path(&blob))?;
+        } else {
+            fs_err::remove_file(draft.path())?;
+        }
+        Ok(blob)
+    }
+
+    fn with_layout<T>(
+        &self,
+        store_path: &str,
+        sharing: Sharing,
+        act: impl FnOnce(Layout) -> T,
+    ) -> T {
+        act(Layout {
+            store_path,
+            sharing,
+            sign: self.store.sign,
+            locate: &|blob| self.locate(blob),
+        })
+    }
+
+    /// Writes a working copy of `tree` at `root`, for a store at `store_path`.
+    pub fn check_out(&self, tree: &Tree, root: &Path, store_path: &str) -> Result<()> {
+        self.with_layout(store_path, Sharing::Writable, |layout| layout.write_tree(tree, root))
+    }
+
+    /// Turns a working copy of `old` into one of `new`. Only what changed gets a new time.
+    pub fn update_checkout(
+        &self,
+        old: &Tree,
+        new: &Tree,
+        root: &Path,
+        store_path: &str,
+    ) -> Result<()> {
+        let real_root = fs_err::canonicalize(root)?;
+        for path in old.differences(new) {
+            let place = real_root.join(path);
+            // A build has run here, and may have put a link where a folder was.
+            let parent = place.parent().unwrap_or(&real_root);
+            if files::optional(fs_err::canonicalize(parent))?.is_some_and(|real| real != parent) {
+                return Err(Error::NotUnderFolder {
+                    path: path.to_string(),
+                    parent: parent.display().to_string(),
+                });
+            }
+            files::remove(&place)?;
+            if let Some(entry) = new.get(path.as_str()) {
+                self.with_layout(store_path, Sharing::Writable, |layout| {
+                    layout.write_entry(root, path, entry)
+                })?;
+                if matches!(entry, Entry::File(_)) {
+                    fs_err::File::open(place)?.file().set_modified(std::time::SystemTime::now())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lays `tree` out at its final place, in place of whatever was there. The caller holds
+    /// the key's lock.
+    pub fn lay_out(self, tree: Tree, name: &PrefixName) -> Result<Candidate<'a>> {
+        let prefix = self.store.prefix(name);
+        files::remove(&prefix)?;
+        let candidate = Candidate { staging: self, tree, prefix, admitted: false };
+        let Candidate { staging, tree, prefix, .. } = &candidate;
+        staging.with_layout(staging.store.path(), Sharing::Linked, |layout| {
+            layout.write_tree(tree, prefix)
+        })?;
+        Ok(candidate)
+    }
+}
+
+/// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
+pub struct Candidate<'a> {
+    staging: Staging<'a>,
+    tree: Tree,
+    prefix: PathBuf,
+    admitted: bool,
+}
+
+impl Candidate<'_> {
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub fn admit(mut self, record: &Record) -> Result<()> {
+        let store = self.staging.store;
+        // Contents first: a blob's name must never outlive a crash that its bytes did not.
+        files::flush_disk(store.home())?;
+        let mut staged = std::mem::take(&mut *self.staging.staged());
+        for digit in "0123456789abcdef".chars() {
+            files::create_folder(&store.home().join(format!("blobs/{digit}")))?;
+        }
+        for (_, blob) in self.tree.files() {
+            if staged.remove(&blob.file_name()) {
+                fs_err::rename(self.staging.staged_path(blob), store.blob_path(blob))?;
+            }
+        }
+        files::write_atomically(&store.tree_path(&record.tree), self.tree.encode())?;
+        files::flush_disk(store.home())?;
+        store.write_record(record)?;
+        self.admitted = true;
+        Ok(())
+    }
+}
+
+impl Drop for Candidate<'_> {
+    fn drop(&mut self) {
+        if !self.admitted {
+            // Without a record it is not valid, so `gc` finishes what this cannot.
+            let _ = files::remove(&self.prefix);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Hashing the store again, and mending it from what is still whole.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::files::{self, optional};
+use crate::home::is_sealed;
+use crate::layout::{Layout, Sharing};
+use crate::{Blob, Digest, Entry, Error, Hasher, Lock, Mark, Record, RelPath, Result, Store, Tree};
+
+/// One package that is not as its record says.
+#[derive(Debug)]
+pub struct Damage {
+    pub key: Digest,
+    /// `None` when the record itself is damaged.
+    pub record: Option<Record>,
+    pub problems: Vec<String>,
+    bad_blobs: Vec<Blob>,
+}
+
+#[derive(Debug, Default)]
+pub struct Verified {
+    pub packages: usize,
+    pub files: usize,
+    pub damage: Vec<Damage>,
+}
+
+/// The inode of each whole blob.
+type WholeBlobs = HashMap<Blob, u64>;
+
+impl Store {
+    pub fn verify(&self) -> Result<Verified> {
+        let _no_gc = Lock::shared(&self.lock_path("gc")).ok();
+        let mut report = Verified::default();
+        let mut whole = WholeBlobs::new();
+        for key in self.keys()? {
+            let mut damage =
+                Damage { key, record: None, problems: Vec::new(), bad_blobs: Vec::new() };
+            match self.examine(&mut damage, &mut whole) {
+                Ok(files) => report.files += files,
+                Err(error @ Error::Damaged { .. }) => damage.problems.push(error.to_string()),
+                Err(error) => return Err(error),
+            }
+            report.packages += 1;
+            if !damage.problems.is_empty() {
+                report.damage.push(damage);
+            }
+        }
+        Ok(report)
+    }
+
+    fn examine(&self, damage: &mut Damage, whole: &mut WholeBlobs) -> Result<usize> {
+        damage.record = self.record(&damage.key)?;
+        let Some(record) = &damage.record else { return Ok(0) };
+        let (tree, root) = (self.tree(&record.tree)?, self.prefix(&record.prefix));
+        let unseen: HashSet<_> =
+            tree.files().map(|(_, b)| *b).filter(|b| !whole.contains_key(b)).collect();
+        let mut unseen: Vec<_> = unseen.into_iter().collect();
+        unseen.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+        whole.par_extend(unseen.into_iter().par_bridge().filter_map(|blob| {
+            let path = self.blob_path(&blob);
+            let found =
+                std::fs::symlink_metadata(&path).ok().filter(|found| is_sealed(found, &blob))?;
+            (Digest::of_file(&path).ok()? == blob.digest).then_some((blob, found.ino()))
+        }));
+        damage.bad_blobs =
+            tree.files().map(|(_, b)| *b).filter(|b| !whole.contains_key(b)).collect();
+
+        let entries: Vec<_> = tree.iter().collect();
+        damage.problems.par_extend(entries.par_iter().filter_map(
+            |(path, entry)| match self.compare(&root.join(path), entry, whole) {
+                Ok(problem) => Some(format!("`{path}` {}", problem?)),
+                Err(error) => Some(format!("`{path}` cannot be read: {error}")),
+            },
+        ));
+        damage.problems.extend(strays(&tree, &root));
+        for missing in record.references.iter().filter(|r| !self.record_path(&r.key).exists()) {
+            damage.problems.push(format!("it needs `{}`, which is not in the store", missing.spec));
+        }
+        Ok(tree.files().count())
+    }
+
+    fn compare(
+        &self,
+        place: &Path,
+        entry: &Entry,
+        whole: &WholeBlobs,
+    ) -> Result<Option<&'static str>> {
+        let Some(found) = optional(fs_err::symlink_metadata(place))? else {
+            return Ok(Some("is missing"));
+        };
+        let locate = |blob: &Blob| self.blob_path(blob);
+        let layout = Layout {
+            store_path: self.path(),
+            sharing: Sharing::Copied,
+            sign: self.sign,
+            locate: &locate,
+        };
+        let unchanged = match entry {
+            Entry::Folder => found.is_dir() && found.mode() & 0o7777 == 0o555,
+            Entry::Link(target) => {
+                found.is_symlink()
+                    && fs_err::read_link(place)?.as_os_str() == &*layout.link_target(target)
+            }
+            Entry::File(blob) => {
+                let Some(inode) = whole.get(blob) else { return Ok(Some("has a damaged blob")) };
+                is_sealed(&found, &Blob { size: found.len(), ..*blob })
+                    && ((blob.mark == Mark::Plain && found.ino() == *inode)
+                        || Digest::of_file(place)? == self.laid_out_digest(blob, &layout)?)
+            }
+        };
+        Ok((!unchanged).then_some("was changed"))
+    }
+
+    fn laid_out_digest(&self, blob: &Blob, layout: &Layout) -> Result<Digest> {
+        Ok(match blob.mark {
+            Mark::Plain => blob.digest,
+            Mark::Text | Mark::Binary => {
+                let mut hasher = Hasher::default();
+                layout.relocated(blob, |bytes| io::copy(bytes, &mut hasher))?;
+                hasher.finish()
+            }
+            Mark::MachO => {
+                let folder = tempfile::tempdir()?;
+                let signed = folder.path().join("signed");
+                layout.write_file(blob, &signed)?;
+                Digest::of_file(&signed)?
+            }
+        })
+    }
+
+    /// Lays the package out again. False if the store lacks what that takes: the package
+    /// must then be made again. Damaged blobs are deleted, so that no later package shares them.
+    pub fn repair(&self, damage: &Damage) -> Result<bool> {
+        let _lock = self.lock_key(&damage.key, || ())?;
+        let Some(record) = &damage.record else { return Ok(false) };
+        self.remove_views(|name| *name == record.prefix)?;
+        let staging = self.stage()?;
+        let Ok(tree) = self.tree(&record.tree) else { return Ok(false) };
+        let root = self.prefix(&record.prefix);
+        let mut complete = true;
+        for (path, blob) in tree.files().filter(|(_, blob)| damage.bad_blobs.contains(blob)) {
+            // A change of mode or time leaves the bytes whole, as does damage to one of two copies.
+            let stored = self.blob_path(blob);
+            let is_whole = |path: &std::path::PathBuf| {
+                Digest::of_file(path).is_ok_and(|found| found == blob.digest)
+            };
+            match [stored.clone(), root.join(path)].into_iter().find(is_whole) {
+                Some(copy) => {
+                    let copy = fs_err::File::open(copy)?;
+                    files::remove(&stored)?;
+                    staging.add(copy, blob.executable)?;
+                }
+                None => {
+                    files::remove(&stored)?;
+                    complete = false;
+                }
+            }
+        }
+        if complete {
+            staging.lay_out(tree, &record.prefix)?.admit(record)?;
+        }
+        Ok(complete)
+    }
+
+    /// Deletes a package, record first. The caller holds the key's lock.
+    pub fn remove(&self, key: &Digest) -> Result<()> {
+        files::remove(&self.record_path(key))?;
+        self.remove_views(|name| name.belongs_to(key))?;
+        for path in files::list(Path::new(self.path()))? {
+            if files::name(&path).starts_with(&key.short()) {
+                files::remove(&path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn strays(tree: &Tree, root: &Path) -> Vec<String> {
+    if !root.is_dir() {
+        return vec!["its prefix is missing".into()];
+    }
+    let found = walkdir::WalkDir::new(root).min_depth(1).into_iter().flatten();
+    let strays = found.filter_map(|item| {
+        let path = item.path().strip_prefix(root).ok()?;
+        let listed = RelPath::from_path(path).is_ok_and(|path| tree.get(path.as_str()).is_some());
+        (!listed).then(|| format!("`{}` was added", path.display()))
+    });
+    strays.collect()
+}
