@@ -1,1 +1,20 @@
-fn main() {}
+//! A content-addressed provisioner for native ML stacks. `docs/architecture.md` has the map.
+
+mod binary;
+mod build;
+mod cli;
+mod error;
+mod fetch;
+mod manifest;
+mod parallel;
+mod plan;
+mod report;
+mod sandbox;
+mod settings;
+mod shell;
+mod text;
+mod words;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

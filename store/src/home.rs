@@ -121,6 +121,10 @@ impl Store {
         Ok(files::write_atomically(&self.record_path(&record.key), record.encode()?)?)
     }
 
+    pub fn remove_record(&self, key: &Digest) -> Result<()> {
+        Ok(files::remove(&self.record_path(key))?)
+    }
+
     pub fn keys(&self) -> Result<Vec<Digest>> {
         let paths = files::list(&self.home.join("records"))?;
         Ok(paths.iter().filter_map(|path| files::name(path).parse().ok()).collect())

@@ -105,6 +105,11 @@ impl Store {
         }
     }
 
+    /// Whether a process is making a package at this moment.
+    pub fn is_in_use(&self) -> Result<bool> {
+        Ok(Lock::try_exclusive(&self.lock_path("blobs"))?.is_none())
+    }
+
     pub fn scratch(&self) -> Result<Scratch> {
         let parent = self.home().join("tmp");
         files::create_folder(&parent)?;

@@ -1,0 +1,159 @@
+//! Changes an ELF file's run path without moving any of its code or data.
+
+use std::os::unix::fs::FileExt;
+
+use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_STRTAB};
+use goblin::elf::program_header::{PF_R, PF_W, PT_DYNAMIC, PT_LOAD, PT_PHDR};
+use goblin::elf::section_header::{SHT_DYNAMIC, SHT_DYNSYM, SHT_STRTAB};
+use goblin::elf::{ProgramHeader, SectionHeader};
+
+use super::elf::{CONTEXT, Elf, SYMBOL_BYTES};
+use crate::error::{Context, Result, bail};
+
+const SEGMENT_HEADER_BYTES: u64 = 56;
+const SECTION_HEADER_BYTES: u64 = 64;
+/// The largest page of the supported systems.
+const PAGE_BYTES: u64 = 1 << 16;
+
+/// `copy` starts with the same bytes as `elf`.
+pub fn set_run_paths(elf: &Elf, paths: &[String], copy: &std::fs::File) -> Result<()> {
+    let text = format!("{}\0", paths.join(":"));
+    let header = &elf.header;
+    elf.bytes.from(header.e_shoff)?;
+    let sections =
+        SectionHeader::parse(elf.bytes.0, header.e_shoff as usize, header.e_shnum.into(), CONTEXT)?;
+    let strings_at = elf.offset_of(elf.value(DT_STRTAB).context(|| "it has no string table")?)?;
+    let is_run_path = |entry: &(u64, u64)| matches!(entry.0, DT_RPATH | DT_RUNPATH);
+    let old = elf.value(DT_RUNPATH).or(elf.value(DT_RPATH));
+    let mut strings = Vec::new();
+    let mut room = 0;
+    if let Some(old) = old {
+        // Wiped, or the old path would still read as a reference.
+        room = unshared_length(elf, &sections, old)?;
+        copy.write_all_at(&vec![0; room], strings_at + old)?;
+    }
+    let mut dynamic: Vec<_> =
+        elf.dynamic.iter().copied().filter(|entry| !is_run_path(entry)).collect();
+    let tag = if elf.value(DT_RUNPATH).is_none() && old.is_some() { DT_RPATH } else { DT_RUNPATH };
+    match old {
+        _ if paths.is_empty() => {}
+        Some(old) if text.len() <= room => {
+            copy.write_all_at(text.as_bytes(), strings_at + old)?;
+            dynamic.push((tag, old));
+        }
+        _ => {
+            strings.resize(elf.strings.0.len(), 0);
+            copy.read_exact_at(&mut strings, strings_at)?;
+            dynamic.push((tag, strings.len() as u64));
+            strings.extend(text.as_bytes());
+            return append_segment(elf, &sections, dynamic, &strings, copy);
+        }
+    }
+    dynamic.resize(elf.dynamic.len(), (0, 0));
+    let table = elf.segment(PT_DYNAMIC).context(|| "it is not linked dynamically")?;
+    Ok(copy.write_all_at(
+        &words(dynamic.iter().flat_map(|entry| [entry.0, entry.1])),
+        table.p_offset,
+    )?)
+}
+
+/// How much of the string at `start` no other name shares: linkers merge common tails.
+fn unshared_length(elf: &Elf, sections: &[SectionHeader], start: u64) -> Result<usize> {
+    let mut end = start + elf.strings.string(start)?.len() as u64 + 1;
+    let mut spare = |other: u64| end = if (start..end).contains(&other) { other } else { end };
+    elf.dynamic
+        .iter()
+        .filter(|entry| matches!(entry.0, DT_NEEDED | DT_SONAME))
+        .for_each(|entry| spare(entry.1));
+    for section in sections.iter().filter(|section| section.sh_type == SHT_DYNSYM) {
+        let symbols = elf.bytes.part(section.sh_offset, section.sh_size)?;
+        for index in 0..symbols.len() / SYMBOL_BYTES {
+            spare(symbols.size(index * SYMBOL_BYTES)?);
+        }
+    }
+    Ok((end - start) as usize)
+}
+
+/// Adds a segment with new program headers, dynamic table and strings.
+fn append_segment(
+    elf: &Elf,
+    sections: &[SectionHeader],
+    mut dynamic: Vec<(u64, u64)>,
+    strings: &[u8],
+    copy: &std::fs::File,
+) -> Result<()> {
+    let top = elf
+        .loaded()
+        .map(|segment| segment.p_vaddr.saturating_add(segment.p_memsz))
+        .max()
+        .unwrap_or_default();
+    let base = elf.loaded().next().map_or(0, |first| first.p_vaddr.saturating_sub(first.p_offset));
+    if top > 1 << 40 || elf.segments.len() >= 0xfffe {
+        bail!("it has no room for another segment");
+    }
+    let (mut offset, mut address) =
+        (elf.bytes.len().next_multiple_of(PAGE_BYTES), top.next_multiple_of(PAGE_BYTES));
+    if elf.interpreter()?.is_some() {
+        // Before Linux 5.18, a program's headers are looked for at its base plus their offset.
+        offset = offset.max(address.saturating_sub(base));
+        address = base + offset;
+    }
+    dynamic.push((0, 0));
+    let headers_size = (elf.segments.len() as u64 + 1) * SEGMENT_HEADER_BYTES;
+    let (dynamic_size, strings_size) = (dynamic.len() as u64 * 16, strings.len() as u64);
+    let strings_start = headers_size + dynamic_size;
+    for entry in &mut dynamic {
+        match entry.0 {
+            DT_STRTAB => entry.1 = address + strings_start,
+            DT_STRSZ => entry.1 = strings_size,
+            _ => {}
+        }
+    }
+    let added = ProgramHeader {
+        p_type: PT_LOAD,
+        p_flags: PF_R | PF_W,
+        p_align: PAGE_BYTES,
+        ..ProgramHeader::new()
+    };
+    let place =
+        |start: u64, size: u64| [offset + start, address + start, address + start, size, size];
+    let mut content = Vec::new();
+    for (index, segment) in elf.segments.iter().chain([&added]).enumerate() {
+        let place = match segment.p_type {
+            PT_PHDR => place(0, headers_size),
+            PT_DYNAMIC => place(headers_size, dynamic_size),
+            _ if index == elf.segments.len() => place(0, strings_start + strings_size),
+            _ => [
+                segment.p_offset,
+                segment.p_vaddr,
+                segment.p_paddr,
+                segment.p_filesz,
+                segment.p_memsz,
+            ],
+        };
+        content.extend([segment.p_type, segment.p_flags].map(u32::to_le_bytes).as_flattened());
+        content.extend(words(place.into_iter().chain([segment.p_align])));
+    }
+    content.extend(words(dynamic.iter().flat_map(|entry| [entry.0, entry.1])));
+    copy.write_all_at(&content, offset)?;
+    copy.write_all_at(strings, offset + strings_start)?;
+    copy.write_all_at(&offset.to_le_bytes(), 32)?;
+    copy.write_all_at(&(elf.segments.len() as u16 + 1).to_le_bytes(), 56)?;
+    // Linkers go by the sections.
+    for (index, section) in sections.iter().enumerate() {
+        let (start, size) = match section.sh_type {
+            SHT_DYNAMIC => (headers_size, dynamic_size),
+            SHT_STRTAB if Some(section.sh_addr) == elf.value(DT_STRTAB) => {
+                (strings_start, strings_size)
+            }
+            _ => continue,
+        };
+        let at = elf.header.e_shoff + index as u64 * SECTION_HEADER_BYTES + 16;
+        copy.write_all_at(&words([address + start, offset + start, size]), at)?;
+    }
+    Ok(())
+}
+
+fn words(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    values.into_iter().flat_map(u64::to_le_bytes).collect()
+}

@@ -1,0 +1,44 @@
+//! ELF and Mach-O files: reading how they link, and editing it.
+
+mod bytes;
+mod elf;
+mod elf_edit;
+mod image;
+mod macho;
+mod macho_edit;
+pub mod signature;
+
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+
+pub use image::{Image, Kind, is_image};
+pub use macho::slices;
+
+use crate::error::Result;
+use crate::manifest::Os;
+
+/// Makes the slice at `start` of `copy`, which holds `data` there, link as `wanted` says.
+pub fn relink(data: &[u8], wanted: &Image, copy: &std::fs::File, start: u64) -> Result<()> {
+    match wanted.os {
+        Os::Linux => elf_edit::set_run_paths(&elf::Elf::parse(data)?, &wanted.run_paths, copy),
+        Os::Darwin => {
+            macho_edit::relink(&macho::MachO::parse(data)?, wanted, copy, start)?;
+            Ok(signature::sign(copy)?)
+        }
+    }
+}
+
+/// Maps a file, so that only the pages that are read take memory.
+pub fn map(path: &Path) -> io::Result<Mmap> {
+    // SAFETY: the bytes are only read, and every reader checks its bounds.
+    unsafe { Mmap::map(fs_err::File::open(path)?.file()) }
+}
+
+/// A file's first bytes, or fewer if it is shorter.
+pub fn magic(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(8);
+    io::Read::read_to_end(&mut io::Read::take(fs_err::File::open(path)?, 8), &mut start)?;
+    Ok(start)
+}

@@ -1,0 +1,160 @@
+//! From a package's sources to its record: make it, fix it up, examine it, let it in.
+
+use mlstore_store::{Exports, Origin, Provenance, Record, Staging, Tree};
+
+use super::fixup::{self, Subject};
+use super::{Action, Workshop};
+use crate::error::{Context, Error, Result, bail};
+use crate::fetch::{self, Destination};
+use crate::manifest::Platform;
+use crate::plan::{Edge, Node};
+use crate::{settings, words};
+
+/// A package's files as they came out of its sources or its script.
+pub(super) struct Raw<'a> {
+    pub tree: Tree,
+    pub staging: Staging<'a>,
+    /// Where the script ran, as it saw it.
+    pub build_folder: Option<String>,
+    pub resumed: bool,
+}
+
+/// The same after the fix-up.
+pub(super) struct Made<'a> {
+    raw: Raw<'a>,
+    exports: Exports,
+    dependencies: Vec<Record>,
+}
+
+impl<'a> Workshop<'a> {
+    /// Makes the package and hands it to `finish`. If that fails, a build's work can be resumed.
+    pub(super) fn make<T>(
+        &self,
+        node: &Node,
+        finish: impl FnOnce(Made<'a>) -> Result<T>,
+    ) -> Result<T> {
+        if Action::making(node) == Action::Build {
+            return self.compile(node, |raw| finish(self.fix_up(node, raw)?));
+        }
+        let _slot = self.installs.take();
+        let _task = self.reporter.start(&format!("unpacking {}", node.id()), None);
+        let staging = self.store.stage()?;
+        let tree = self.sources(node, &staging)?;
+        finish(self.fix_up(node, Raw { tree, staging, build_folder: None, resumed: false })?)
+    }
+
+    pub(super) fn sources(&self, node: &Node, staging: &Staging) -> Result<Tree> {
+        let needed = node.needs(&[Edge::Run]).into_iter().map(|index| &self.plan.nodes[index]);
+        let dependencies = needed.map(|other| (other.id().name.as_str(), &other.prefix)).collect();
+        fetch::assemble(
+            &node.recipe,
+            &Destination { prefix: &node.prefix, dependencies },
+            self.fetcher,
+            staging,
+        )
+    }
+
+    fn fix_up(&self, node: &Node, mut raw: Raw<'a>) -> Result<Made<'a>> {
+        let dependencies = self.dependencies(node, &[Edge::Run])?;
+        let linked = dependencies.iter().filter(|_| !raw.tree.is_empty());
+        let trees = linked
+            .map(|record| Ok((record, self.store.tree(&record.tree)?)))
+            .collect::<Result<_>>()?;
+        let subject =
+            Subject { node, dependencies: trees, build_folder: raw.build_folder.as_deref() };
+        let exports;
+        (raw.tree, exports) = fixup::fix_up(&subject, raw.tree, &raw.staging)?;
+        Ok(Made { raw, exports, dependencies })
+    }
+
+    pub(super) fn admit(&self, node: &Node, made: Made) -> Result<Record> {
+        let Made { raw: Raw { tree, staging, build_folder, resumed }, exports, dependencies } =
+            made;
+        let (manifest, direct) = (&node.recipe.manifest, self.plan.keys(&node.needs(&[Edge::Run])));
+        let built = build_folder.is_some();
+        let record = Record {
+            version: Record::VERSION,
+            key: node.key,
+            spec: node.id().to_string(),
+            prefix: node.prefix.clone(),
+            tree: tree.digest(),
+            size: tree.size(),
+            description: manifest.description.clone(),
+            references: dependencies
+                .iter()
+                .filter(|other| direct.contains(&other.key))
+                .map(Record::reference)
+                .collect(),
+            exports,
+            made: Provenance {
+                origin: if built { Origin::Build } else { Origin::Unpack },
+                time: settings::now(),
+                sandbox: built
+                    .then(|| self.backend())
+                    .transpose()?
+                    .map(|backend| backend.name().into()),
+                checked: manifest.check.is_some() && node.id().platform == Platform::HOST,
+                resumed,
+                host_tools: Default::default(),
+                pulled_from: None,
+                signers: Vec::new(),
+            },
+        };
+        self.compare_with_lock(node, &record)?;
+        let candidate = staging.lay_out(tree, &node.prefix)?;
+        if let Some(check) = manifest.check.as_ref().filter(|_| record.made.checked) {
+            self.check(node, &record, check)?;
+        }
+        candidate.admit(&record)?;
+        Ok(record)
+    }
+
+    pub fn compare_with_lock(&self, node: &Node, record: &Record) -> Result<()> {
+        let Some(recorded) =
+            node.observed().and_then(|observed| observed.tree).filter(|tree| *tree != record.tree)
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "`{}` has the tree {}, and its lock records {recorded}",
+            record.spec, record.tree
+        );
+        if record.made.origin == Origin::Unpack || self.options.locked {
+            return Err(Error::new(message).hint("if this one is right, delete that `tree` line from the lock and run `mlstore lock`"));
+        }
+        self.reporter.warn(&format!(
+            "{message}; `mlstore build --check` shows whether it builds the same twice"
+        ));
+        Ok(())
+    }
+
+    /// Makes a package that is in the store again, and fails if any file differs.
+    pub fn compare_rebuild(&self, index: usize) -> Result<()> {
+        let node = &self.plan.nodes[index];
+        if Action::making(node) == Action::Build {
+            self.check_buildable(node)?;
+        }
+        self.realise(&Action::making(node).needs(node))?;
+        let _lock = self.store.lock_key(&node.key, || ())?;
+        let record = self.present(node)?.context(|| "it is not in the store")?;
+        let old = self.store.tree(&record.tree)?;
+        self.make(node, |made| {
+            let new = &made.raw.tree;
+            let describe = |path: &mlstore_store::RelPath| match (old.get(path.as_str()), new.get(path.as_str())) {
+                (None, _) => format!("\n  {path} (only in the new one)"),
+                (_, None) => format!("\n  {path} (only in the store)"),
+                _ => format!("\n  {path}"),
+            };
+            let lines: Vec<_> = old.differences(new).into_iter().map(describe).collect();
+            if lines.is_empty() {
+                self.reporter.note(&format!("{} came out the same: {}", node.id(), record.tree));
+                let confirmed = Provenance { resumed: record.made.resumed && made.raw.resumed, ..record.made.clone() };
+                return Ok(self.store.write_record(&Record { made: confirmed, ..record.clone() })?);
+            }
+            bail!(
+                "`{}` came out differently, in {}:{}", node.id(), words::count(lines.len(), "file"), lines.concat();
+                "with `--keep-failed` the new files stay for you to compare"
+            )
+        })
+    }
+}

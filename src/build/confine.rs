@@ -1,0 +1,186 @@
+//! A manifest's scripts as sandbox jobs: what they see, and where their output goes.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use mlstore_store::{FIXED_TIME, Record, files};
+
+use super::Workshop;
+use crate::error::{Error, Result};
+use crate::manifest::{Os, Platform, Script};
+use crate::plan::{Edge, Node};
+use crate::sandbox::{Job, Mount};
+use crate::shell::{Dialect, Environment};
+use crate::{parallel, words};
+
+/// Where the work folder appears, under a back end that mounts.
+const MOUNTED_TOP: &str = "/mlstore-build";
+const TAIL_LINES: usize = 25;
+
+/// What one script is given.
+pub(super) struct Setting<'a> {
+    pub script: &'a Script,
+    /// The packages in its environment, each with the folder that holds its files.
+    pub packages: Vec<(Record, PathBuf)>,
+    /// The store, as the script sees it.
+    pub store: &'a str,
+    /// The writable folder that holds `source`, `home` and `tmp`.
+    pub top: &'a Path,
+    pub out: String,
+}
+
+impl Workshop<'_> {
+    pub(super) fn seen_top(&self, top: &Path) -> Result<String> {
+        Ok(if self.backend()?.mounts() { MOUNTED_TOP.into() } else { top.display().to_string() })
+    }
+
+    pub(super) fn job(&self, node: &Node, setting: Setting) -> Result<Job> {
+        let Setting { script, packages, store, top, out } = setting;
+        let seen = self.seen_top(top)?;
+        ["source", "home", "tmp"]
+            .into_iter()
+            .try_for_each(|name| files::create_folder(&top.join(name)))?;
+        let mut mounts =
+            vec![Mount { source: top.into(), target: seen.clone().into(), writable: true }];
+        let (records, folders): (Vec<_>, Vec<_>) = packages.into_iter().unzip();
+        for (record, source) in records.iter().zip(folders) {
+            mounts.push(Mount {
+                source,
+                target: Path::new(store).join(&record.prefix),
+                writable: false,
+            });
+        }
+        let base = node
+            .needs(&[Edge::Base])
+            .first()
+            .map_or(&node.prefix, |index| &self.plan.nodes[*index].prefix);
+        let system = (Platform::HOST.os == Os::Linux).then(|| Path::new(store).join(base));
+
+        let own = script
+            .env
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.replace("{out}", &out)))
+            .collect();
+        let mut environment = Environment::new(&records, store, own)?;
+        if system.is_none() {
+            environment
+                .search
+                .entry("PATH".into())
+                .or_default()
+                .extend(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(String::from));
+        }
+        let mut env = self.fixed_variables(&seen, store, out);
+        env.extend(
+            environment
+                .over(|_| None)
+                .into_iter()
+                .map(|(name, value)| (name, value.to_string_lossy().into())),
+        );
+        // macOS takes this variable away from its own shell, so the script sets it again.
+        let loader = Os::Darwin.loader_variable();
+        let restore = env.get(loader).map(|value| {
+            format!("export {loader}={}; ", String::from_utf8_lossy(&Dialect::Bash.quote(value)))
+        });
+        let bash =
+            system.clone().unwrap_or_else(|| "/".into()).join("bin/bash").display().to_string();
+        let code = restore.unwrap_or_default() + &script.script;
+        let command =
+            [&bash, "-e", "-o", "pipefail", "-c", &code, "script"].map(String::from).into();
+        let folder = format!("{seen}/source").into();
+        Ok(Job {
+            backend: self.backend()?,
+            mounts,
+            command,
+            env,
+            folder,
+            system,
+            network: false,
+            interactive: false,
+        })
+    }
+
+    /// Changing these changes what builds give, so it takes a new epoch.
+    fn fixed_variables(&self, top: &str, store: &str, out: String) -> BTreeMap<String, String> {
+        let jobs = self.fetcher.settings.jobs.unwrap_or(parallel::cores() as u64);
+        let mut variables = vec![
+            ("out", out),
+            ("jobs", jobs.to_string()),
+            ("HOME", format!("{top}/home")),
+            ("TMPDIR", format!("{top}/tmp")),
+            ("USER", "builder".into()),
+            ("HOSTNAME", "localhost".into()),
+            ("LC_ALL", "C".into()),
+            ("TZ", "UTC".into()),
+            ("SOURCE_DATE_EPOCH", FIXED_TIME.to_string()),
+            ("PYTHONHASHSEED", "0".into()),
+            ("MLSTORE_BUILD_TOP", top.into()),
+            ("MLSTORE_BUILD_STORE", store.into()),
+        ];
+        variables.extend(match Platform::HOST.os {
+            Os::Linux => [
+                ("TAR_OPTIONS", "--sort=name --numeric-owner --owner=0 --group=0".into()),
+                ("SHELL", "/bin/bash".into()),
+            ],
+            Os::Darwin => [
+                ("ZERO_AR_DATE", "1".into()),
+                ("MACOSX_DEPLOYMENT_TARGET", Os::Darwin.baseline().into()),
+            ],
+        });
+        variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
+
+    /// Adds the job's output to the node's log. `step` is `fetch`, `build` or `check`.
+    pub(super) fn run(&self, node: &Node, step: &str, job: &Job) -> Result<()> {
+        let path = self.store.log_path(&node.key);
+        files::create_folder(path.parent().unwrap_or(&path))?;
+        let mut log = files::writable().append(true).open(&path)?;
+        if step == "build" || node.recipe.manifest.build.is_none() {
+            log.set_len(0)?;
+        }
+        writeln!(log, "--- {step} of {} ({})", node.id(), job.backend.name())?;
+        let start = log.metadata()?.len();
+        let task =
+            self.reporter.start(&format!("running the {step} script of {}", node.id()), None);
+        let status = job.run(self.store.scratch()?.path(), &mut log, &|line| task.output(line))?;
+        if status.success() {
+            return Ok(());
+        }
+        let mut tail = Vec::new();
+        log.seek(SeekFrom::Start(start.max(log.metadata()?.len().saturating_sub(1 << 18))))?;
+        log.read_to_end(&mut tail)?;
+        let tail = words::printable(&String::from_utf8_lossy(&tail));
+        let lines: Vec<_> = tail.lines().collect();
+        let shown = lines[lines.len().saturating_sub(TAIL_LINES)..].iter();
+        let shown: String = shown
+            .map(|line| format!("\n  | {}", line.chars().take(400).collect::<String>()))
+            .collect();
+        let error = Error::new(format!("its {step} script failed ({status}){shown}"));
+        Err(error.hint(format!(
+            "the whole log is `{}`; `mlstore log {}` prints it",
+            path.display(),
+            node.id()
+        )))
+    }
+
+    /// Runs `script` on the prefix where it really lies, before it has its record.
+    pub(super) fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
+        let records = [record.clone()]
+            .into_iter()
+            .chain(self.dependencies(node, &[Edge::Run, Edge::Check, Edge::Base])?);
+        let packages = records
+            .map(|record| (self.store.prefix(&record.prefix), record))
+            .map(|(path, record)| (record, path))
+            .collect();
+        let (top, out) =
+            (self.store.scratch()?, self.store.prefix(&node.prefix).display().to_string());
+        self.run(
+            node,
+            "check",
+            &self.job(
+                node,
+                Setting { script, packages, store: self.store.path(), top: top.path(), out },
+            )?,
+        )
+    }
+}

@@ -1,0 +1,187 @@
+//! Lets each program and library find what it needs with no variable set.
+
+use std::collections::HashMap;
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
+use rayon::prelude::*;
+
+use super::{LINK_PATH, Subject};
+use crate::binary::{self, Image, Kind};
+use crate::error::{Context, Result};
+use crate::manifest::Os;
+
+pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> {
+    let recipe = &subject.node.recipe;
+    let is_exported = |path: &RelPath| {
+        path.parent().is_some_and(|folder| recipe.manifest.export.library_path.contains(&folder))
+    };
+    // The files of a conda set find each other as they are.
+    let is_whole = subject.build_folder.is_none() && !recipe.conda_pins().is_empty();
+    let files: Vec<_> = tree.files().filter(|(path, _)| !is_whole || is_exported(path)).collect();
+    let mut folders = HashMap::<_, Vec<_>>::new();
+    for (path, _) in tree.iter().filter(|(path, _)| {
+        [".so", ".dylib"].iter().any(|ending| path.file_name().contains(ending))
+    }) {
+        folders
+            .entry(path.file_name())
+            .or_default()
+            .push(path.parent().map(String::from).unwrap_or_default());
+    }
+    let linker = Linker { subject, tree, folders };
+    let changed = files.par_iter().filter_map(|(path, blob)| {
+        let relinked = linker
+            .relink(path, blob, staging)
+            .context(|| format!("cannot set the run paths of `{path}`"));
+        relinked.map(|blob| Some(((*path).clone(), blob?))).transpose()
+    });
+    for (path, blob) in changed.collect::<Result<Vec<_>>>()? {
+        tree.insert(path, Entry::File(blob))?;
+    }
+    Ok(())
+}
+
+struct Linker<'a> {
+    subject: &'a Subject<'a>,
+    tree: &'a Tree,
+    /// A library's name → the package's folders that have it.
+    folders: HashMap<&'a str, Vec<String>>,
+}
+
+impl Linker<'_> {
+    /// `None` if the file is right as it is, or is for the audit to complain about.
+    fn relink(&self, path: &RelPath, blob: &Blob, staging: &Staging) -> Result<Option<Blob>> {
+        let place = staging.locate(blob);
+        if !binary::is_image(&binary::magic(&place)?) {
+            return Ok(None);
+        }
+        let (data, platform) = (binary::map(&place)?, self.subject.node.id().platform);
+        let folder = path.parent().map(String::from).unwrap_or_default();
+        for (start, slice) in binary::slices(&data).unwrap_or_default() {
+            let Ok(image) = Image::parse(slice) else { continue };
+            if image.kind == Kind::Other
+                || (image.os, image.arch) != (platform.os, Some(platform.arch))
+            {
+                continue;
+            }
+            let wanted = self.wanted(&image, path, &folder);
+            if (&wanted.name, &wanted.needed, &wanted.run_paths)
+                != (&image.name, &image.needed, &image.run_paths)
+            {
+                let draft = staging.draft_from(blob)?;
+                binary::relink(slice, &wanted, draft.file(), start)?;
+                return Ok(Some(staging.add_draft(draft, blob.executable)?));
+            }
+        }
+        Ok(None)
+    }
+
+    fn wanted(&self, image: &Image, path: &RelPath, folder: &str) -> Image {
+        let mut wanted = image.clone();
+        if self.subject.build_folder.is_some() {
+            wanted.run_paths.clear();
+            for entry in
+                image.run_paths.iter().filter_map(|entry| self.lasting(image, folder, entry))
+            {
+                if !wanted.run_paths.contains(&entry) {
+                    wanted.run_paths.push(entry);
+                }
+            }
+        }
+        // A name that is neither a place in the store nor left to the run paths.
+        let is_adrift = |name: &str| {
+            !name.starts_with('@')
+                && !name.starts_with(PLACEHOLDER)
+                && !image.os.is_system_library(name)
+        };
+        let leaf = |name: &str| name.rsplit('/').next().unwrap_or_default().to_string();
+        if image.os == Os::Darwin && image.name.as_deref().is_some_and(is_adrift) {
+            wanted.name = Some(format!("@rpath/{}", path.file_name()));
+        }
+        for library in &mut wanted.needed {
+            let name = match (image.os, library.name.strip_prefix("@rpath/")) {
+                (Os::Darwin, Some(name)) => name.into(),
+                (Os::Darwin, None) if is_adrift(&library.name) => leaf(&library.name),
+                (Os::Linux, _)
+                    if !library.name.contains('/')
+                        && !image.os.is_system_library(&library.name) =>
+                {
+                    library.name.clone()
+                }
+                _ => continue,
+            };
+            if !wanted.run_paths.iter().any(|entry| self.holds(image, folder, entry, &name)) {
+                let Some(entry) = self.find(image, folder, &name) else { continue };
+                wanted.run_paths.push(entry);
+            }
+            if image.os == Os::Darwin {
+                library.name = format!("@rpath/{name}");
+            }
+        }
+        wanted
+    }
+
+    /// What a built file's run path becomes; `None` if it leads to something that users lack.
+    fn lasting(&self, image: &Image, folder: &str, entry: &str) -> Option<String> {
+        let Some((prefix, rest)) = in_store(entry) else {
+            let is_gone = self.subject.build_folder.is_some_and(|top| entry.starts_with(top));
+            return (!is_gone && entry.starts_with(['/', '$', '@'])).then(|| entry.into());
+        };
+        if prefix == self.subject.node.prefix.as_str() {
+            return self.tree.resolve(rest).map(|_| relative(image, folder, rest));
+        }
+        self.dependency(prefix).map(|_| entry.into())
+    }
+
+    fn dependency(&self, prefix: &str) -> Option<&Tree> {
+        self.subject
+            .dependencies
+            .iter()
+            .find(|(record, _)| record.prefix.as_str() == prefix)
+            .map(|(_, tree)| tree)
+    }
+
+    fn holds(&self, image: &Image, folder: &str, entry: &str, name: &str) -> bool {
+        let (tree, path) = match (image.after_origin(entry), in_store(entry)) {
+            (Some(rest), _) => (Some(self.tree), format!("{folder}/{rest}")),
+            (_, Some((prefix, rest))) if prefix == self.subject.node.prefix.as_str() => {
+                (Some(self.tree), rest.into())
+            }
+            (_, Some((prefix, rest))) => (self.dependency(prefix), rest.into()),
+            _ => return false,
+        };
+        tree.is_some_and(|tree| tree.resolve(&format!("{path}/{name}")).is_some())
+    }
+
+    /// The run path that leads to `name`: in the package itself, else in a dependency.
+    fn find(&self, image: &Image, folder: &str, name: &str) -> Option<String> {
+        let distance = |other: &&String| (*other != folder, other.len());
+        if let Some(own) =
+            self.folders.get(name).and_then(|folders| folders.iter().min_by_key(distance))
+        {
+            return Some(relative(image, folder, own));
+        }
+        self.subject.dependencies.iter().find_map(|(record, tree)| {
+            let linked =
+                record.exports.search.get(LINK_PATH).into_iter().flatten().map(String::as_str);
+            let found = linked
+                .chain(["lib"])
+                .find(|folder| tree.resolve(&format!("{folder}/{name}")).is_some())?;
+            Some(format!("{PLACEHOLDER}/{}/{found}", record.prefix))
+        })
+    }
+}
+
+/// The prefix that `path` lies in, and the rest of it.
+fn in_store(path: &str) -> Option<(&str, &str)> {
+    let inside = path.strip_prefix(PLACEHOLDER)?.trim_start_matches('/');
+    Some(inside.split_once('/').unwrap_or((inside, "")))
+}
+
+fn relative(image: &Image, from: &str, to: &str) -> String {
+    let [from, to] =
+        [from, to].map(|path| path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>());
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    let steps = from[shared..].iter().map(|_| "..").chain(to[shared..].iter().copied());
+    [image.origin()].into_iter().chain(steps).collect::<Vec<_>>().join("/")
+}

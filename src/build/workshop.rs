@@ -1,0 +1,70 @@
+//! All that realising one plan works with.
+
+use std::sync::OnceLock;
+
+use mlstore_store::{Record, Store};
+
+use crate::error::{Context, Result};
+use crate::fetch::Fetcher;
+use crate::parallel::{self, Slots};
+use crate::plan::{Edge, Node, Plan};
+use crate::report::Reporter;
+use crate::sandbox::Backend;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Fail rather than run a build script.
+    pub no_build: bool,
+    /// A built tree that is not the recorded one is an error.
+    pub locked: bool,
+    pub keep_failed: bool,
+    pub resume: bool,
+}
+
+pub struct Workshop<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) store: &'a Store,
+    pub(super) fetcher: &'a Fetcher<'a>,
+    pub(super) reporter: &'a dyn Reporter,
+    pub(super) options: Options,
+    pub(super) installs: Slots,
+    pub(super) scripts: Slots,
+    backend: OnceLock<Result<Backend>>,
+}
+
+impl<'a> Workshop<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        store: &'a Store,
+        fetcher: &'a Fetcher<'a>,
+        options: Options,
+    ) -> Self {
+        // Each script is free to use every core, so few run at once.
+        let (installs, scripts) = (Slots::new(6), Slots::new((parallel::cores() / 4).clamp(2, 4)));
+        Self {
+            plan,
+            store,
+            fetcher,
+            reporter: fetcher.reporter,
+            options,
+            installs,
+            scripts,
+            backend: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn backend(&self) -> Result<Backend> {
+        let choose = || {
+            Backend::choose(self.fetcher.settings.sandbox.as_deref(), self.store.scratch()?.path())
+        };
+        self.backend.get_or_init(choose).clone()
+    }
+
+    /// The records of a node's dependencies of these `kinds`, then of all that those need to run.
+    pub(super) fn dependencies(&self, node: &Node, kinds: &[Edge]) -> Result<Vec<Record>> {
+        let closure = self.store.closure(&self.plan.keys(&node.needs(kinds)))?;
+        closure
+            .context(|| "a dependency has left the store")
+            .map_err(|error| error.hint("run `mlstore verify --repair`"))
+    }
+}

@@ -1,0 +1,74 @@
+//! `init`, `add` and `remove`. Nothing is written unless the new project resolves.
+
+use super::App;
+use super::planning::Solving;
+use crate::error::Result;
+use crate::manifest::{LockFile, Platform, Project};
+
+/// Start a project in this folder
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore init --platform darwin-arm64 --platform linux-x86_64")]
+pub struct Init {
+    /// Packages to start with
+    #[arg(value_name = "SPEC")]
+    packages: Vec<String>,
+    /// A platform to lock for; by default, this machine's
+    #[arg(long)]
+    platform: Vec<Platform>,
+}
+
+/// Add packages to the project, and lock them
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore add python-numpy@3.9 conda:jq pypi:attrs==22.1.0")]
+pub struct Add {
+    /// A spec, conda:NAME or pypi:NAME; the last two may go on with a version
+    #[arg(required = true, value_name = "SPEC")]
+    packages: Vec<String>,
+}
+
+/// Take packages out of the project
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore remove cmake conda:jq")]
+pub struct Remove {
+    /// A name, conda:NAME or pypi:NAME
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+impl Init {
+    pub fn run(&self, app: &App) -> Result<()> {
+        let platforms =
+            if self.platform.is_empty() { &[Platform::HOST][..] } else { &self.platform };
+        let mut project = Project::new(&std::env::current_dir()?, platforms)?;
+        self.packages.iter().try_for_each(|package| project.add(package))?;
+        save(app, &project)
+    }
+}
+
+impl Add {
+    pub fn run(&self, app: &App) -> Result<()> {
+        change(app, |project| self.packages.iter().try_for_each(|package| project.add(package)))
+    }
+}
+
+impl Remove {
+    pub fn run(&self, app: &App) -> Result<()> {
+        change(app, |project| self.names.iter().try_for_each(|name| project.remove(name)))
+    }
+}
+
+fn change(app: &App, edit: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
+    let folder = &app.project()?.folder;
+    // Two edits at once would lose one. Some network file systems cannot lock a folder.
+    let _alone = mlstore_store::Lock::exclusive(folder, || ()).ok();
+    let mut project = Project::open(folder)?;
+    edit(&mut project)?;
+    save(app, &project)
+}
+
+fn save(app: &App, project: &Project) -> Result<()> {
+    let old = LockFile::read(&project.lock_path())?;
+    let (_, new) = app.plan_project(project, &old.clone().unwrap_or_default(), Solving::IfStale)?;
+    project.save()?;
+    app.keep_lock(project, old.as_ref(), &new)
+}

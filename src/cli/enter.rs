@@ -1,0 +1,126 @@
+//! `shell` and `run`, which become the program that they start.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use mlstore_store::{Hold, files};
+
+use super::App;
+use super::app::Wanted;
+use crate::error::{Error, Result, bail};
+use crate::manifest::Platform;
+use crate::plan::Plan;
+use crate::shell::{self, Environment};
+
+/// What `--pure` lets through, so that programs still know the user and the terminal.
+const KEPT_WHEN_PURE: [&str; 5] = ["HOME", "USER", "LOGNAME", "TERM", "SHELL"];
+const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+/// Open your own shell in the packages' environment
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore shell python-numpy@3.9")]
+pub struct Shell {
+    #[command(flatten)]
+    entry: Entry,
+}
+
+/// Run one command in the packages' environment
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore run python-numpy@3.9 -- python -c 'import numpy'")]
+pub struct Run {
+    #[command(flatten)]
+    entry: Entry,
+    /// The command and its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+struct Entry {
+    #[command(flatten)]
+    wanted: Wanted,
+    /// Drop the inherited environment
+    #[arg(long)]
+    pure: bool,
+}
+
+impl Shell {
+    pub fn run(&self, app: &App) -> Result<()> {
+        let names: Vec<_> = self.entry.wanted.specs.iter().map(|spec| spec.name.as_str()).collect();
+        let label = if names.is_empty() {
+            files::name(&app.project()?.folder).into()
+        } else {
+            names.join(" ")
+        };
+        self.entry.start(app, |environment| {
+            shell::user_shell(environment, &format!("mlstore {label}"), app.store.home())
+        })
+    }
+}
+
+impl Run {
+    pub fn run(&self, app: &App) -> Result<()> {
+        self.entry.start(app, |_| {
+            let mut command = Command::new(&self.command[0]);
+            command.args(&self.command[1..]);
+            Ok(command)
+        })
+    }
+}
+
+impl Entry {
+    fn start(
+        &self,
+        app: &App,
+        prepare: impl FnOnce(&Environment) -> Result<Command>,
+    ) -> Result<()> {
+        let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
+        if let Some(id) = plan
+            .roots
+            .iter()
+            .map(|&root| plan.nodes[root].id())
+            .find(|id| id.platform != Platform::HOST)
+        {
+            bail!("`{id}` cannot run on this machine, which is `{}`", Platform::HOST; "`mlstore env` shows its variables");
+        }
+        let (holds, environment) = environment(app, &plan, &self.wanted)?;
+        let mut command = prepare(&environment)?;
+        if self.pure {
+            let own: Vec<_> = command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+                .collect();
+            let kept =
+                KEPT_WHEN_PURE.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+            command.env_clear().envs(kept).envs(own).env("PATH", SYSTEM_PATH);
+        }
+        let inherited = |name: &str| {
+            std::env::var_os(name)
+                .filter(|_| !self.pure)
+                .or((name == "PATH").then(|| SYSTEM_PATH.into()))
+        };
+        command.envs(environment.over(inherited));
+        holds.iter().try_for_each(Hold::bequeath)?;
+        let cause = command.exec();
+        // The codes are a shell's.
+        let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
+        let error =
+            Error::new(format!("cannot run `{}`: {cause}", command.get_program().display()));
+        Err(error
+            .hint("check its name, and that a listed package or the system has it")
+            .exiting(code))
+    }
+}
+
+/// Realises the plan. The holds keep its packages from `gc`.
+pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>, Environment)> {
+    let (hold, _) = app.realise(plan, wanted.options())?;
+    let settled =
+        app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
+    let mut environment =
+        Environment::new(&app.closure(plan)?, app.store.path(), settled.unwrap_or_default())?;
+    shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
+    Ok((vec![hold], environment))
+}

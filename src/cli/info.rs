@@ -1,0 +1,94 @@
+use mlstore_store::{Origin, Record};
+use serde_json::json;
+
+use super::{App, output};
+use crate::error::Result;
+use crate::manifest::Spec;
+use crate::plan::{Node, Plan};
+use crate::words;
+
+/// Show a package's recipe and, if it is in the store, its record
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore info zstd@1.5.2")]
+pub struct Info {
+    /// Packages; by default, the project's
+    #[arg(value_name = "SPEC")]
+    specs: Vec<Spec>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Info {
+    pub fn run(&self, app: &App) -> Result<()> {
+        let plan = app.plan(&self.specs, false)?;
+        let mut packages = Vec::new();
+        for node in plan.roots.iter().map(|&root| &plan.nodes[root]) {
+            let record = app.store.record(&node.key)?;
+            if self.json {
+                let path = app.store.prefix(&node.prefix);
+                packages.push(json!({ "spec": node.id(), "key": node.key, "path": path, "recipe": node.recipe, "record": record }));
+                continue;
+            }
+            let mut rows = of_recipe(&plan, node);
+            rows.extend(record.map_or_else(
+                || vec![("store", "not in the store".into())],
+                |record| of_record(app, &record),
+            ));
+            output::line(node.id())?;
+            let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
+            output::table(
+                &rows.map(|(name, value)| [format!("  {name}"), value]).collect::<Vec<_>>(),
+            )?;
+        }
+        if self.json { output::json(&json!({ "packages": packages })) } else { Ok(()) }
+    }
+}
+
+fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
+    let manifest = &node.recipe.manifest;
+    let mut rows = vec![
+        ("description", manifest.description.clone()),
+        ("licence", manifest.license.clone()),
+        ("status", manifest.status.map(|status| status.words().into()).unwrap_or_default()),
+        ("key", node.key.to_string()),
+        ("pinned", words::count(node.pinned_files().len(), "file")),
+    ];
+    rows.extend(
+        node.edges.iter().map(|&(edge, other)| {
+            ("needs", format!("{} ({})", plan.nodes[other].id(), edge.name()))
+        }),
+    );
+    rows
+}
+
+fn of_record(app: &App, record: &Record) -> Vec<(&'static str, String)> {
+    let made = &record.made;
+    let how = match (made.origin, &made.sandbox) {
+        (Origin::Build, Some(sandbox)) => format!("built under {sandbox}"),
+        _ => "unpacked".into(),
+    };
+    let mut rows = vec![
+        ("path", app.store.prefix(&record.prefix).display().to_string()),
+        ("tree", record.tree.to_string()),
+        ("size", words::size(record.size)),
+        (
+            "made",
+            format!(
+                "{how}{}, {} UTC",
+                if made.resumed { ", resumed" } else { "" },
+                words::date(made.time)
+            ),
+        ),
+        ("check", if made.checked { "passed" } else { "not run" }.into()),
+        ("pulled from", made.pulled_from.clone().unwrap_or_default()),
+    ];
+    rows.extend(made.signers.iter().map(|key| ("signed by", key.clone())));
+    rows.extend(
+        made.host_tools.iter().map(|(tool, version)| ("host tool", format!("{tool} {version}"))),
+    );
+    let names: Vec<_> =
+        record.exports.search.keys().chain(record.exports.env.keys()).cloned().collect();
+    rows.push(("exports", names.join(" ")));
+    rows
+}

@@ -1,0 +1,131 @@
+//! Arguments, one file a command, and all printing.
+
+mod app;
+mod build;
+mod debug;
+mod diff;
+mod edit;
+mod enter;
+mod env;
+mod fetch;
+mod gc;
+mod info;
+mod list;
+mod lock;
+mod log;
+mod output;
+mod planning;
+mod search;
+mod terminal;
+mod verify;
+mod why;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::app::App;
+use self::terminal::Terminal;
+use crate::error::Result;
+use crate::settings::Settings;
+use crate::{sandbox, shell};
+
+/// A content-addressed provisioner for native ML stacks.
+///
+/// A SPEC is name[-os-arch][@version][+variant]. With no SPEC, a command means the packages of
+/// the project: the mlstore.toml in this folder or above it.
+#[derive(Parser)]
+#[command(name = "mlstore", version, after_help = "Example:\n  mlstore shell python-numpy@3.9")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Use no network
+    #[arg(long, global = true)]
+    offline: bool,
+    /// Show every line that scripts print
+    #[arg(long, short, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Build(build::Build),
+    Shell(enter::Shell),
+    Run(enter::Run),
+    Env(env::Env),
+    Init(edit::Init),
+    Add(edit::Add),
+    Remove(edit::Remove),
+    Lock(lock::Lock),
+    Update(lock::Update),
+    Fetch(fetch::Fetch),
+    List(list::List),
+    Search(search::Search),
+    Info(info::Info),
+    Why(why::Why),
+    Diff(diff::Diff),
+    Log(log::Log),
+    Debug(debug::Debug),
+    Verify(verify::Verify),
+    Gc(gc::Gc),
+    #[command(name = sandbox::HELPER_COMMAND, hide = true)]
+    Sandbox {
+        job: PathBuf,
+        parent: String,
+    },
+    #[command(name = shell::ACTIVATE_COMMAND, hide = true)]
+    Activate {
+        dialect: shell::Dialect,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let terminal = Terminal::new(arguments.verbose);
+    match dispatch(arguments, &terminal) {
+        Ok(code) => code.into(),
+        // Whoever read the output has seen enough.
+        Err(error) if error.io_kind() == Some(ErrorKind::BrokenPipe) && output::is_closed() => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal.error(&error);
+            error.exit_code().into()
+        }
+    }
+}
+
+/// Returns the exit code.
+fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
+    let settings = || -> Result<Settings> {
+        let settings = Settings::load()?;
+        Ok(Settings { offline: settings.offline || arguments.offline, ..settings })
+    };
+    let with_app =
+        |run: &dyn Fn(&App) -> Result<()>| run(&App::open(&settings()?, terminal)?).map(|()| 0);
+    match &arguments.command {
+        Command::Sandbox { job, parent } => sandbox::run_helper(job, parent),
+        Command::Activate { dialect } => output::bytes(&shell::activation(*dialect)?).map(|()| 0),
+        Command::Verify(command) => command.run(&settings()?, terminal).map(|()| 0),
+        Command::Debug(command) => command.run(&App::open(&settings()?, terminal)?),
+        Command::Build(command) => with_app(&|app| command.run(app)),
+        Command::Shell(command) => with_app(&|app| command.run(app)),
+        Command::Run(command) => with_app(&|app| command.run(app)),
+        Command::Env(command) => with_app(&|app| command.run(app)),
+        Command::Init(command) => with_app(&|app| command.run(app)),
+        Command::Add(command) => with_app(&|app| command.run(app)),
+        Command::Remove(command) => with_app(&|app| command.run(app)),
+        Command::Lock(command) => with_app(&|app| command.run(app)),
+        Command::Update(command) => with_app(&|app| command.run(app)),
+        Command::Fetch(command) => with_app(&|app| command.run(app)),
+        Command::List(command) => with_app(&|app| command.run(app)),
+        Command::Search(command) => with_app(&|app| command.run(app)),
+        Command::Info(command) => with_app(&|app| command.run(app)),
+        Command::Why(command) => with_app(&|app| command.run(app)),
+        Command::Diff(command) => with_app(&|app| command.run(app)),
+        Command::Log(command) => with_app(&|app| command.run(app)),
+        Command::Gc(command) => with_app(&|app| command.run(app)),
+    }
+}

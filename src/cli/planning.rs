@@ -1,0 +1,119 @@
+//! From a command line or a project to a plan, keeping the project's lock current.
+
+use super::App;
+use crate::build;
+use crate::error::{Result, bail};
+use crate::fetch;
+use crate::manifest::{Id, LockFile, Platform, Project, Recipe, Spec};
+use crate::plan::{Plan, Resolver};
+use crate::words;
+
+/// How freely pins may change.
+#[derive(Clone, Copy)]
+pub enum Solving<'a> {
+    Never,
+    IfStale,
+    /// Also for the packages that this picks.
+    Again(&'a dyn Fn(&Id) -> bool),
+}
+
+impl App<'_> {
+    /// The plan for `specs`, or for the project on this machine if there are none.
+    pub fn plan(&self, specs: &[Spec], locked: bool) -> Result<Plan> {
+        let solving = if locked { Solving::Never } else { Solving::IfStale };
+        if !specs.is_empty() {
+            return self.plan_specs(specs, &self.project_lock()?.unwrap_or_default(), solving);
+        }
+        let (project, old) = (self.project()?, self.project_lock()?);
+        if !project.platforms().contains(&Platform::HOST) {
+            bail!(
+                "this project is for {}, and this machine is `{}`", words::quoted(project.platforms()), Platform::HOST;
+                "add it to `platforms` in `mlstore.toml`"
+            );
+        }
+        let (plan, new) = self.plan_project(project, &old.clone().unwrap_or_default(), solving)?;
+        if locked && old.as_ref() != Some(&new) {
+            let state = if old.is_some() { "stale" } else { "missing" };
+            bail!("`{}` is {state}, and `--locked` was given", project.lock_path().display(); "run `mlstore lock`");
+        }
+        self.keep_lock(project, old.as_ref(), &new)?;
+        Ok(plan)
+    }
+
+    pub fn project_lock(&self) -> Result<Option<LockFile>> {
+        Ok(self
+            .project
+            .as_ref()
+            .map(|project| LockFile::read(&project.lock_path()))
+            .transpose()?
+            .flatten())
+    }
+
+    pub fn keep_lock(
+        &self,
+        project: &Project,
+        old: Option<&LockFile>,
+        new: &LockFile,
+    ) -> Result<()> {
+        if old != Some(new) {
+            new.write(&project.lock_path())?;
+            self.reporter.note(&format!("wrote {}", project.lock_path().display()));
+        }
+        build::remember_project(&self.store, &project.lock_path());
+        Ok(())
+    }
+
+    pub fn plan_specs(&self, specs: &[Spec], lock: &LockFile, solving: Solving) -> Result<Plan> {
+        let add = |resolver: &mut Resolver| {
+            specs.iter().map(|spec| resolver.add(spec, Platform::HOST)).collect()
+        };
+        Ok(self.resolve(lock, solving, add)?.0)
+    }
+
+    /// The plan holds every platform of the project. Its roots are this machine's.
+    pub fn plan_project(
+        &self,
+        project: &Project,
+        lock: &LockFile,
+        solving: Solving,
+    ) -> Result<(Plan, LockFile)> {
+        self.resolve(lock, solving, |resolver| {
+            let mut roots = Vec::new();
+            for platform in project.platforms() {
+                let specs = project.file.packages.iter();
+                let mut nodes =
+                    specs.map(|spec| resolver.add(spec, platform)).collect::<Result<Vec<_>>>()?;
+                nodes.extend(
+                    project
+                        .own_recipe(platform)
+                        .map(|recipe| resolver.add_recipe(recipe))
+                        .transpose()?,
+                );
+                if platform == Platform::HOST {
+                    roots = nodes;
+                }
+            }
+            Ok(roots)
+        })
+    }
+
+    fn resolve(
+        &self,
+        lock: &LockFile,
+        solving: Solving,
+        add: impl FnOnce(&mut Resolver) -> Result<Vec<usize>>,
+    ) -> Result<(Plan, LockFile)> {
+        let solve = |recipe: &Recipe| match solving {
+            Solving::Never => {
+                bail!("the pins of `{}` are missing or stale, and `--locked` was given", recipe.spec; "run `mlstore lock`")
+            }
+            _ => fetch::solve_conda(recipe, &self.fetcher),
+        };
+        let mut resolver = Resolver::new(&self.catalogue, lock, &solve);
+        if let Solving::Again(picks) = solving {
+            resolver.refresh = picks;
+        }
+        let roots = add(&mut resolver)?;
+        Ok(resolver.finish(roots))
+    }
+}

@@ -1,0 +1,130 @@
+//! One error type: what went wrong, what caused it, and what to do next.
+
+use std::fmt::{self, Display};
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = dyn std::error::Error + Send + Sync;
+
+#[derive(Clone, Debug, Default)]
+pub struct Error {
+    /// What was being done, innermost first.
+    context: Vec<String>,
+    cause: Option<Arc<Cause>>,
+    hints: Vec<String>,
+    exit_code: Option<u8>,
+}
+
+impl Error {
+    pub fn new(message: impl Display) -> Self {
+        Self::default().context(message)
+    }
+
+    pub fn context(mut self, message: impl Display) -> Self {
+        self.context.push(message.to_string());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Display) -> Self {
+        self.hints.push(hint.to_string());
+        self
+    }
+
+    /// Marks a command line that makes no sense.
+    pub fn usage(self) -> Self {
+        self.exiting(2)
+    }
+
+    pub fn exiting(self, code: u8) -> Self {
+        Self { exit_code: Some(code), ..self }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        self.exit_code.unwrap_or(1)
+    }
+
+    pub fn io_kind(&self) -> Option<ErrorKind> {
+        let cause = self.cause.as_deref()?;
+        match cause.downcast_ref() {
+            Some(mlstore_store::Error::Io(error)) => Some(error.kind()),
+            _ => cause.downcast_ref().map(io::Error::kind),
+        }
+    }
+
+    /// Whether this machine's disk is at fault, so that another source would not help.
+    pub fn is_local(&self) -> bool {
+        self.disk_hint().is_some()
+    }
+
+    fn disk_hint(&self) -> Option<&'static str> {
+        match self.io_kind()? {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                Some("free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk")
+            }
+            ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => {
+                Some("check that path's permissions; `MLSTORE_HOME` must be yours to write")
+            }
+            _ => None,
+        }
+    }
+
+    pub fn hints(&self) -> Vec<&str> {
+        let store = self.cause.as_deref().and_then(|cause| cause.downcast_ref());
+        let general = store.and_then(mlstore_store::Error::hint).or(self.disk_hint());
+        general.into_iter().chain(self.hints.iter().map(String::as_str)).collect()
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> = self.context.iter().rev().cloned().collect();
+        let first = self.cause.as_deref().map(|cause| cause as &dyn std::error::Error);
+        for cause in std::iter::successors(first, |cause| cause.source()) {
+            let text = cause.to_string();
+            if !parts.last().is_some_and(|last| last.contains(&text)) {
+                parts.push(text);
+            }
+        }
+        f.write_str(&parts.join(": "))
+    }
+}
+
+impl<E: std::error::Error + Send + Sync + 'static> From<E> for Error {
+    fn from(cause: E) -> Self {
+        Self { cause: Some(Arc::new(cause)), ..Self::default() }
+    }
+}
+
+/// What clap asks of a type that arguments are parsed into.
+impl From<Error> for Box<Cause> {
+    fn from(error: Error) -> Self {
+        error.to_string().into()
+    }
+}
+
+pub trait Context<T> {
+    fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T> {
+        self.map_err(|error| error.into().context(message()))
+    }
+}
+
+impl<T> Context<T> for Option<T> {
+    fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T> {
+        self.ok_or_else(|| Error::new(message()))
+    }
+}
+
+/// Returns an error made as by `format!`; after a `;` comes its hint.
+macro_rules! bail {
+    ($($message:expr),+ $(; $($hint:expr),+)?) => {
+        return Err($crate::error::Error::new(format!($($message),+))$(.hint(format!($($hint),+)))?)
+    };
+}
+
+pub(crate) use bail;

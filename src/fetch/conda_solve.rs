@@ -1,0 +1,98 @@
+//! A `[conda]` table → pins, with rattler.
+
+use rattler_conda_types::{Channel, GenericVirtualPackage, MatchSpec, ParseStrictness, Subdir};
+use rattler_repodata_gateway::Gateway;
+use rattler_solve::{SolverImpl, SolverTask, resolvo};
+
+use super::{Fetcher, http, mirrors};
+use crate::error::{Context, Error, Result, bail};
+use crate::manifest::{Arch, CondaPin, Os, Platform, Recipe};
+use mlstore_store::Digest;
+
+const CHANNEL: &str = "conda-forge";
+
+pub fn solve_conda(recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> {
+    let mut outcome = Ok(Vec::new());
+    let _task = fetcher.reporter.start(&format!("solving {}", recipe.spec), None);
+    for base in mirrors::bases("conda", fetcher.settings)? {
+        if fetcher.settings.offline && !base.starts_with("file:") {
+            bail!(
+                "the conda packages of `{}` are not locked yet, and mlstore is offline", recipe.spec;
+                "run `mlstore lock` with a network"
+            );
+        }
+        outcome = solve_at(&base, recipe, fetcher).map_err(|error| {
+            // rattler's messages spell out the address.
+            Error::new(error.to_string().replace(&base, &http::shown(&base)))
+        });
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome.context(|| format!("cannot solve the conda packages of `{}`", recipe.spec))
+}
+
+fn solve_at(base: &str, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> {
+    let platform = recipe.spec.platform;
+    let mut specs = Vec::new();
+    for text in &recipe.manifest.conda.packages {
+        let spec =
+            MatchSpec::from_str(text, ParseStrictness::Lenient).context(|| format!("`{text}`"))?;
+        if spec.url.is_some()
+            || spec.channel.as_ref().is_some_and(|channel| channel.name() != CHANNEL)
+        {
+            bail!("`{text}` names another channel than {CHANNEL}");
+        }
+        specs.push(MatchSpec { channel: None, ..spec });
+    }
+    let channel = Channel::from_url(url::Url::parse(&format!("{base}/{CHANNEL}/"))?);
+    let subdirs = [platform.conda_subdir().parse::<Subdir>()?, Subdir::NoArch];
+    http::install_tls();
+    let client = reqwest::Client::builder().user_agent(http::USER_AGENT).no_gzip().no_zstd();
+    let gateway = Gateway::builder()
+        .with_client(client.read_timeout(fetcher.settings.timeout).build()?)
+        .with_cache_dir(fetcher.settings.downloads.join(".repodata"))
+        .finish();
+    let query = gateway.query([channel], subdirs, specs.clone()).recursive(true);
+    let available = tokio::runtime::Runtime::new()?.block_on(query.execute())?.repodata;
+    let task = SolverTask {
+        specs,
+        virtual_packages: system_packages(platform)?,
+        ..SolverTask::from_iter(available.iter().map(|repodata| repodata.iter()))
+    };
+    let mut pins = Vec::new();
+    for record in resolvo::Solver.solve(task)?.records {
+        let (file, package) = (record.identifier.to_string(), record.package_record);
+        let (Some(sha256), Some(size)) = (package.sha256, package.size) else {
+            bail!("the channel gives no SHA-256 or size for `{file}`");
+        };
+        let path = format!("{CHANNEL}/{}/{file}", package.subdir).parse()?;
+        pins.push(CondaPin { path, size, sha256: Digest(sha256.into()) });
+    }
+    pins.sort_by(|a, b| a.package().cmp(&b.package()));
+    Ok(pins)
+}
+
+/// The oldest system that the set must run on, never the one that happens to solve it.
+fn system_packages(platform: Platform) -> Result<Vec<GenericVirtualPackage>> {
+    let processor = match (platform.os, platform.arch) {
+        (_, Arch::X86_64) => "x86_64",
+        (Os::Linux, Arch::Arm64) => "aarch64",
+        (Os::Darwin, Arch::Arm64) => "m1",
+    };
+    let mut packages = vec![("__unix", "0", "0"), ("__archspec", "1", processor)];
+    match platform.os {
+        Os::Linux => {
+            packages.extend([("__linux", "4.18", "0"), ("__glibc", platform.os.baseline(), "0")])
+        }
+        Os::Darwin => packages.push(("__osx", platform.os.baseline(), "0")),
+    }
+    let package = |(name, version, build): (&str, &str, &str)| {
+        Ok(GenericVirtualPackage {
+            name: name.parse()?,
+            version: version.parse()?,
+            build_string: build.parse()?,
+        })
+    };
+    packages.into_iter().map(package).collect()
+}

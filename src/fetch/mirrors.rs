@@ -1,0 +1,64 @@
+//! The base addresses behind `mirror://NAME/…`. Pins name no host, so these come from the user.
+
+use std::path::{Path, PathBuf};
+
+use mlstore_store::files;
+use rattler_conda_types::ChannelConfig;
+
+use super::pypi;
+use crate::error::{Result, bail};
+use crate::settings::{self, Settings};
+
+/// For machines without apt.
+const PUBLIC_DEBIAN_MIRROR: &str = "https://mirrors.kernel.org/debian";
+
+pub fn bases(name: &str, settings: &Settings) -> Result<Vec<String>> {
+    let bases = match (settings.mirrors.get(name), name) {
+        (Some(configured), _) if !configured.is_empty() => configured.clone(),
+        (_, "conda") => vec![conda_alias()],
+        (_, "pypi") => pypi::indexes()?,
+        (_, "debian") => apt_sources().into_iter().chain([PUBLIC_DEBIAN_MIRROR.into()]).collect(),
+        _ => bail!(
+            "no address is known for `mirror://{name}`";
+            "add `{name} = [\"https://…\"]` under `[mirrors]` in `config.toml`"
+        ),
+    };
+    Ok(bases.iter().map(|base| base.trim_end_matches('/').into()).collect())
+}
+
+fn conda_alias() -> String {
+    let from_file = |path: PathBuf| {
+        let text = std::fs::read_to_string(path).ok()?;
+        let value = text.lines().find_map(|line| line.strip_prefix("channel_alias:"))?;
+        Some(value.split_whitespace().next()?.trim_matches(['"', '\'']).to_string())
+    };
+    let home = settings::user_home().unwrap_or_default();
+    let in_home = [".mambarc", ".condarc", ".conda/condarc", ".config/conda/condarc"];
+    let paths = settings::path("CONDARC").into_iter().chain(in_home.map(|name| home.join(name)));
+    (["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"].into_iter().find_map(settings::variable))
+        .or_else(|| paths.chain(["/etc/conda/.condarc".into()]).find_map(from_file))
+        .unwrap_or_else(|| {
+            ChannelConfig::default_with_root_dir("/".into()).channel_alias.to_string()
+        })
+}
+
+/// The machine's apt sources that serve Debian itself.
+fn apt_sources() -> Vec<String> {
+    let mut paths = files::list(Path::new("/etc/apt/sources.list.d")).unwrap_or_default();
+    paths.push("/etc/apt/sources.list".into());
+    let mut found = Vec::new();
+    for text in paths.iter().filter_map(|path| std::fs::read_to_string(path).ok()) {
+        let lines =
+            text.lines().filter(|line| line.starts_with("deb") || line.starts_with("URIs:"));
+        for word in lines.flat_map(str::split_whitespace).map(|word| word.trim_end_matches('/')) {
+            let base = word.strip_suffix("/debian").filter(|base| base.starts_with("http"));
+            // Vendors keep their own packages under longer paths that end the same way.
+            if base.is_some_and(|base| base.matches('/').count() == 2)
+                && !found.iter().any(|known| known == word)
+            {
+                found.push(word.to_string());
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,154 @@
+//! Laying a manifest's platform and variant tables over its base.
+
+use std::collections::BTreeMap;
+
+use toml::{Table, Value};
+
+use super::{Id, Manifest, Platform};
+use crate::error::{Context, Error, Result, bail};
+use crate::text::Text;
+use crate::words;
+
+pub fn resolve(text: &Text, id: &Id) -> Result<Manifest> {
+    // Parsed as typed first, because only that knows the lines.
+    let written: Manifest = text.toml()?;
+    flatten(&written, text.toml()?, id).context(|| &text.name)
+}
+
+fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
+    check_nesting(written)?;
+    let mut variants = take_table(&mut merged, "variant");
+    let mut layers = Vec::from_iter(take_platform(&mut merged, id.platform)?);
+    let (mut last_layers, mut set_by) = (Vec::new(), BTreeMap::new());
+    for name in &id.variants {
+        if !variants.contains_key(name) {
+            let error = Error::new(format!("`{}` has no variant `{name}`", id.name));
+            return Err(match written.variant.len() {
+                0 => error.hint("it has no variants"),
+                _ => error.hint(format!("it has {}", words::quoted(written.variant.keys()))),
+            });
+        }
+        let mut variant = take_table(&mut variants, name);
+        let for_platform = take_platform(&mut variant, id.platform)?;
+        let mut own = BTreeMap::new();
+        [&variant].into_iter().chain(&for_platform).for_each(|layer| leaves(layer, "", &mut own));
+        for (key, value) in own {
+            match set_by.insert(key.clone(), (name, value.clone())) {
+                Some((other, theirs)) if theirs != value => bail!(
+                    "the variants `{other}` and `{name}` set `{key}` differently";
+                    "use one of them, or make them agree"
+                ),
+                _ => {}
+            }
+        }
+        layers.push(variant);
+        last_layers.extend(for_platform);
+    }
+    for mut layer in layers.into_iter().chain(last_layers) {
+        for key in take_unset(&mut layer) {
+            unset(&mut merged, &key);
+        }
+        merge(&mut merged, layer);
+    }
+    let manifest: Manifest = merged.try_into()?;
+    check_whole(&manifest, id)?;
+    Ok(manifest)
+}
+
+fn check_nesting(base: &Manifest) -> Result<()> {
+    if !base.unset.is_empty() {
+        bail!("`unset` belongs in a `[platform.…]` or `[variant.…]` table");
+    }
+    let variants = base.variant.values();
+    let innermost =
+        base.platform.values().chain(variants.clone().flat_map(|v| v.platform.values()));
+    if innermost.clone().any(|layer| !layer.platform.is_empty())
+        || innermost.clone().chain(variants.clone()).any(|layer| !layer.variant.is_empty())
+    {
+        bail!("overlays nest only as `[variant.X.platform.Y]`");
+    }
+    for key in innermost.chain(variants).flat_map(|layer| &layer.unset) {
+        let probe = Text::new("unset".into(), format!("{key} = {{}}").as_bytes())?;
+        if probe.toml::<Manifest>().is_err_and(|error| error.to_string().contains("unknown key")) {
+            bail!("`unset` names `{key}`, which is no key of a manifest");
+        }
+    }
+    Ok(())
+}
+
+fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
+    if !manifest.platforms.is_empty() && !manifest.platforms.contains(&id.platform) {
+        bail!(
+            "`{}@{}` is not available for {}", id.name, id.version, id.platform;
+            "it is for {}", words::quoted(&manifest.platforms)
+        );
+    }
+    let steps =
+        [("fetch", &manifest.fetch), ("build", &manifest.build), ("check", &manifest.check)];
+    for (name, step) in steps {
+        if step.as_ref().is_some_and(|step| step.script.trim().is_empty()) {
+            bail!("`[{name}]` has no `script`"; "write one, or remove the table");
+        }
+    }
+    if manifest.fetch.is_some() && manifest.build.is_none() {
+        bail!("`[fetch]` gathers files for `[build]`, which is missing");
+    }
+    if manifest.audit.excuse.iter().any(|excuse| excuse.reason.trim().is_empty()) {
+        bail!("an `[[audit.excuse]]` has an empty `reason`"; "say why the finding is harmless");
+    }
+    Ok(())
+}
+
+fn take_table(table: &mut Table, key: &str) -> Table {
+    match table.remove(key) {
+        Some(Value::Table(inner)) => inner,
+        _ => Table::new(),
+    }
+}
+
+fn take_platform(table: &mut Table, platform: Platform) -> Result<Option<Table>> {
+    let mut all = take_table(table, "platform");
+    let names: Vec<_> =
+        all.keys().filter(|key| key.parse().ok() == Some(platform)).cloned().collect();
+    if names.len() > 1 {
+        bail!("{} name the same platform", words::quoted(names); "join the tables");
+    }
+    Ok(names.first().map(|name| take_table(&mut all, name)))
+}
+
+fn take_unset(layer: &mut Table) -> Vec<String> {
+    layer.remove("unset").and_then(|keys| keys.try_into().ok()).unwrap_or_default()
+}
+
+fn unset(table: &mut Table, key: &str) {
+    match key.split_once('.') {
+        Some((first, rest)) if !table.contains_key(key) => {
+            if let Some(Value::Table(inner)) = table.get_mut(first) {
+                unset(inner, rest);
+            }
+        }
+        _ => drop(table.remove(key)),
+    }
+}
+
+fn merge(base: &mut Table, layer: Table) {
+    for (key, value) in layer {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(layer)) => merge(inner, layer),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+/// What a layer sets each dotted key to; `None` where it unsets it.
+fn leaves(table: &Table, start: &str, found: &mut BTreeMap<String, Option<Value>>) {
+    if start.is_empty() {
+        found.extend(take_unset(&mut table.clone()).into_iter().map(|key| (key, None)));
+    }
+    for (key, value) in table.iter().filter(|(key, _)| !start.is_empty() || *key != "unset") {
+        match value {
+            Value::Table(inner) => leaves(inner, &format!("{start}{key}."), found),
+            _ => drop(found.insert(format!("{start}{key}"), Some(value.clone()))),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! `mlstore.toml`: finding it, reading it, and editing it with its comments kept.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use mlstore_store::files;
+use toml_edit::{Array, Item, Table, Value};
+
+use super::schema::{Conda, Variable, table};
+use super::{Id, Manifest, Platform, Recipe, Spec};
+use crate::error::{Context, Result, bail};
+use crate::text::Text;
+
+const FILE_NAME: &str = "mlstore.toml";
+/// The package that a project's own `[conda]` table becomes.
+const OWN_PACKAGE: &str = "project-conda";
+
+table! {
+    ProjectFile {
+        packages: Vec<Spec>,
+        platforms: Vec<Platform>,
+        env: BTreeMap<Variable, String>,
+        conda: Conda,
+    }
+}
+
+pub struct Project {
+    pub folder: PathBuf,
+    pub file: ProjectFile,
+    text: Text,
+}
+
+impl Project {
+    pub fn find(start: &Path) -> Result<Option<Self>> {
+        let found = start.ancestors().find(|folder| folder.join(FILE_NAME).exists());
+        found.map(Self::open).transpose()
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        let text = Text::read(&folder.join(FILE_NAME))?;
+        Ok(Self { folder: folder.into(), file: text.toml()?, text })
+    }
+
+    /// A project that is not saved yet.
+    pub fn new(folder: &Path, platforms: &[Platform]) -> Result<Self> {
+        let path = folder.join(FILE_NAME);
+        if path.exists() {
+            bail!("`{}` exists already", path.display(); "add to it with `mlstore add SPEC`");
+        }
+        let platforms = Array::from_iter(platforms.iter().map(Platform::to_string));
+        let content = format!("packages = []\nplatforms = {platforms}\n");
+        let text = Text::new(path.display().to_string(), content.as_bytes())?;
+        Ok(Self { folder: folder.into(), file: text.toml()?, text })
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.folder.join("mlstore.lock")
+    }
+
+    pub fn platforms(&self) -> Vec<Platform> {
+        match self.file.platforms.len() {
+            0 => vec![Platform::HOST],
+            _ => self.file.platforms.clone(),
+        }
+    }
+
+    pub fn own_recipe(&self, platform: Platform) -> Option<Recipe> {
+        let id =
+            Id { name: OWN_PACKAGE.into(), platform, version: "0".into(), variants: [].into() };
+        let description = "A project's own conda-forge packages".into();
+        let manifest =
+            Manifest { description, conda: self.file.conda.clone(), ..Manifest::default() };
+        (!manifest.conda.packages.is_empty()).then(|| Recipe::new(id, manifest))
+    }
+
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let folder = self.folder.to_string_lossy();
+        let values = self.file.env.iter();
+        values
+            .map(|(name, value)| (name.to_string(), value.replace("{project}", &folder)))
+            .collect()
+    }
+
+    /// Adds a spec, or `conda:NAME`, in place of any other of that name.
+    pub fn add(&mut self, wanted: &str) -> Result<()> {
+        let entry = Listing::parse(wanted)?;
+        self.edit(&entry, |list| {
+            let same = list.iter().position(|value| entry.is_same_package(value));
+            match same {
+                Some(at) => drop(list.replace(at, entry.text)),
+                None => append(list, entry.text),
+            }
+        })
+    }
+
+    pub fn remove(&mut self, unwanted: &str) -> Result<()> {
+        let (entry, before) = (Listing::parse(unwanted)?, self.file.clone());
+        self.edit(&entry, |list| {
+            while let Some(at) = { list.iter().position(|value| entry.is_same_package(value)) } {
+                remove(list, at);
+            }
+        })?;
+        if self.file == before {
+            bail!("`{}` does not list `{unwanted}`", self.text.name; "conda-forge packages are named `conda:NAME`");
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, entry: &Listing, change: impl FnOnce(&mut Array)) -> Result<()> {
+        let mut document = self.text.edit()?;
+        let mut item = document.as_item_mut();
+        if entry.is_conda {
+            item = item["conda"].or_insert(Item::Table(Table::new()));
+        }
+        let list = item["packages"].or_insert(toml_edit::value(Array::new()));
+        change(list.as_array_mut().context(|| "`packages` is not a list")?);
+        self.text.content = document.to_string();
+        self.file = self.text.toml()?;
+        Ok(())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let path = self.folder.join(FILE_NAME);
+        // A link stays a link, and the file keeps its mode.
+        let path = fs_err::canonicalize(&path).unwrap_or(path);
+        let mode = fs_err::metadata(&path).map(|found| found.permissions().mode());
+        files::write_atomically(&path, self.text.styled(&self.text.content))?;
+        Ok(mode.map_or(Ok(()), |mode| files::set_mode(&path, mode))?)
+    }
+}
+
+/// One item of a `packages` list.
+struct Listing<'a> {
+    text: &'a str,
+    is_conda: bool,
+}
+
+impl<'a> Listing<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        match text.strip_prefix("conda:") {
+            Some(text) => Ok(Self { text, is_conda: true }),
+            None => text.parse::<Spec>().map(|_| Self { text, is_conda: false }),
+        }
+    }
+
+    fn is_same_package(&self, value: &Value) -> bool {
+        let identity = |text: &str| match text.parse::<Spec>() {
+            Ok(spec) if !self.is_conda => (spec.name, spec.platform),
+            _ => (text.split(|c| " =<>!~[".contains(c)).next().unwrap_or(text).into(), None),
+        };
+        value.as_str().is_some_and(|text| identity(text) == identity(self.text))
+    }
+}
+
+fn prefix(value: &Value) -> String {
+    value.decor().prefix().and_then(|raw| raw.as_str()).unwrap_or_default().into()
+}
+
+/// What stands between the last item and the bracket.
+fn take_tail(list: &mut Array) -> String {
+    let mut tail = String::new();
+    if let Some(last) = list.iter_mut().last() {
+        tail += last.decor().suffix().and_then(|raw| raw.as_str()).unwrap_or_default();
+        last.decor_mut().set_suffix("");
+    }
+    tail + list.trailing().as_str().unwrap_or_default()
+}
+
+/// In a list of one item a line, a comment at the end of a line stays on that line.
+fn append(list: &mut Array, text: &str) {
+    let tail = take_tail(list);
+    let Some((comments, closing)) = tail.rsplit_once('\n') else { return list.push(text) };
+    let last = list.iter().last().map(prefix).unwrap_or_default();
+    let indent = last.rsplit_once('\n').map_or("    ", |(_, indent)| indent);
+    list.push_formatted(Value::from(text).decorated(format!("{comments}\n{indent}"), ""));
+    list.set_trailing(format!("\n{closing}"));
+    list.set_trailing_comma(true);
+}
+
+/// The comments around the item stay.
+fn remove(list: &mut Array, at: usize) {
+    let tail = take_tail(list);
+    list.set_trailing(&tail);
+    let before = prefix(&list.remove(at));
+    let kept = before.rsplit_once('\n').map_or("", |(comments, _)| comments);
+    let joined = |after: &str| match after.contains('\n') {
+        true => format!("{kept}{after}"),
+        false => before.clone(),
+    };
+    match list.get_mut(at) {
+        Some(next) => {
+            let prefix = joined(&prefix(next));
+            next.decor_mut().set_prefix(prefix);
+        }
+        None if before.contains('\n') || tail.contains('\n') => list.set_trailing(joined(&tail)),
+        None => {}
+    }
+}

@@ -1,0 +1,212 @@
+//! A manifest resolved for one platform and its variants, with its files and pins.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use mlstore_store::relocate::Inspector;
+use mlstore_store::{Blob, Digest, Entry, RelPath, Tree};
+use serde::{Deserialize, Serialize};
+
+use super::schema::{is_default, table};
+use super::{Download, Id, Location, Manifest};
+use crate::error::{Context, Error, Result, bail};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Recipe {
+    pub spec: Id,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manifest: Manifest,
+    /// The hash of each patch and `path` source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: BTreeMap<RelPath, Digest>,
+    /// Their text, when there is no `folder`. Those that start with `#!` are programs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<RelPath, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pins: Pins,
+    /// Where the manifest lies on this machine.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
+}
+
+table! {
+    Pins {
+        conda: Option<CondaPins>,
+        observed: Option<Observed>,
+    }
+}
+
+table! {
+    CondaPins {
+        /// What was solved, to tell when the files are stale.
+        request: Vec<String>,
+        files: Vec<CondaPin>,
+    }
+}
+
+/// What came of making a package. It holds only while the recipe still has that key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Observed {
+    pub key: Digest,
+    pub tree: Option<Digest>,
+    pub fetched: Option<Vec<Fetched>>,
+}
+
+/// A file that a fetch step gathered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fetched {
+    pub path: RelPath,
+    pub sha256: Digest,
+    /// The addresses that the source gives beside the hash.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub url: Vec<String>,
+}
+
+impl Fetched {
+    pub fn download(&self) -> Download {
+        Download::new(self.url.clone(), self.sha256)
+    }
+}
+
+/// `channel/subdir/file size sha256`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CondaPin {
+    pub path: RelPath,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+impl CondaPin {
+    /// The package's name and version.
+    pub fn package(&self) -> (&str, &str) {
+        let mut parts = self.path.file_name().rsplitn(3, '-').skip(1);
+        let version = parts.next().unwrap_or_default();
+        (parts.next().unwrap_or_default(), version)
+    }
+
+    pub fn download(&self) -> Download {
+        let address = format!("mirror://conda/{}", self.path);
+        Download { size: Some(self.size), ..Download::new(vec![address], self.sha256) }
+    }
+}
+
+impl FromStr for CondaPin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            [path, size, sha256] => {
+                Ok(Self { path: path.parse()?, size: size.parse()?, sha256: sha256.parse()? })
+            }
+            _ => bail!("a conda pin is a path, a size and a SHA-256"),
+        }
+    }
+}
+
+impl fmt::Display for CondaPin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.path, self.size, self.sha256)
+    }
+}
+
+mlstore_store::string_conversions!(CondaPin, Error);
+
+type AddBlob<'a> = dyn Fn(&mut dyn Read, bool) -> mlstore_store::Result<Blob> + Sync + 'a;
+
+impl Recipe {
+    pub fn new(spec: Id, manifest: Manifest) -> Self {
+        let (paths, files, pins) = Default::default();
+        Self { spec, manifest, paths, files, pins, folder: None }
+    }
+
+    pub fn conda_pins(&self) -> &[CondaPin] {
+        self.pins.conda.as_ref().map_or(&[], |pins| &pins.files)
+    }
+
+    /// The pinned files, but for those of a fetch step.
+    pub fn downloads(&self) -> Vec<Download> {
+        let sources = self.manifest.source.iter().filter_map(|source| match &source.location {
+            Location::Remote(download) => Some(download.clone()),
+            Location::Path(_) => None,
+        });
+        sources.chain(self.conda_pins().iter().map(CondaPin::download)).collect()
+    }
+
+    pub(super) fn named_paths(&self) -> Vec<RelPath> {
+        let mut paths = Vec::new();
+        for source in &self.manifest.source {
+            if let Location::Path(path) = &source.location {
+                paths.push(path.clone());
+            }
+            paths.extend(source.patches.iter().cloned());
+        }
+        paths
+    }
+
+    pub(super) fn hash_paths(&mut self) -> Result<()> {
+        let inspect = |source: &mut dyn Read, executable| {
+            let mut inspector = Inspector::default();
+            std::io::copy(source, &mut inspector)?;
+            Ok(inspector.finish(executable))
+        };
+        for path in self.named_paths() {
+            self.paths.insert(path.clone(), self.list(&path, &inspect)?.digest());
+        }
+        Ok(())
+    }
+
+    /// The contents of the folder at `path`, or the one file, as they were when the key was made.
+    pub fn read_path(&self, path: &RelPath, add: &AddBlob) -> Result<Tree> {
+        let tree = self.list(path, add)?;
+        if self.paths.get(path) != Some(&tree.digest()) {
+            bail!("`{path}` changed since the recipe of `{}` was read", self.spec; "try again");
+        }
+        Ok(tree)
+    }
+
+    fn list(&self, path: &RelPath, add: &AddBlob) -> Result<Tree> {
+        let mut tree = Tree::default();
+        let Some(folder) = &self.folder else {
+            for (name, text) in &self.files {
+                if let Some(rest) =
+                    name.below(path.as_str()).or((name == path).then(|| name.file_name()))
+                {
+                    let blob = add(&mut text.as_bytes(), text.starts_with("#!"))?;
+                    tree.insert(rest.parse()?, Entry::File(blob))?;
+                }
+            }
+            if tree.is_empty() {
+                bail!(
+                    "`{}` needs `{path}`, which lies beside its manifest", self.spec;
+                    "add the manifest's folder to `MLSTORE_MANIFESTS`"
+                );
+            }
+            return Ok(tree);
+        };
+        let place = fs_err::canonicalize(folder.join(path))
+            .context(|| format!("`{path}` is not beside the manifest of `{}`", self.spec))?;
+        if !place.starts_with(fs_err::canonicalize(folder)?) {
+            bail!("`{path}` leads outside `{}`", folder.display(); "copy it beside the manifest");
+        }
+        let read = |file: &_, executable| add(&mut fs_err::File::open(file)?, executable);
+        let metadata = fs_err::metadata(&place)?;
+        if metadata.is_dir() {
+            return Ok(Tree::from_folder(&place, |file, executable| {
+                read(&file.to_path_buf(), executable)
+            })?);
+        } else if !metadata.is_file() {
+            return Err(mlstore_store::Error::SpecialFile(place).into());
+        }
+        let blob = read(&place, metadata.permissions().mode() & 0o100 != 0)?;
+        tree.insert(path.file_name().parse()?, Entry::File(blob))?;
+        Ok(tree)
+    }
+}

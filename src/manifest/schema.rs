@@ -1,0 +1,216 @@
+//! The tables of a manifest.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use mlstore_store::RelPath;
+use serde::{Deserialize, Serialize};
+
+use super::{Platform, Source, Spec};
+use crate::error::{Error, Result, bail};
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A table whose keys are all optional, and are left out of locks when they say nothing.
+macro_rules! table {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+        pub struct $name {
+            $($(#[$meta])*
+            #[serde(skip_serializing_if = "super::schema::is_default")]
+            pub $field: $type,)*
+        }
+    };
+}
+
+pub(super) use table;
+
+table! {
+    /// A whole manifest, or one overlay of it.
+    Manifest {
+        description: String,
+        license: String,
+        status: Option<Status>,
+        /// Empty means all.
+        platforms: Vec<Platform>,
+        source: Vec<Source>,
+        deps: Deps,
+        conda: Conda,
+        fetch: Option<Script>,
+        build: Option<Script>,
+        layout: Layout,
+        check: Option<Script>,
+        export: Export,
+        audit: Audit,
+        unset: Vec<String>,
+        platform: BTreeMap<Platform, Manifest>,
+        variant: BTreeMap<String, Manifest>,
+    }
+}
+
+/// How far the manifest's author has tried it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Run,
+    Assembled,
+    NeverBuilt,
+}
+
+impl Status {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Run => "built and run",
+            Self::Assembled => "only assembled",
+            Self::NeverBuilt => "never built",
+        }
+    }
+}
+
+table! {
+    Deps {
+        build: Vec<Spec>,
+        run: Vec<Spec>,
+        check: Vec<Spec>,
+        /// Run dependencies of whatever is built with this package: a compiler's libraries.
+        implied: Vec<Spec>,
+    }
+}
+
+table! {
+    Conda {
+        packages: Vec<String>,
+    }
+}
+
+table! {
+    Script {
+        script: String,
+        env: BTreeMap<Variable, String>,
+    }
+}
+
+table! {
+    /// Changes to a package's files that need no script, so that any host can make them.
+    Layout {
+        remove: Vec<Pattern>,
+        #[serde(rename = "move")]
+        moves: BTreeMap<RelPath, RelPath>,
+        link: BTreeMap<RelPath, String>,
+    }
+}
+
+table! {
+    Export {
+        library_path: Vec<RelPath>,
+        env: BTreeMap<Variable, String>,
+        /// Folders to put in front of a search path, in place of the automatic ones.
+        search: BTreeMap<Variable, Vec<RelPath>>,
+        pkg_config: BTreeMap<RelPath, PkgConfig>,
+    }
+}
+
+table! {
+    PkgConfig {
+        libs: Vec<String>,
+        cflags: Vec<String>,
+    }
+}
+
+table! {
+    Audit {
+        excuse: Vec<Excuse>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Excuse {
+    pub finding: String,
+    pub file: Option<Pattern>,
+    pub reason: String,
+}
+
+impl Audit {
+    pub fn excuses(&self, finding: &str, path: &str) -> bool {
+        let covers = |excuse: &Excuse| excuse.file.as_ref().is_none_or(|file| file.covers(path));
+        self.excuse.iter().any(|excuse| excuse.finding == finding && covers(excuse))
+    }
+}
+
+impl Layout {
+    /// The last pattern that covers `path` decides.
+    pub fn keeps(&self, path: &str) -> bool {
+        self.remove.iter().rfind(|pattern| pattern.covers(path)).is_none_or(|found| found.negated)
+    }
+}
+
+/// A glob over paths in a package, which `!` negates.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern {
+    negated: bool,
+    glob: glob::Pattern,
+}
+
+impl Pattern {
+    /// Whether it matches `path` or a folder above it.
+    fn covers(&self, path: &str) -> bool {
+        let options =
+            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        ends.any(|end| self.glob.matches_with(&path[..end], options))
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let glob = text.trim_start_matches('!').parse::<RelPath>()?.as_str().parse()?;
+        Ok(Self { negated: text.starts_with('!'), glob })
+    }
+}
+
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", if self.negated { "!" } else { "" }, self.glob)
+    }
+}
+
+/// The name of an environment variable, which is safe to write into any shell's code.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Variable(String);
+
+impl FromStr for Variable {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !plain || !text.starts_with(|c: char| !c.is_ascii_digit()) {
+            bail!("`{text}` cannot name a variable: use letters, digits and `_`, no digit first");
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl std::fmt::Display for Variable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Borrow<str> for Variable {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+mlstore_store::string_conversions!(Pattern, Error);
+mlstore_store::string_conversions!(Variable, Error);

@@ -1,0 +1,87 @@
+//! All of a recipe that can change its result, as named values. A key is their hash.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Edge, Node};
+use crate::error::Result;
+use crate::manifest::{Location, Recipe};
+
+/// Raised whenever unpacking, the sandbox's environment or the fix-up changes a result.
+const EPOCH: u32 = 1;
+
+/// Starts the name of an input that is another package's key.
+pub const DEPENDENCY: &str = "dependency ";
+
+pub type Inputs = BTreeMap<String, String>;
+
+pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>> {
+    let manifest = &recipe.manifest;
+    let mut inputs = Inputs::new();
+    let mut add = |name: &str, value: Value| flatten(name, &value, &mut inputs);
+    add("epoch", json!(EPOCH));
+    add("spec", json!(recipe.spec));
+    add("fetch", json!(manifest.fetch));
+    add("build", json!(manifest.build));
+    add("layout", json!(manifest.layout));
+    add("export", json!(manifest.export));
+    for (index, source) in manifest.source.iter().enumerate() {
+        let mut add = |name: &str, value| add(&format!("source {}: {name}", index + 1), value);
+        match &source.location {
+            Location::Path(path) => add("content", json!(recipe.paths.get(path))),
+            Location::Remote(file) => {
+                add("sha256", json!(file.sha256));
+                // An archive's name leaves no trace, so its mirrors may name it as they like.
+                if !source.unpack || !file.is_named_as_archive() {
+                    add("file", json!(file.name));
+                }
+            }
+        }
+        add("strip", json!(source.strip));
+        add("dest", json!(source.dest));
+        add("unpack", json!(source.unpack));
+        add("substitute", json!(source.substitute));
+        for (order, patch) in source.patches.iter().enumerate() {
+            add(&format!("patch {} ({patch})", order + 1), json!(recipe.paths.get(patch)));
+        }
+    }
+    for pin in recipe.conda_pins() {
+        let file = format!("{} {}", pin.path.file_name(), pin.sha256);
+        add(&format!("conda {}", pin.package().0), json!(file));
+    }
+    let kinds = if manifest.build.is_some() {
+        &[Edge::Run, Edge::Build, Edge::Base][..]
+    } else {
+        &[Edge::Run]
+    };
+    for kind in kinds {
+        let nodes = dependencies.iter().filter(|(edge, _)| edge == kind).map(|(_, node)| node);
+        let mut names = Vec::new();
+        for node in nodes {
+            let mut name = node.id().name.clone();
+            while names.contains(&name) {
+                name.push('\'');
+            }
+            add(&format!("{DEPENDENCY}{name} ({})", kind.name()), json!(node.key));
+            names.push(name);
+        }
+        add(&format!("order of deps.{}", kind.name()), json!((names.len() > 1).then_some(names)));
+    }
+    Ok(serde_json::to_vec(&inputs)?)
+}
+
+fn flatten(name: &str, value: &Value, inputs: &mut Inputs) {
+    match value {
+        Value::Null => {}
+        Value::Object(table) if !table.is_empty() || name.contains('.') => {
+            table.iter().for_each(|(key, value)| flatten(&format!("{name}.{key}"), value, inputs));
+            if table.is_empty() {
+                inputs.insert(name.into(), "{}".into());
+            }
+        }
+        Value::Object(_) => {}
+        Value::String(text) => drop(inputs.insert(name.into(), text.clone())),
+        other => drop(inputs.insert(name.into(), other.to_string())),
+    }
+}

@@ -1,0 +1,12 @@
+//! Recipes → a graph with keys. Nothing here reaches the network.
+
+mod diff;
+mod graph;
+mod inputs;
+mod memory;
+mod resolve;
+
+pub use diff::explain;
+pub use graph::{Edge, Node, Plan};
+pub use memory::{recall, remember};
+pub use resolve::{Resolver, of_lock};

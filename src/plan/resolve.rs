@@ -1,0 +1,179 @@
+//! Specs → recipes with every pin filled in → nodes.
+
+use std::collections::BTreeMap;
+
+use super::{Edge, Plan};
+use crate::error::{Context, Result, bail};
+use crate::manifest::{
+    Catalogue, CondaPin, CondaPins, Id, LockFile, Os, Pins, Platform, Recipe, Spec,
+};
+
+/// The package that scripts on Linux run with. On macOS the system provides the same.
+const BASE_SET: &str = "base";
+/// Far above real use, and far below what the stack holds.
+const MAX_DEPTH: usize = 1000;
+
+/// Solves a recipe's `[conda]` table.
+pub type Solve<'a> = dyn Fn(&Recipe) -> Result<Vec<CondaPin>> + 'a;
+
+pub struct Resolver<'a> {
+    catalogue: &'a Catalogue,
+    /// A project's lock, whose recipes stand in for the built-in ones.
+    locked: &'a LockFile,
+    solve: &'a Solve<'a>,
+    /// Solve again the manifests in folders that this picks, whatever their locks say.
+    pub refresh: &'a dyn Fn(&Id) -> bool,
+    plan: Plan,
+    resolved: BTreeMap<Spec, usize>,
+    by_id: BTreeMap<Id, usize>,
+    chain: Vec<Id>,
+}
+
+/// The plan of all that a project's lock holds.
+pub fn of_lock(lock: &LockFile, catalogue: &Catalogue) -> Result<Plan> {
+    let mut resolver =
+        Resolver::new(catalogue, lock, &|recipe| bail!("it lacks the pins of `{}`", recipe.spec));
+    let roots = lock
+        .recipes()
+        .iter()
+        .map(|recipe| resolver.insert(recipe.clone()))
+        .collect::<Result<_>>()?;
+    Ok(resolver.finish(roots).0)
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(catalogue: &'a Catalogue, locked: &'a LockFile, solve: &'a Solve<'a>) -> Self {
+        let (plan, resolved, by_id, chain) = Default::default();
+        Self { catalogue, locked, solve, refresh: &|_| false, plan, resolved, by_id, chain }
+    }
+
+    pub fn add(&mut self, spec: &Spec, platform: Platform) -> Result<usize> {
+        let spec = spec.on(platform);
+        if let Some(&index) = self.resolved.get(&spec) {
+            return Ok(index);
+        }
+        let recipe = self.find(&spec, spec.platform.unwrap_or(platform));
+        let recipe = match self.chain.last() {
+            Some(user) => recipe.context(|| format!("`{user}` needs `{spec}`"))?,
+            None => recipe?,
+        };
+        let index = self.insert(recipe)?;
+        self.resolved.insert(spec, index);
+        Ok(index)
+    }
+
+    /// Adds a recipe that has no manifest file.
+    pub fn add_recipe(&mut self, mut recipe: Recipe) -> Result<usize> {
+        self.pin(&mut recipe, &[])?;
+        self.insert(recipe)
+    }
+
+    /// The plan, and a lock of all that is in it.
+    pub fn finish(mut self, roots: Vec<usize>) -> (Plan, LockFile) {
+        self.plan.roots = roots;
+        let mut lock = LockFile::default();
+        for (spec, index) in self.resolved {
+            lock.resolved.insert(spec, self.plan.nodes[index].id().clone());
+        }
+        self.plan.nodes.iter().for_each(|node| lock.put(node.recipe.clone()));
+        (self.plan, lock)
+    }
+
+    fn find(&self, spec: &Spec, platform: Platform) -> Result<Recipe> {
+        let locked = self.locked.resolved.get(spec).and_then(|id| self.locked.recipe(id));
+        // A newer manifest in a folder waits for `update`, like a newer built-in one.
+        let exact = locked
+            .map(|recipe| Spec { version: Some(recipe.spec.version.clone()), ..spec.clone() });
+        let in_folder = exact.iter().chain([spec]).find_map(|s| self.catalogue.find_in_folders(s));
+        let listed = match (in_folder, locked) {
+            (Some(listed), _) => listed,
+            (None, Some(recipe)) => return Ok(recipe.clone()),
+            (None, None) => self.catalogue.find_built_in(spec)?,
+        };
+        let mut recipe = listed.recipe(platform, &spec.variants)?;
+        if let Some(&index) = self.by_id.get(&recipe.spec) {
+            return Ok(self.plan.nodes[index].recipe.clone());
+        } else if let (None, Some(locked)) = (&listed.folder, self.locked.recipe(&recipe.spec)) {
+            return Ok(locked.clone());
+        }
+        let locks = self.catalogue.locks(&listed, &recipe.spec)?;
+        if self.pin(&mut recipe, &locks)? {
+            self.catalogue.keep_pins(&recipe)?;
+        }
+        Ok(recipe)
+    }
+
+    /// Fills in the pins from the first lock that is current. True if it had to solve.
+    fn pin(&self, recipe: &mut Recipe, locks: &[LockFile]) -> Result<bool> {
+        let mut request = recipe.manifest.conda.packages.clone();
+        request.sort();
+        let refresh = recipe.folder.is_some() && (self.refresh)(&recipe.spec);
+        let known: Vec<&Pins> = ([self.locked].into_iter().chain(locks))
+            .filter_map(|lock| Some(&lock.recipe(&recipe.spec)?.pins))
+            .collect();
+        // What another lock has learnt since does not make a project's lock stale.
+        recipe.pins.observed = match self.locked.recipe(&recipe.spec) {
+            Some(locked) if locked.manifest == recipe.manifest && locked.paths == recipe.paths => {
+                locked.pins.observed.clone()
+            }
+            _ => known.iter().rev().find_map(|pins| pins.observed.clone()),
+        };
+        let mut solved = known.iter().filter_map(|pins| pins.conda.as_ref());
+        recipe.pins.conda = solved.find(|pins| pins.request == request && !refresh).cloned();
+        let stale = recipe.pins.conda.is_none() && !request.is_empty();
+        if stale {
+            recipe.pins.conda = Some(CondaPins { request, files: (self.solve)(recipe)? });
+        }
+        Ok(stale)
+    }
+
+    fn insert(&mut self, recipe: Recipe) -> Result<usize> {
+        let id = recipe.spec.clone();
+        if let Some(&index) = self.by_id.get(&id) {
+            return Ok(index);
+        }
+        if let Some(start) = self.chain.iter().position(|other| *other == id) {
+            let cycle: Vec<_> =
+                self.chain[start..].iter().chain([&id]).map(Id::to_string).collect();
+            bail!("dependency cycle: {}", cycle.join(" -> "); "remove one of these from `[deps]`");
+        } else if self.chain.len() >= MAX_DEPTH {
+            bail!("`{id}` lies more than {MAX_DEPTH} dependencies deep");
+        }
+        self.chain.push(id.clone());
+        let edges = self.edges(&recipe)?;
+        self.chain.pop();
+        let index = self.plan.push(recipe, edges)?;
+        self.by_id.insert(id, index);
+        Ok(index)
+    }
+
+    fn edges(&mut self, recipe: &Recipe) -> Result<Vec<(Edge, usize)>> {
+        let (manifest, platform) = (&recipe.manifest, recipe.spec.platform);
+        let (builds, checks) = (manifest.build.is_some(), manifest.check.is_some());
+        let mut edges = Vec::new();
+        let mut link = |resolver: &mut Self, edge, spec: &Spec| -> Result<usize> {
+            let index = resolver.add(spec, platform)?;
+            if !edges.contains(&(edge, index)) {
+                edges.push((edge, index));
+            }
+            Ok(index)
+        };
+        for spec in manifest.deps.run.iter().chain(&manifest.deps.implied) {
+            link(self, Edge::Run, spec)?;
+        }
+        for spec in manifest.deps.build.iter().filter(|_| builds) {
+            let tool = link(self, Edge::Build, spec)?;
+            for spec in &self.plan.nodes[tool].recipe.manifest.deps.implied.clone() {
+                link(self, Edge::Run, spec)?;
+            }
+        }
+        for spec in manifest.deps.check.iter().filter(|_| checks) {
+            link(self, Edge::Check, spec)?;
+        }
+        // The base set is checked with itself.
+        if platform.os == Os::Linux && (builds || checks && recipe.spec.name != BASE_SET) {
+            link(self, Edge::Base, &BASE_SET.parse()?)?;
+        }
+        Ok(edges)
+    }
+}

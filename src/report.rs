@@ -1,0 +1,16 @@
+//! How work tells of its progress. Only the command line draws it.
+
+pub trait Reporter: Sync {
+    fn note(&self, message: &str);
+    fn warn(&self, message: &str);
+    /// `bytes` is `Some` for a transfer, and zero if its size is not known yet.
+    fn start(&self, label: &str, bytes: Option<u64>) -> Box<dyn Task + '_>;
+}
+
+/// Work in progress, until dropped.
+pub trait Task: Sync {
+    fn advance(&self, bytes: u64);
+    fn grow(&self, bytes: u64);
+    /// The latest line of a script's output.
+    fn output(&self, line: &str);
+}

@@ -1,0 +1,147 @@
+//! Landlock and seccomp, for Linux without user namespaces.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+use mlstore_store::files;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use super::{Job, helper, namespaces};
+use crate::error::{Context, Result};
+
+/// The parts of glibc, which have to match the host's loader.
+const SYSTEM_LIBRARIES: [&str; 12] = [
+    "ld-linux",
+    "libc.so",
+    "libm.so",
+    "libmvec.so",
+    "libdl.so",
+    "libpthread.so",
+    "librt.so",
+    "libutil.so",
+    "libresolv.so",
+    "libanl.so",
+    "libnss_",
+    "libtinfo.so",
+];
+/// What shebang lines and the C library name.
+const SYSTEM_FILES: [&str; 10] = [
+    "/bin/sh",
+    "/bin/bash",
+    "/usr/bin/env",
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/proc",
+    "/sys/devices/system/cpu",
+    "/dev/random",
+    "/dev/urandom",
+];
+
+pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
+    let mut rules =
+        Some(rules(job).context(|| "Landlock is off, or older than that of Linux 6.2")?);
+    let filter = system_call_filter(job.network)?;
+    let mut confine = move || -> Result<()> {
+        rules.take().map(RulesetCreated::restrict_self).transpose()?;
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective: none, permitted: none, inheritable: none },
+        )?;
+        Ok(seccompiler::apply_filter(&filter)?)
+    };
+    let Some(mut command) = helper::command(job, &[]) else { return confine().map(|()| 0) };
+    // Orphans become our children, so that none can slip away.
+    process::set_child_subreaper(Some(process::getpid()))?;
+    // SAFETY: this process has one thread when it forks.
+    unsafe { command.pre_exec(move || confine().map_err(|_| std::io::Error::last_os_error())) };
+    let child = helper::spawn(&mut command)?;
+    helper::tie(child, parent);
+    let code = helper::wait_for(child);
+    loop {
+        for orphan in children()? {
+            let _ = process::kill_process(orphan, Signal::KILL);
+        }
+        if process::wait(WaitOptions::empty()).is_err_and(|error| error == rustix::io::Errno::CHILD)
+        {
+            return code;
+        }
+    }
+}
+
+fn children() -> Result<Vec<Pid>> {
+    let own = std::process::id().to_string();
+    let child = |folder: &PathBuf| {
+        let pid = Pid::from_raw(files::name(folder).parse().ok()?)?;
+        let status = std::fs::read(folder.join("stat")).ok()?;
+        let after_name = status.rsplit(|byte| *byte == b')').next()?;
+        (after_name.split(|byte| *byte == b' ').nth(2)? == own.as_bytes()).then_some(pid)
+    };
+    Ok(files::list(Path::new("/proc"))?.iter().filter_map(child).collect())
+}
+
+fn rules(job: &Job) -> Result<RulesetCreated> {
+    // Before this version, any file of the user's could be truncated.
+    const NEEDED: ABI = ABI::V3;
+    let mounts = |writable| {
+        job.mounts
+            .iter()
+            .filter(move |item| item.writable == writable)
+            .map(|item| item.source.clone())
+    };
+    let mut readable: Vec<_> =
+        mounts(false).chain(SYSTEM_FILES.map(PathBuf::from)).chain(system_libraries()?).collect();
+    if job.network {
+        readable.extend(
+            namespaces::NETWORK_FILES.into_iter().chain(["/etc/nsswitch.conf"]).map(PathBuf::from),
+        );
+    }
+    let devices = ["/dev/null", "/dev/zero", "/dev/full"]
+        .into_iter()
+        .chain(job.interactive.then_some("/dev/tty"));
+    let rules = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(NEEDED))?
+        .set_compatibility(CompatLevel::BestEffort)
+        .scope(Scope::Signal | Scope::AbstractUnixSocket)?
+        .create()?
+        .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEEDED)))?;
+    Ok(rules.add_rules(path_beneath_rules(
+        mounts(true).chain(devices.map(PathBuf::from)),
+        AccessFs::from_all(NEEDED),
+    ))?)
+}
+
+/// Found beside the C library that the host's programs load.
+fn system_libraries() -> Result<Vec<PathBuf>> {
+    let triple = format!("{}-linux-gnu", std::env::consts::ARCH);
+    let folders =
+        [format!("/lib/{triple}"), format!("/usr/lib/{triple}"), "/lib64".into(), "/lib".into()];
+    let mut found = Vec::new();
+    for folder in folders {
+        let is_system = |path: &PathBuf| {
+            let name = files::name(path);
+            name.contains(".so.") && SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
+        };
+        found.extend(files::list(Path::new(&folder))?.into_iter().filter(is_system));
+    }
+    Ok(found)
+}
+
+fn system_call_filter(network: bool) -> Result<BpfProgram> {
+    // io_uring can open sockets too, and the user's key rings hold secrets.
+    let always =
+        [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
+    let denied = always.into_iter().chain((!network).then_some(libc::SYS_socket));
+    let rules = denied.map(|call| (call, Vec::new())).collect();
+    let refuse = SeccompAction::Errno(libc::EACCES as u32);
+    Ok(SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?
+        .try_into()?)
+}

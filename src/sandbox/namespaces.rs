@@ -1,0 +1,143 @@
+//! Linux namespaces: an empty root that holds only the job's mounts.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use mlstore_store::files;
+use rustix::fs::StatVfsMountFlags;
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{self, Pid, Signal};
+use rustix::thread::UnshareFlags;
+
+use super::{Job, helper};
+use crate::error::{Context, Result};
+
+/// Not root, so that the command holds no capability.
+const USER_ID: u32 = 1000;
+const DEVICES: [&str; 5] = ["null", "zero", "full", "random", "urandom"];
+/// What looking up a host and trusting it takes.
+pub const NETWORK_FILES: [&str; 4] = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl", "/etc/pki"];
+
+pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
+    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
+    flags |= UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+    flags.set(UnshareFlags::NEWNET, !job.network);
+    files::create_folder(root)?;
+    // SAFETY: this process has one thread, so nothing else shares what is unshared.
+    unsafe { rustix::thread::unshare_unsafe(flags) }.context(|| "cannot make a user namespace")?;
+    fs_err::write("/proc/self/setgroups", "deny")?;
+    fs_err::write("/proc/self/uid_map", format!("{USER_ID} {user} 1"))?;
+    fs_err::write("/proc/self/gid_map", format!("{USER_ID} {group} 1"))?;
+    // SAFETY: as above.
+    match unsafe { libc::fork() } {
+        ..0 => Err(std::io::Error::last_os_error().into()),
+        // This is process 1: when it ends, the kernel kills all the others.
+        0 => {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            furnish(job, root).context(|| "cannot set the sandbox up")?;
+            helper::command(job, &[])
+                .map_or(Ok(0), |mut command| helper::wait_for(helper::spawn(&mut command)?))
+        }
+        first => {
+            let first = Pid::from_raw(first).context(|| "fork gave no process")?;
+            // A process that has unshared its pid namespace cannot start threads.
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != parent {
+                process::kill_process(first, Signal::KILL)?;
+            }
+            helper::wait_for(first)
+        }
+    }
+}
+
+fn furnish(job: &Job, root: &Path) -> Result<()> {
+    let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let tmpfs = |place: &Path| -> Result<()> {
+        files::create_folder(place)?;
+        Ok(mount::mount("tmpfs", place, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)?)
+    };
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    tmpfs(root)?;
+    ["tmp", "dev/shm"].into_iter().try_for_each(|folder| tmpfs(&root.join(folder)))?;
+    ["proc", "etc", "bin", "usr/bin"]
+        .into_iter()
+        .try_for_each(|folder| files::create_folder(&root.join(folder)))?;
+    fs_err::write(
+        root.join("etc/passwd"),
+        format!("builder:x:{USER_ID}:{USER_ID}::/tmp:/bin/sh\n"),
+    )?;
+    fs_err::write(root.join("etc/group"), format!("builder:x:{USER_ID}:\n"))?;
+    fs_err::write(root.join("etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n")?;
+    for device in DEVICES.into_iter().chain(job.interactive.then_some("tty")) {
+        let path = Path::new("/dev").join(device);
+        bind(&path, &inside(&path), false)?;
+    }
+    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+        symlink(format!("/proc/self/fd{target}"), root.join("dev").join(name))?;
+    }
+    for path in NETWORK_FILES.map(Path::new).into_iter().filter(|path| job.network && path.exists())
+    {
+        bind(path, &inside(path), false)?;
+    }
+    for item in &job.mounts {
+        bind(&item.source, &inside(&item.target), item.writable)?;
+    }
+    if let Some(system) = &job.system {
+        let links = [
+            ("bin/sh", "bin/bash"),
+            ("bin/bash", "bin/bash"),
+            ("usr/bin/env", "bin/env"),
+            ("lib64", "system"),
+            ("lib", "system"),
+        ];
+        for (name, target) in links.into_iter().filter(|(name, _)| !root.join(name).exists()) {
+            symlink(system.join(target), root.join(name))?;
+        }
+    }
+    let restricted = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    mount::mount("proc", root.join("proc"), "proc", restricted | MountFlags::NOEXEC, None)
+        .context(|| "cannot mount `/proc`")?;
+    process::chdir(root)?;
+    process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    mount::mount_remount("/", restricted | MountFlags::BIND, "")?;
+    rustix::system::sethostname(b"localhost")?;
+    if !job.network {
+        raise_loopback()?;
+    }
+    Ok(rustix::thread::set_no_new_privs(true)?)
+}
+
+fn bind(source: &Path, target: &Path, writable: bool) -> Result<()> {
+    if source.is_dir() {
+        files::create_folder(target)?;
+    } else if !target.exists() {
+        files::create_folder(target.parent().unwrap_or(target))?;
+        fs_err::File::create(target)?;
+    }
+    let mount = || {
+        mount::mount_bind_recursive(source, target)?;
+        // In a user namespace, a remount must repeat the restrictions that the mount came with.
+        let had = rustix::fs::statvfs(target)?.f_flag;
+        let mut flags = MountFlags::BIND | MountFlags::NOSUID;
+        flags.set(MountFlags::RDONLY, !writable);
+        flags.set(MountFlags::NODEV, had.contains(StatVfsMountFlags::NODEV));
+        flags.set(MountFlags::NOEXEC, had.contains(StatVfsMountFlags::NOEXEC));
+        mount::mount_remount(target, flags, "")
+    };
+    mount().context(|| format!("cannot mount `{}`", source.display()))
+}
+
+fn raise_loopback() -> Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeros is a valid `ifreq`, and it outlives the call that reads it.
+    let outcome = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&socket), libc::SIOCSIFFLAGS as _, &request)
+    };
+    if outcome == 0 { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
+}

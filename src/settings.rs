@@ -1,0 +1,114 @@
+//! The environment variables and the user's configuration file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::error::{Context, Result, bail};
+use crate::text::Text;
+
+/// `config.toml`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Config {
+    home: Option<PathBuf>,
+    downloads: Option<PathBuf>,
+    manifests: Vec<PathBuf>,
+    offline: bool,
+    sandbox: Option<String>,
+    jobs: Option<u64>,
+    timeout: Option<u64>,
+    mirrors: BTreeMap<String, Vec<String>>,
+}
+
+pub struct Settings {
+    pub home: PathBuf,
+    pub downloads: PathBuf,
+    pub manifests: Vec<PathBuf>,
+    pub offline: bool,
+    pub sandbox: Option<String>,
+    pub jobs: Option<u64>,
+    /// How long a server may stay silent.
+    pub timeout: Duration,
+    /// The name in `mirror://NAME/…` → base addresses.
+    pub mirrors: BTreeMap<String, Vec<String>>,
+}
+
+impl Settings {
+    pub fn load() -> Result<Self> {
+        let file = config_folder().map(|folder| folder.join("mlstore/config.toml"));
+        let file = file.filter(|file| file.exists());
+        let config: Config =
+            file.as_ref().map_or(Ok(Config::default()), |f| Text::read(f)?.toml())?;
+        let configured = |path: PathBuf| match (path.strip_prefix("~"), user_home(), &file) {
+            (Ok(rest), Some(home), _) => home.join(rest),
+            (_, _, Some(file)) => file.with_file_name("").join(path),
+            _ => path,
+        };
+        let home = path("MLSTORE_HOME")
+            .or(config.home.map(configured))
+            .or_else(|| Some(xdg("XDG_DATA_HOME", ".local/share")?.join("mlstore")))
+            .context(|| "neither `MLSTORE_HOME` nor `HOME` is set; set one")?;
+        let downloads = path("MLSTORE_DOWNLOADS").or(config.downloads.map(configured));
+        let manifests = match path("MLSTORE_MANIFESTS") {
+            Some(list) => std::env::split_paths(&list).filter(|path| path != "").collect(),
+            None => config.manifests.into_iter().map(configured).collect(),
+        };
+        Ok(Self {
+            downloads: std::path::absolute(downloads.unwrap_or_else(|| home.join("downloads")))?,
+            home,
+            manifests,
+            offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
+            sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
+            jobs: number("MLSTORE_JOBS")?.or(config.jobs),
+            timeout: Duration::from_secs(
+                number("MLSTORE_TIMEOUT")?.or(config.timeout).unwrap_or(30),
+            ),
+            mirrors: config.mirrors,
+        })
+    }
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub fn user_home() -> Option<PathBuf> {
+    path("HOME")
+}
+
+pub fn config_folder() -> Option<PathBuf> {
+    xdg("XDG_CONFIG_HOME", ".config")
+}
+
+fn xdg(name: &str, default: &str) -> Option<PathBuf> {
+    path(name).filter(|path| path.is_absolute()).or_else(|| Some(user_home()?.join(default)))
+}
+
+fn switch(name: &str) -> Result<Option<bool>> {
+    match variable(name).map(|value| value.to_lowercase()).as_deref() {
+        None => Ok(None),
+        Some("1" | "true" | "yes") => Ok(Some(true)),
+        Some("0" | "false" | "no") => Ok(Some(false)),
+        Some(other) => bail!("`{name}` is `{other}`"; "set it to `1` or `0`"),
+    }
+}
+
+fn number(name: &str) -> Result<Option<u64>> {
+    match variable(name).map(|value| (value.parse(), value)) {
+        None => Ok(None),
+        Some((Ok(number @ 1..), _)) => Ok(Some(number)),
+        Some((_, value)) => bail!("`{name}` is `{value}`"; "set it to a whole number above 0"),
+    }
+}
+
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
