@@ -58,6 +58,11 @@ impl Error {
         self.disk_hint().is_some()
     }
 
+    /// Clients wrap their time-outs in types of their own, so only the words are left to go by.
+    pub fn is_timeout(&self) -> bool {
+        self.to_string().contains("timed out")
+    }
+
     fn disk_hint(&self) -> Option<&'static str> {
         match self.io_kind()? {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {

@@ -2,6 +2,7 @@
 
 mod binary;
 mod build;
+mod cache;
 mod cli;
 mod error;
 mod fetch;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result, bail};
 use crate::text::Text;
@@ -21,6 +21,20 @@ struct Config {
     jobs: Option<u64>,
     timeout: Option<u64>,
     mirrors: BTreeMap<String, Vec<String>>,
+    cache: Vec<CacheEntry>,
+    push_to: Option<String>,
+    push_landlock: bool,
+    secret_key_file: Option<PathBuf>,
+    builder: Option<String>,
+}
+
+/// A `[[cache]]` of `config.toml`, which trusts its keys, or of a project, which proposes them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct CacheEntry {
+    pub url: String,
+    #[serde(default)]
+    pub public_keys: Vec<String>,
 }
 
 pub struct Settings {
@@ -34,6 +48,16 @@ pub struct Settings {
     pub timeout: Duration,
     /// The name in `mirror://NAME/…` → base addresses.
     pub mirrors: BTreeMap<String, Vec<String>>,
+    /// Those of `--cache` or `MLSTORE_CACHES`, which replace all others.
+    pub caches: Option<Vec<String>>,
+    pub configured_caches: Vec<CacheEntry>,
+    pub trusted_keys: Vec<String>,
+    pub cache_token: Option<String>,
+    /// Where `build` pushes what it has made.
+    pub push_to: Option<String>,
+    pub push_landlock: bool,
+    pub secret_key_file: Option<PathBuf>,
+    pub builder: Option<String>,
 }
 
 impl Settings {
@@ -47,6 +71,11 @@ impl Settings {
             (_, _, Some(file)) => file.with_file_name("").join(path),
             _ => path,
         };
+        let cache_address = |text: String| {
+            if text.contains(':') { text } else { configured(text.into()).display().to_string() }
+        };
+        let list =
+            |name| variable(name).map(|value| value.split_whitespace().map(String::from).collect());
         let home = path("MLSTORE_HOME")
             .or(config.home.map(configured))
             .or_else(|| Some(xdg("XDG_DATA_HOME", ".local/share")?.join("mlstore")))
@@ -67,6 +96,18 @@ impl Settings {
                 number("MLSTORE_TIMEOUT")?.or(config.timeout).unwrap_or(30),
             ),
             mirrors: config.mirrors,
+            caches: list("MLSTORE_CACHES"),
+            configured_caches: config
+                .cache
+                .into_iter()
+                .map(|cache| CacheEntry { url: cache_address(cache.url), ..cache })
+                .collect(),
+            trusted_keys: list("MLSTORE_TRUSTED_KEYS").unwrap_or_default(),
+            cache_token: variable("MLSTORE_CACHE_TOKEN"),
+            push_to: variable("MLSTORE_PUSH_TO").or(config.push_to.map(cache_address)),
+            push_landlock: switch("MLSTORE_PUSH_LANDLOCK")?.unwrap_or(config.push_landlock),
+            secret_key_file: config.secret_key_file.map(configured),
+            builder: variable("MLSTORE_BUILDER").or(config.builder),
         })
     }
 }
@@ -92,7 +133,7 @@ fn xdg(name: &str, default: &str) -> Option<PathBuf> {
     path(name).filter(|path| path.is_absolute()).or_else(|| Some(user_home()?.join(default)))
 }
 
-fn switch(name: &str) -> Result<Option<bool>> {
+pub fn switch(name: &str) -> Result<Option<bool>> {
     match variable(name).map(|value| value.to_lowercase()).as_deref() {
         None => Ok(None),
         Some("1" | "true" | "yes") => Ok(Some(true)),

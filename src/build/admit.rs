@@ -134,7 +134,11 @@ impl<'a> Workshop<'a> {
         if Action::making(node) == Action::Build {
             self.check_buildable(node)?;
         }
-        self.realise(&Action::making(node).needs(node))?;
+        self.realise(&node.needs(if node.id().platform == Platform::HOST {
+            &Edge::ALL
+        } else {
+            &[Edge::Run]
+        }))?;
         let _lock = self.store.lock_key(&node.key, || ())?;
         let record = self.present(node)?.context(|| "it is not in the store")?;
         let old = self.store.tree(&record.tree)?;

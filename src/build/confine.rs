@@ -130,11 +130,15 @@ impl Workshop<'_> {
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 
-    /// Adds the job's output to the node's log. `step` is `fetch`, `build` or `check`.
-    pub(super) fn run(&self, node: &Node, step: &str, job: &Job) -> Result<()> {
+    pub(super) fn open_log(&self, node: &Node) -> Result<fs_err::File> {
         let path = self.store.log_path(&node.key);
         files::create_folder(path.parent().unwrap_or(&path))?;
-        let mut log = files::writable().append(true).open(&path)?;
+        Ok(files::writable().append(true).open(&path)?)
+    }
+
+    /// Adds the job's output to the node's log. `step` is `fetch`, `build` or `check`.
+    pub(super) fn run(&self, node: &Node, step: &str, job: &Job) -> Result<()> {
+        let mut log = self.open_log(node)?;
         if step == "build" || node.recipe.manifest.build.is_none() {
             log.set_len(0)?;
         }
@@ -158,7 +162,7 @@ impl Workshop<'_> {
         let error = Error::new(format!("its {step} script failed ({status}){shown}"));
         Err(error.hint(format!(
             "the whole log is `{}`; `mlstore log {}` prints it",
-            path.display(),
+            log.path().display(),
             node.id()
         )))
     }

@@ -6,12 +6,13 @@ mod confine;
 mod fixup;
 mod garbage;
 mod gather;
+mod remote;
 mod schedule;
 mod survey;
 mod work;
 mod workshop;
 
 pub use garbage::{collect_garbage, remember_project};
-pub use schedule::Step;
-pub use survey::Action;
+pub use remote::{BUILDER_COMMAND, Builder, receive_request};
+pub use survey::{Action, Step};
 pub use workshop::{Options, Workshop};

@@ -1,26 +1,19 @@
 //! Each package is realised once, after its dependencies and beside those that it does not need.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use mlstore_store::Record;
-
-use super::{Action, Workshop};
+use super::{Action, Step, Workshop};
 use crate::error::{Context, Result};
-use crate::parallel;
-use crate::plan::{self, Node};
+use crate::{parallel, plan};
 
 const WIDTH: usize = 8;
 
-#[derive(Clone)]
-pub struct Step {
-    /// Its place in the plan.
-    pub node: usize,
-    pub action: Action,
-    /// `None` until it is in the store.
-    pub record: Option<Record>,
+struct Progress {
+    surveyed: BTreeMap<usize, Step>,
+    /// One for each node of the plan.
+    finished: Vec<OnceLock<Result<Step>>>,
 }
-
-type Finished = [OnceLock<Result<Step>>];
 
 impl Workshop<'_> {
     /// Brings `wanted` into the store. The caller holds the plan's keys against `gc`.
@@ -29,54 +22,79 @@ impl Workshop<'_> {
         if steps.iter().all(|step| step.action == Action::Present) {
             return Ok(steps);
         }
+        self.explain_misses(&steps);
         // From the top, so that the error names what was asked for.
         for step in steps.iter().rev().filter(|step| step.action == Action::Build) {
             self.check_buildable(&self.plan.nodes[step.node])?;
         }
         self.store.sweep_scratch()?;
         plan::remember(self.store, self.plan)?;
-        let finished: Vec<_> = self.plan.nodes.iter().map(|_| OnceLock::new()).collect();
-        self.ensure(wanted, &finished)?;
-        finished.into_iter().filter_map(OnceLock::into_inner).collect()
+        let finished = self.plan.nodes.iter().map(|_| OnceLock::new()).collect();
+        let progress = Progress {
+            surveyed: steps.into_iter().map(|step| (step.node, step)).collect(),
+            finished,
+        };
+        self.ensure(wanted, &progress)?;
+        progress.finished.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
-    fn ensure(&self, nodes: &[usize], finished: &Finished) -> Result<()> {
-        let is_done = |index: usize| matches!(finished[index].get(), Some(Ok(_)));
+    fn ensure(&self, nodes: &[usize], progress: &Progress) -> Result<()> {
+        let is_done = |index: usize| matches!(progress.finished[index].get(), Some(Ok(_)));
         let pending: Vec<_> = nodes.iter().copied().filter(|index| !is_done(*index)).collect();
         let one = |&index: &usize| {
-            let outcome = finished[index].get_or_init(|| self.obtain(index, finished));
+            let outcome = progress.finished[index].get_or_init(|| self.obtain(index, progress));
             outcome.as_ref().map(drop).map_err(Clone::clone)
         };
         parallel::map(&pending, WIDTH, one).map(drop)
     }
 
-    fn obtain(&self, index: usize, finished: &Finished) -> Result<Step> {
+    fn obtain(&self, index: usize, progress: &Progress) -> Result<Step> {
         let node = &self.plan.nodes[index];
-        let action =
-            if self.present(node)?.is_some() { Action::Present } else { Action::making(node) };
-        self.ensure(&action.needs(node), finished)?;
-        let (action, record) = self
-            .under_lock(node, action)
-            .context(|| format!("cannot {} `{}`", action.name(), node.id()))?;
-        Ok(Step { node: index, action, record: Some(record) })
+        let mut step = match progress.surveyed.get(&index) {
+            Some(step) => step.clone(),
+            None => self.decide(index, self.present(node)?, None),
+        };
+        loop {
+            if step.action == Action::Build {
+                self.check_buildable(node)?;
+            }
+            self.ensure(&self.needs(&step), progress)?;
+            let verb = step.action.name();
+            if self.carry_out(&mut step).context(|| format!("cannot {verb} `{}`", node.id()))? {
+                return Ok(step);
+            }
+            step = self.decide(index, None, step.offer.as_ref());
+        }
     }
 
+    /// False if the step's cache let it down.
     #[inline(never)]
-    fn under_lock(&self, node: &Node, action: Action) -> Result<(Action, Record)> {
-        if let Some(record) = self.present(node)? {
-            return Ok((Action::Present, record));
+    fn carry_out(&self, step: &mut Step) -> Result<bool> {
+        if step.action == Action::Present {
+            return Ok(true);
         }
+        let node = &self.plan.nodes[step.node];
         let waiting = || {
             self.reporter
                 .note(&format!("waiting for another mlstore, which is making {}", node.id()))
         };
         let _lock = self.store.lock_key(&node.key, waiting)?;
-        match self.present(node)? {
-            Some(record) => Ok((Action::Present, record)),
-            None => {
-                self.store.remove_record(&node.key)?;
-                Ok((action, self.make(node, |made| self.admit(node, made))?))
-            }
+        if let Some(record) = self.present(node)? {
+            (step.action, step.record) = (Action::Present, Some(record));
+            return Ok(true);
         }
+        self.store.remove_record(&node.key)?;
+        step.record = match (&step.offer, &self.options.builder) {
+            (Some(offer), _) => {
+                self.compare_with_lock(node, offer.record())?;
+                let _slot = self.installs.take();
+                self.caches.pull(offer, self.store)?
+            }
+            (_, Some(builder)) if step.action == Action::Build => {
+                Some(self.build_on(builder, step.node)?)
+            }
+            _ => Some(self.make(node, |made| self.admit(node, made))?),
+        };
+        Ok(step.record.is_some())
     }
 }

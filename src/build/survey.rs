@@ -1,13 +1,22 @@
 //! Deciding what each package takes, before any of it is done.
 
-use super::{Step, Workshop};
+use std::collections::BTreeMap;
+
+use mlstore_store::Record;
+
+use super::Workshop;
+use crate::cache::Offer;
 use crate::error::{Result, bail};
-use crate::manifest::{Download, Os, Platform};
+use crate::manifest::{Os, Platform};
+use crate::parallel;
 use crate::plan::{Edge, Node};
+
+const LOOKUPS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Present,
+    Pull,
     Unpack,
     Build,
 }
@@ -16,6 +25,7 @@ impl Action {
     pub fn name(self) -> &'static str {
         match self {
             Self::Present => "present",
+            Self::Pull => "pull",
             Self::Unpack => "unpack",
             Self::Build => "build",
         }
@@ -25,64 +35,120 @@ impl Action {
     pub(super) fn making(node: &Node) -> Self {
         if node.recipe.manifest.build.is_some() { Self::Build } else { Self::Unpack }
     }
+}
 
-    /// The packages that must be in the store first.
-    pub(super) fn needs(self, node: &Node) -> Vec<usize> {
-        match self {
-            Self::Build => node.needs(&Edge::ALL),
-            Self::Unpack if node.id().platform == Platform::HOST => node.needs(&Edge::ALL),
-            _ => node.needs(&[Edge::Run]),
-        }
-    }
+#[derive(Clone)]
+pub struct Step {
+    /// Its place in the plan.
+    pub node: usize,
+    pub action: Action,
+    /// `None` while neither the store nor a cache has it.
+    pub record: Option<Record>,
+    pub(super) offer: Option<Offer>,
 }
 
 impl Workshop<'_> {
     /// What realising `wanted` would take, dependencies first.
     pub fn survey(&self, wanted: &[usize]) -> Result<Vec<Step>> {
-        let mut steps = std::collections::BTreeMap::new();
-        let mut pending = wanted.to_vec();
-        while let Some(index) = pending.pop() {
-            if steps.contains_key(&index) {
-                continue;
-            }
-            let node = &self.plan.nodes[index];
-            let record = self.present(node)?;
-            let action = if record.is_some() { Action::Present } else { Action::making(node) };
-            pending.extend(action.needs(node));
-            steps.insert(index, Step { node: index, action, record });
+        let (mut steps, mut pending) = (BTreeMap::new(), wanted.to_vec());
+        while !pending.is_empty() {
+            // Run dependencies are needed whatever the action, so the caches are asked about all at once.
+            let mut fresh = self.plan.closure(&pending, &[Edge::Run]);
+            fresh.retain(|index| !steps.contains_key(index));
+            let present = fresh
+                .iter()
+                .map(|&index| Ok((index, self.present(&self.plan.nodes[index])?)))
+                .collect::<Result<Vec<_>>>()?;
+            let asks =
+                !self.caches.is_empty() && present.iter().any(|(_, record)| record.is_none());
+            let decided =
+                parallel::map(&present, if asks { LOOKUPS } else { 1 }, |(index, record)| {
+                    Ok(self.decide(*index, record.clone(), None))
+                })?;
+            pending = decided.iter().flat_map(|step| self.needs(step)).collect();
+            steps.extend(decided.into_iter().map(|step| (step.node, step)));
+            pending.retain(|index| !steps.contains_key(index));
         }
         Ok(steps.into_values().collect())
     }
 
+    pub(super) fn decide(
+        &self,
+        index: usize,
+        present: Option<Record>,
+        failed: Option<&Offer>,
+    ) -> Step {
+        let node = &self.plan.nodes[index];
+        let offer = if present.is_some() { None } else { self.caches.find(node, failed) };
+        let action = match (&present, &offer) {
+            (Some(_), _) => Action::Present,
+            (_, Some(_)) => Action::Pull,
+            _ => Action::making(node),
+        };
+        Step {
+            node: index,
+            action,
+            record: present.or(offer.as_ref().map(|offer| offer.record().clone())),
+            offer,
+        }
+    }
+
+    /// The packages that must be in the store before the step.
+    pub(super) fn needs(&self, step: &Step) -> Vec<usize> {
+        let node = &self.plan.nodes[step.node];
+        let runs_scripts = match step.action {
+            Action::Build => self.options.builder.is_none(),
+            Action::Unpack => node.id().platform == Platform::HOST,
+            Action::Present | Action::Pull => false,
+        };
+        node.needs(if runs_scripts { &Edge::ALL } else { &[Edge::Run] })
+    }
+
     /// A prefix that was deleted by hand is made again.
-    pub(super) fn present(&self, node: &Node) -> Result<Option<mlstore_store::Record>> {
+    pub(super) fn present(&self, node: &Node) -> Result<Option<Record>> {
         Ok(self
             .store
             .record(&node.key)?
             .filter(|record| self.store.prefix(&record.prefix).exists()))
     }
 
-    /// The pinned files that a step has yet to download.
-    pub fn downloads(&self, step: &Step) -> Vec<Download> {
-        match step.action {
-            Action::Unpack | Action::Build => self
+    /// What a step has yet to download: each file's hash, and its size if that is known.
+    pub fn downloads(&self, step: &Step) -> Vec<(mlstore_store::Digest, Option<u64>)> {
+        let node = &self.plan.nodes[step.node];
+        match (&step.offer, step.action) {
+            (Some(offer), _) => vec![(node.key, Some(offer.download_bytes()))],
+            (_, Action::Present) => Vec::new(),
+            _ => self
                 .fetcher
-                .missing(&self.plan.nodes[step.node].recipe.downloads())
-                .into_iter()
-                .cloned()
+                .missing(&node.pinned_files())
+                .iter()
+                .map(|file| (file.sha256, file.size))
                 .collect(),
-            _ => Vec::new(),
         }
     }
 
-    /// Fails if the node's script cannot run here, so that nothing is downloaded in vain.
+    pub fn explain_misses(&self, steps: &[Step]) {
+        for step in steps.iter().filter(|step| step.action == Action::Build) {
+            self.caches.explain_miss(&self.plan.nodes[step.node], self.plan);
+        }
+    }
+
+    /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
     pub(super) fn check_buildable(&self, node: &Node) -> Result<()> {
         let id = node.id();
-        if id.platform != Platform::HOST {
+        if self.options.no_build {
+            bail!(
+                "`{id}` is in no cache that can be used, and `--no-build` forbids building it";
+                "have it pushed, or leave that flag out"
+            );
+        } else if self.options.builder.is_some() {
+            return Ok(());
+        } else if id.platform != Platform::HOST {
             let machine = if id.platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };
-            bail!("`{id}` has to be compiled, which needs {machine} ({})", id.platform; "build it there");
-        } else if self.options.no_build {
-            bail!("`{id}` has to be built, and `--no-build` forbids that"; "build it without that flag");
+            bail!(
+                "`{id}` has to be compiled, which needs {machine} ({})", id.platform;
+                "pull it from a cache that has it (`--cache URL`), or hand the build to {machine} (`--builder ssh://HOST`)"
+            );
         }
         self.backend().map(drop)
     }

@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 
 use mlstore_store::{Record, Store};
 
+use super::Builder;
+use crate::cache::Caches;
 use crate::error::{Context, Result};
 use crate::fetch::Fetcher;
 use crate::parallel::{self, Slots};
@@ -19,12 +21,14 @@ pub struct Options {
     pub locked: bool,
     pub keep_failed: bool,
     pub resume: bool,
+    pub builder: Option<Builder>,
 }
 
 pub struct Workshop<'a> {
     pub(super) plan: &'a Plan,
     pub(super) store: &'a Store,
     pub(super) fetcher: &'a Fetcher<'a>,
+    pub(super) caches: &'a Caches<'a>,
     pub(super) reporter: &'a dyn Reporter,
     pub(super) options: Options,
     pub(super) installs: Slots,
@@ -37,6 +41,7 @@ impl<'a> Workshop<'a> {
         plan: &'a Plan,
         store: &'a Store,
         fetcher: &'a Fetcher<'a>,
+        caches: &'a Caches<'a>,
         options: Options,
     ) -> Self {
         // Each script is free to use every core, so few run at once.
@@ -45,6 +50,7 @@ impl<'a> Workshop<'a> {
             plan,
             store,
             fetcher,
+            caches,
             reporter: fetcher.reporter,
             options,
             installs,

@@ -1,10 +1,13 @@
 //! What every command works with.
 
+use std::sync::Arc;
+
 use mlstore_store::{Digest, Hold, Record, Store};
 
 use super::terminal::Terminal;
 use crate::binary::signature;
-use crate::build::{Options, Step, Workshop};
+use crate::build::{Builder, Options, Step, Workshop};
+use crate::cache::{Address, Caches, Trust};
 use crate::error::{Context, Error, Result, bail};
 use crate::fetch::Fetcher;
 use crate::manifest::{Catalogue, Project, Spec};
@@ -24,11 +27,20 @@ pub struct Wanted {
     /// Fail if a lock is missing or stale, or records another tree
     #[arg(long)]
     pub locked: bool,
+    /// Hand builds to another machine's mlstore
+    #[arg(long, value_name = "ssh://HOST")]
+    builder: Option<Builder>,
 }
 
 impl Wanted {
-    pub fn options(&self) -> Options {
-        Options { no_build: self.no_build, locked: self.locked, ..Options::default() }
+    pub fn options(&self, settings: &Settings) -> Result<Options> {
+        let builder = self
+            .builder
+            .clone()
+            .map(Ok)
+            .or(settings.builder.as_deref().map(str::parse))
+            .transpose()?;
+        Ok(Options { no_build: self.no_build, locked: self.locked, builder, ..Options::default() })
     }
 }
 
@@ -37,6 +49,7 @@ pub struct App<'a> {
     pub reporter: &'a dyn Reporter,
     pub store: Store,
     pub fetcher: Fetcher<'a>,
+    pub caches: Arc<Caches<'a>>,
     pub project: Option<Project>,
     pub catalogue: Catalogue,
 }
@@ -51,14 +64,21 @@ impl<'a> App<'a> {
             [own].into_iter().chain(settings.manifests.clone()).collect(),
             store.home(),
         );
+        let caches = Arc::new(Caches::open(&store, settings, project.as_ref(), terminal)?);
         Ok(Self {
             settings,
             reporter: terminal,
             store,
-            fetcher: Fetcher::new(settings, terminal),
+            fetcher: Fetcher::new(settings, terminal, caches.clone()),
+            caches,
             project,
             catalogue,
         })
+    }
+
+    /// Whether the user has accepted a key for this cache, and so knows of it.
+    pub fn is_accepted(&self, cache: &Address) -> Result<bool> {
+        Ok(!Trust::load(&self.store, self.settings)?.accepted_for(cache).is_empty())
     }
 
     pub fn project(&self) -> Result<&Project> {
@@ -69,7 +89,7 @@ impl<'a> App<'a> {
     }
 
     pub fn workshop<'b>(&'b self, plan: &'b Plan, options: Options) -> Workshop<'b> {
-        Workshop::new(plan, &self.store, &self.fetcher, options)
+        Workshop::new(plan, &self.store, &self.fetcher, &self.caches, options)
     }
 
     /// Keeps all of a plan from `gc`.

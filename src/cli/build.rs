@@ -1,9 +1,10 @@
 use serde_json::json;
 
 use super::app::Wanted;
+use super::cache::push;
 use super::{App, output};
 use crate::build::{Action, Options, Step, Workshop};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::words;
 
@@ -33,15 +34,33 @@ pub struct Build {
 impl Build {
     pub fn run(&self, app: &App) -> Result<()> {
         let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
-        let options =
-            Options { keep_failed: self.keep_failed, resume: self.resume, ..self.wanted.options() };
+        let options = Options {
+            keep_failed: self.keep_failed,
+            resume: self.resume,
+            ..self.wanted.options(app.settings)?
+        };
+        if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
+            return Err(Error::new(
+                "`--check`, `--resume` and `--keep-failed` work on this machine only",
+            )
+            .hint("run them on the builder")
+            .usage());
+        }
+        // Before the build, so that a missing key does not show up hours late.
+        let push_to = app.settings.push_to.as_ref().filter(|_| !self.dry_run);
+        let push_key = push_to.map(|_| push::secret_key(app, None)).transpose()?;
         let workshop = app.workshop(&plan, options);
         let _hold = (!self.dry_run).then(|| app.hold(&plan)).transpose()?;
-        let steps = if self.dry_run {
-            workshop.survey(&plan.roots)?
-        } else {
-            workshop.realise(&plan.roots)?
+        let steps = match self.dry_run {
+            true => workshop.survey(&plan.roots).inspect(|steps| workshop.explain_misses(steps)),
+            false => workshop.realise(&plan.roots),
         };
+        // What was built before a failure is pushed too.
+        let pushed = push_to
+            .zip(push_key)
+            .map(|(address, key)| push::after_build(app, &plan, address, &key));
+        let steps = steps?;
+        pushed.transpose()?;
         if self.check {
             plan.roots.iter().try_for_each(|&root| workshop.compare_rebuild(root))?;
         }
@@ -81,8 +100,8 @@ fn show(plan: &Plan, workshop: &Workshop, steps: &[Step]) -> Result<()> {
     let (mut rows, mut all) = (Vec::new(), std::collections::BTreeMap::new());
     for step in steps {
         let files = workshop.downloads(step);
-        let sizes: Vec<_> = files.iter().map(|file| file.size).collect();
-        all.extend(files.iter().map(|file| (file.sha256, file.size)));
+        let sizes: Vec<_> = files.iter().map(|file| file.1).collect();
+        all.extend(files);
         let download = if sizes.is_empty() { String::new() } else { amount(&sizes) };
         rows.push([step.action.name().into(), plan.nodes[step.node].id().to_string(), download]);
     }

@@ -116,7 +116,7 @@ impl Entry {
 
 /// Realises the plan. The holds keep its packages from `gc`.
 pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>, Environment)> {
-    let (hold, _) = app.realise(plan, wanted.options())?;
+    let (hold, _) = app.realise(plan, wanted.options(app.settings)?)?;
     let settled =
         app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
     let mut environment =

@@ -2,6 +2,7 @@
 
 mod app;
 mod build;
+mod cache;
 mod debug;
 mod diff;
 mod edit;
@@ -44,6 +45,9 @@ struct Arguments {
     /// Use no network
     #[arg(long, global = true)]
     offline: bool,
+    /// Pull from this cache, in place of those of the environment, the project and config.toml
+    #[arg(long = "cache", global = true, value_name = "URL")]
+    caches: Vec<String>,
     /// Show every line that scripts print
     #[arg(long, short, global = true)]
     verbose: bool,
@@ -70,6 +74,12 @@ enum Command {
     Debug(debug::Debug),
     Verify(verify::Verify),
     Gc(gc::Gc),
+    #[command(subcommand)]
+    Cache(cache::Cache),
+    Export(cache::bundle::Export),
+    Import(cache::bundle::Import),
+    #[command(name = crate::build::BUILDER_COMMAND, hide = true)]
+    Builder,
     #[command(name = sandbox::HELPER_COMMAND, hide = true)]
     Sandbox {
         job: PathBuf,
@@ -101,7 +111,9 @@ pub fn main() -> ExitCode {
 fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
     let settings = || -> Result<Settings> {
         let settings = Settings::load()?;
-        Ok(Settings { offline: settings.offline || arguments.offline, ..settings })
+        let caches =
+            Some(arguments.caches.clone()).filter(|named| !named.is_empty()).or(settings.caches);
+        Ok(Settings { offline: settings.offline || arguments.offline, caches, ..settings })
     };
     let with_app =
         |run: &dyn Fn(&App) -> Result<()>| run(&App::open(&settings()?, terminal)?).map(|()| 0);
@@ -126,6 +138,10 @@ fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
         Command::Why(command) => with_app(&|app| command.run(app)),
         Command::Diff(command) => with_app(&|app| command.run(app)),
         Command::Log(command) => with_app(&|app| command.run(app)),
+        Command::Cache(command) => with_app(&|app| command.run(app)),
+        Command::Export(command) => with_app(&|app| command.run(app)),
+        Command::Import(command) => with_app(&|app| command.run(app)),
+        Command::Builder => with_app(&cache::bundle::act_as_builder),
         Command::Gc(command) => with_app(&|app| command.run(app)),
     }
 }

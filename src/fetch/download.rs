@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use mlstore_store::{Digest, Lock, files};
@@ -22,7 +23,13 @@ const TRIES: u32 = 5;
 /// Stops a server that never ends, when no size is pinned.
 const MAX_BYTES: u64 = 64 << 30;
 
+/// A place that may have a file whose own addresses fail.
+pub trait Spare: Send + Sync {
+    fn open(&self, sha256: &Digest) -> Option<Box<dyn Read>>;
+}
+
 pub struct Fetcher<'a> {
+    spare: Arc<dyn Spare + 'a>,
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
     http: Http,
@@ -31,9 +38,20 @@ pub struct Fetcher<'a> {
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(settings: &'a Settings, reporter: &'a dyn Reporter) -> Self {
+    pub fn new(
+        settings: &'a Settings,
+        reporter: &'a dyn Reporter,
+        spare: Arc<dyn Spare + 'a>,
+    ) -> Self {
         let (connections, unpackers) = (Slots::new(CONNECTIONS), Slots::new(parallel::cores()));
-        Self { settings, reporter, http: Http::new(settings.timeout), connections, unpackers }
+        Self {
+            spare,
+            settings,
+            reporter,
+            http: Http::new(settings.timeout),
+            connections,
+            unpackers,
+        }
     }
 
     pub fn path(&self, sha256: &Digest) -> PathBuf {
@@ -91,6 +109,14 @@ impl<'a> Fetcher<'a> {
                 }
             }
         }
+        if self
+            .spare
+            .open(&download.sha256)
+            .is_some_and(|copy| self.take_in(copy, Some(download.sha256)).is_ok())
+        {
+            self.reporter.note(&format!("took `{}` from a cache", download.name));
+            return Ok(path);
+        }
         let lines: String = failures.iter().map(|failure| format!("\n  {failure}")).collect();
         let mut hints: Vec<_> = failures.iter().flat_map(Error::hints).collect();
         hints.dedup();
@@ -102,9 +128,16 @@ impl<'a> Fetcher<'a> {
 
     /// Takes in a local file, and gives its hash.
     pub fn adopt(&self, file: &Path) -> Result<Digest> {
+        self.take_in(fs_err::File::open(file)?, None)
+    }
+
+    fn take_in(&self, mut content: impl Read, expected: Option<Digest>) -> Result<Digest> {
         let mut copy = files::draft(&self.settings.downloads.join("new"), &[], 0o644)?;
-        io::copy(&mut fs_err::File::open(file)?, &mut copy)?;
+        io::copy(&mut content, &mut copy)?;
         let sha256 = Digest::of_file(copy.path())?;
+        if expected.is_some_and(|expected| expected != sha256) {
+            return Err(Error::new("wrong SHA-256"));
+        }
         copy.persist(self.path(&sha256)).map_err(|failure| failure.error)?;
         Ok(sha256)
     }
@@ -207,7 +240,7 @@ impl Transfer<'_> {
             let path = url.to_file_path().map_err(|()| Error::new("it is not a local path"))?;
             (Box::new(fs_err::File::open(path).map_err(Error::new)?), 0)
         } else {
-            let mut request = self.fetcher.http.request(Method::GET, url)?;
+            let mut request = self.fetcher.http.request(Method::GET, url, None)?;
             if have > 0 {
                 request = request.header(header::RANGE, format!("bytes={have}-"));
             }

@@ -66,7 +66,12 @@ impl Http {
     }
 
     /// reqwest drops the credentials when a redirect leaves the host.
-    pub fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
+    pub fn request(
+        &self,
+        method: Method,
+        url: &Url,
+        token: Option<&str>,
+    ) -> Result<RequestBuilder> {
         let client = self.client.get_or_init(|| {
             install_tls();
             let builder =
@@ -74,6 +79,9 @@ impl Http {
             Ok(builder.timeout(self.timeout).connect_timeout(self.timeout).build()?)
         });
         let request = client.as_ref().map_err(Clone::clone)?.request(method, url.clone());
+        if let Some(token) = token.filter(|_| url.username().is_empty()) {
+            return Ok(request.bearer_auth(token.trim()));
+        }
         Ok(
             match url.host_str().filter(|_| url.username().is_empty()).and_then(netrc::credentials)
             {
@@ -85,7 +93,7 @@ impl Http {
 
     pub fn get_text(&self, url: &Url, accept: &str) -> Result<(Url, String)> {
         retrying(4, || {
-            let request = self.request(Method::GET, url)?.header(header::ACCEPT, accept);
+            let request = self.request(Method::GET, url, None)?.header(header::ACCEPT, accept);
             let response = successful(send(request)?)?;
             let reached = response.url().clone();
             let body = std::io::Read::take(response, 256 << 20);

@@ -17,5 +17,5 @@ mod sources;
 pub use archive::unpack;
 pub use conda_solve::solve_conda;
 pub use declared::Declared;
-pub use download::Fetcher;
+pub use download::{Fetcher, Spare};
 pub use sources::{Destination, assemble};

@@ -15,6 +15,6 @@ pub use lockfile::LockFile;
 pub use platform::{Arch, Os, Platform};
 pub use project::Project;
 pub use recipe::{CondaPin, CondaPins, Fetched, Observed, Pins, Recipe};
-pub use schema::{Layout, Manifest, PkgConfig, Script};
+pub use schema::{Layout, Manifest, PkgConfig, Script, Variable};
 pub use source::{Download, Location, Source};
-pub use spec::{Id, Spec};
+pub use spec::{Id, Spec, is_word};

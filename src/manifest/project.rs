@@ -10,6 +10,7 @@ use toml_edit::{Array, Item, Table, Value};
 use super::schema::{Conda, Variable, table};
 use super::{Id, Manifest, Platform, Recipe, Spec};
 use crate::error::{Context, Result, bail};
+use crate::settings::CacheEntry;
 use crate::text::Text;
 
 const FILE_NAME: &str = "mlstore.toml";
@@ -22,6 +23,7 @@ table! {
         platforms: Vec<Platform>,
         env: BTreeMap<Variable, String>,
         conda: Conda,
+        cache: Vec<CacheEntry>,
     }
 }
 

@@ -8,5 +8,5 @@ mod resolve;
 
 pub use diff::explain;
 pub use graph::{Edge, Node, Plan};
-pub use memory::{recall, remember};
+pub use memory::{Detached, recall, remember};
 pub use resolve::{Resolver, of_lock};

@@ -1,0 +1,121 @@
+//! Packages as one file: a tar of a cache's records, indexes and packs.
+
+use std::io::{self, Read, Write};
+
+use mlstore_store::{Digest, Record, Store, files};
+
+use super::backend::Shelf;
+use super::pull::{self, Source};
+use super::{Cache, PublicKey, SecretKey, Upload};
+use crate::error::{Context, Result, bail};
+use crate::report::Reporter;
+
+const SHELVES: [Shelf; 3] = [Shelf::Packs, Shelf::Indexes, Shelf::Records];
+/// The last entry: it tells a whole file from one that was cut between two entries.
+const END: &str = "mlstore-bundle-1";
+
+pub fn export(
+    store: &Store,
+    upload: &Upload,
+    key: &SecretKey,
+    output: impl Write,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let folder = store.scratch()?;
+    let cache = Cache::in_folder(folder.path());
+    super::push(&cache, store, upload, key, reporter)?;
+    let mut archive = tar::Builder::new(output);
+    archive.mode(tar::HeaderMode::Deterministic);
+    for shelf in SHELVES {
+        for object in cache.backend.list(shelf)? {
+            let name = shelf.path(&object.name);
+            archive.append_path_with_name(folder.path().join(&name), name)?;
+        }
+    }
+    let mut end = tar::Header::new_gnu();
+    end.set_size(0);
+    archive.append_data(&mut end, END, io::empty())?;
+    Ok(archive.into_inner()?.flush()?)
+}
+
+/// `origin` goes in the records. `ordered` is the one package that a builder may send; the caller holds its lock.
+pub fn import(
+    store: &Store,
+    input: impl Read,
+    keys: &[PublicKey],
+    (origin, ordered): (&str, Option<Digest>),
+    reporter: &dyn Reporter,
+) -> Result<Vec<Record>> {
+    let folder = store.scratch()?;
+    unpack(input, folder.path()).context(|| "it is cut short, or is not from `mlstore export`")?;
+    let (cache, mut pending) = (Cache::in_folder(folder.path()), Vec::new());
+    for (key, _) in cache.hashes(Shelf::Records)? {
+        let signed = cache.record(&key)?.context(|| "a record has vanished")?;
+        if !keys.contains(&signed.signer) {
+            bail!("its signature is by {}, a key that is not trusted", signed.signer; "if the key is your team's, give `--trust {}`", signed.signer);
+        }
+        if ordered.is_some_and(|ordered| ordered != key) {
+            bail!("it holds `{}`, which was not asked for", signed.record().spec);
+        }
+        // All of it is checked before any of it is used.
+        for pack in cache.index(&signed)?.packs {
+            cache
+                .get(Shelf::Packs, pack)?
+                .context(|| format!("a pack of `{}` is missing", signed.record().spec))?;
+        }
+        pending.push(signed);
+    }
+    let _hold =
+        store.hold(&pending.iter().map(|signed| signed.record().key).collect::<Vec<_>>())?;
+    let mut records = Vec::new();
+    while !pending.is_empty() {
+        let waits = |record: &Record| {
+            record
+                .references
+                .iter()
+                .any(|needed| pending.iter().any(|other| other.record().key == needed.key))
+        };
+        let next = pending
+            .iter()
+            .position(|signed| !waits(signed.record()))
+            .context(|| "its packages need each other in a circle")?;
+        let signed = pending.swap_remove(next);
+        let is_by_key = ordered.is_none();
+        let _lock = is_by_key.then(|| store.lock_key(&signed.record().key, || ())).transpose()?;
+        records.push(
+            match store
+                .record(&signed.record().key)?
+                .filter(|record| store.prefix(&record.prefix).exists())
+            {
+                Some(record) => record,
+                None => {
+                    let source = Source { name: origin.into(), is_by_key };
+                    pull::pull(&cache, &signed, source, store, reporter)
+                        .context(|| format!("`{}`", signed.record().spec))?
+                }
+            },
+        );
+    }
+    Ok(records)
+}
+
+fn unpack(input: impl Read, folder: &std::path::Path) -> Result<()> {
+    for entry in tar::Archive::new(input).entries()?.raw(true) {
+        let mut entry = entry?;
+        let path = String::from_utf8(entry.path_bytes().into())?;
+        if path == END {
+            return Ok(());
+        }
+        let is_its = |shelf: &Shelf| {
+            path.strip_prefix(&shelf.path("")).is_some_and(|name| shelf.accepts(name))
+                && entry.size() <= shelf.max_bytes()
+        };
+        let shelf = SHELVES
+            .into_iter()
+            .find(is_its)
+            .context(|| format!("it holds `{}`", path.escape_debug()))?;
+        files::create_folder(&folder.join(shelf.path("")))?;
+        io::copy(&mut entry, &mut files::writable().create_new(true).open(folder.join(path))?)?;
+    }
+    bail!("its last entry is missing")
+}

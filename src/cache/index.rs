@@ -1,0 +1,130 @@
+//! A package's tree, and where in which pack each piece of its files lies.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use fastcdc::v2020::StreamCDC;
+use mlstore_store::{Digest, Tree};
+
+use crate::error::{Context, Result, bail};
+
+const FORMAT: &[u8] = b"mlstore-index 1\n";
+/// A file up to this size is one piece.
+pub const MAX_PIECE_BYTES: usize = 512 << 10;
+const MAX_INDEX_BYTES: u64 = 256 << 20;
+
+/// Cuts a larger file where its content says, so that an insertion changes few pieces.
+pub fn cut(source: impl Read) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    StreamCDC::new(source, 32 << 10, 128 << 10, MAX_PIECE_BYTES as _).map(|piece| Ok(piece?.data))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Piece {
+    /// A place in `Index::packs`.
+    pub pack: u32,
+    pub offset: u32,
+    /// The length and CRC-32 of its zstd frame.
+    pub length: u32,
+    pub checksum: u32,
+    /// The size and hash of its content.
+    pub size: u32,
+    pub digest: Digest,
+}
+
+pub fn checksum(frame: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(frame);
+    crc.sum()
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub tree: Tree,
+    pub packs: Vec<Digest>,
+    pub blobs: BTreeMap<Digest, Vec<Piece>>,
+}
+
+impl Index {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let count = |length: usize| (length as u32).to_le_bytes();
+        let tree = self.tree.encode();
+        let mut bytes = [FORMAT, &count(tree.len()), &tree, &count(self.packs.len())].concat();
+        bytes.extend(self.packs.iter().flat_map(|pack| pack.0));
+        for (blob, pieces) in &self.blobs {
+            bytes.extend(blob.0.into_iter().chain(count(pieces.len())));
+            for piece in pieces {
+                bytes.extend(
+                    [piece.pack, piece.offset, piece.length, piece.checksum, piece.size]
+                        .map(u32::to_le_bytes)
+                        .as_flattened(),
+                );
+                bytes.extend(piece.digest.0);
+            }
+        }
+        Ok(zstd::bulk::compress(&bytes, 1)?)
+    }
+
+    /// `tree` is the hash that the listing in it must have.
+    pub fn decode(compressed: &[u8], tree: &Digest) -> Result<Self> {
+        let mut bytes = Vec::new();
+        zstd::Decoder::new(compressed)?.take(MAX_INDEX_BYTES).read_to_end(&mut bytes)?;
+        let mut rest = Rest(bytes.strip_prefix(FORMAT).context(|| "its format is unknown")?);
+        let length = rest.number()?;
+        let mut index =
+            Self { tree: Tree::decode(rest.take(length as usize)?, tree)?, ..Self::default() };
+        index.packs = (0..rest.number()?).map(|_| rest.digest()).collect::<Result<_>>()?;
+        while !rest.0.is_empty() {
+            let blob = rest.digest()?;
+            let pieces = (0..rest.number()?)
+                .map(|_| rest.piece(index.packs.len()))
+                .collect::<Result<_>>()?;
+            index.blobs.insert(blob, pieces);
+        }
+        for (path, blob) in index.tree.files() {
+            let size = index
+                .blobs
+                .get(&blob.digest)
+                .filter(|pieces| !pieces.is_empty())
+                .map(|pieces| pieces.iter().map(|piece| u64::from(piece.size)).sum());
+            if size != Some(blob.size) {
+                bail!("its pieces do not add up to `{path}`");
+            }
+        }
+        Ok(index)
+    }
+}
+
+struct Rest<'a>(&'a [u8]);
+
+impl<'a> Rest<'a> {
+    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..length).context(|| "it is cut short")
+    }
+
+    fn number(&mut self) -> Result<u32> {
+        Ok(u32::from_le_bytes(self.take(4)?.try_into()?))
+    }
+
+    fn digest(&mut self) -> Result<Digest> {
+        Ok(Digest(self.take(32)?.try_into()?))
+    }
+
+    fn piece(&mut self, packs: usize) -> Result<Piece> {
+        let [pack, offset, length, checksum, size] = [(); 5].map(|()| self.number());
+        let piece = Piece {
+            pack: pack?,
+            offset: offset?,
+            length: length?,
+            checksum: checksum?,
+            size: size?,
+            digest: self.digest()?,
+        };
+        if piece.pack as usize >= packs
+            || piece.size as usize > MAX_PIECE_BYTES
+            || piece.length as usize > 2 * MAX_PIECE_BYTES
+        {
+            bail!("a piece is too large, or lies in no pack");
+        }
+        Ok(piece)
+    }
+}

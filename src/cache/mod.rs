@@ -1,0 +1,24 @@
+//! The team cache: signed records and packs of pieces, as plain files. See `docs/formats.md`.
+
+mod backend;
+mod bundle;
+mod chain;
+mod collect;
+mod index;
+mod keys;
+mod lease;
+mod pack;
+mod pull;
+mod push;
+mod serve;
+mod signed;
+mod trust;
+
+pub use backend::{Address, Cache};
+pub use bundle::{export, import};
+pub use chain::{Caches, Offer};
+pub use collect::{Policy, collect};
+pub use keys::{PublicKey, SecretKey};
+pub use push::{Sources, Upload, push};
+pub use serve::{Access, serve};
+pub use trust::Trust;

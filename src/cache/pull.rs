@@ -1,0 +1,232 @@
+//! Taking a package out of a cache: only the pieces that the store lacks, each checked.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use mlstore_store::{Blob, Digest, Record, Staging, Store, Tree, files};
+
+use super::Cache;
+use super::backend::{Content, Shelf};
+use super::index::{self, Index, MAX_PIECE_BYTES, Piece};
+use super::signed::Signed;
+use crate::error::{Context, Error, Result, bail};
+use crate::fetch::http::{self, Failure};
+use crate::parallel;
+use crate::report::{Reporter, Task};
+
+const CONNECTIONS: usize = 8;
+/// Unwanted bytes between two pieces are fetched too, if they cost less than a request.
+const FREE_GAP: u32 = 16 << 10;
+const MAX_REQUESTS_A_PACK: usize = 8;
+
+/// The caller holds the key's lock, and has checked who signed.
+pub fn pull(
+    cache: &Cache,
+    signed: &Signed,
+    source: Source,
+    store: &Store,
+    reporter: &dyn Reporter,
+) -> Result<Record> {
+    let mut record = signed.record().clone();
+    for reference in &record.references {
+        match store.record(&reference.key)? {
+            Some(local) if local.tree == reference.tree => {}
+            Some(_) => {
+                bail!("it was made with another tree of `{}` than this store has", reference.spec)
+            }
+            None => bail!("it needs `{}`, which is not in the store", reference.spec),
+        }
+    }
+    let (index, staging) = (cache.index(signed)?, store.stage()?);
+    let mut seen = HashSet::new();
+    let lacking =
+        index.tree.files().filter(|(_, blob)| seen.insert(**blob) && !store.has_blob(blob));
+    let files: Vec<_> = lacking
+        .map(|(path, blob)| Wanted::new(path.as_str(), *blob, &index, &staging))
+        .collect::<Result<_>>()?;
+    let mut uses = Uses::new();
+    for file in &files {
+        let mut offset = 0;
+        for piece in &index.blobs[&file.blob.digest] {
+            uses.entry(*piece).or_default().push((file, offset));
+            offset += u64::from(piece.size);
+        }
+    }
+    if !cache.address.is_local() && files.iter().any(|file| file.draft.is_some()) {
+        reuse_older_version(store, &record, &index.tree, &mut uses, &staging)?;
+    }
+    let pieces: Vec<_> = uses.keys().copied().collect();
+    let task = reporter.start(
+        &format!("pulling {}", record.spec),
+        Some(pieces.iter().map(|piece| u64::from(piece.length)).sum()),
+    );
+    let packs: Vec<_> = pieces.chunk_by(|a, b| a.pack == b.pack).collect();
+    let width = if cache.address.is_local() { parallel::cores() } else { CONNECTIONS };
+    parallel::map(&packs, width, |pieces| {
+        let name = index.packs[pieces[0].pack as usize].to_string();
+        let mut decompressor = zstd::bulk::Decompressor::new()?;
+        let deliver = |piece: &Piece, frame: &[u8]| {
+            let content = decompressor.decompress(frame, piece.size as usize)?;
+            uses[piece]
+                .iter()
+                .try_for_each(|(file, offset)| file.receive(&content, *offset, &staging))
+        };
+        read_pack(cache, &name, pieces, &*task, deliver)
+            .context(|| format!("`{}`", Shelf::Packs.path(&name)))
+    })?;
+    drop(uses);
+    drop(files);
+    record.made.pulled_from = Some(source.name);
+    record.made.signers = source.is_by_key.then(|| signed.signer.to_string()).into_iter().collect();
+    store.remove_record(&record.key)?;
+    staging.lay_out(index.tree, &record.prefix)?.admit(&record)?;
+    Ok(record)
+}
+
+/// What the record will say of where the package came from.
+pub struct Source {
+    pub name: String,
+    /// The signer was trusted for itself, not for the connection that it came over.
+    pub is_by_key: bool,
+}
+
+/// Each piece, with the files and offsets that it goes to.
+type Uses<'a> = BTreeMap<Piece, Vec<(&'a Wanted, u64)>>;
+
+struct Wanted {
+    path: String,
+    blob: Blob,
+    /// Where a file of several pieces is put together.
+    draft: Option<PathBuf>,
+    missing: AtomicUsize,
+}
+
+impl Wanted {
+    fn new(path: &str, blob: Blob, index: &Index, staging: &Staging) -> Result<Self> {
+        let count = index.blobs[&blob.digest].len();
+        let draft =
+            (count > 1).then(|| staging.draft()).transpose()?.map(|file| file.path().into());
+        Ok(Self { path: path.into(), blob, draft, missing: count.into() })
+    }
+
+    fn receive(&self, content: &[u8], offset: u64, staging: &Staging) -> Result<()> {
+        let found = match &self.draft {
+            None => staging.add_bytes(content, self.blob.executable)?,
+            Some(path) => {
+                let draft = files::writable().open(path)?;
+                draft.file().write_all_at(content, offset)?;
+                if self.missing.fetch_sub(1, Ordering::AcqRel) > 1 {
+                    return Ok(());
+                }
+                staging.add_draft(draft, self.blob.executable)?
+            }
+        };
+        if found != self.blob {
+            bail!("the content of `{}` does not have the signed hash", self.path);
+        }
+        Ok(())
+    }
+}
+
+/// Takes the pieces that large files of the newest local package of this name still have.
+fn reuse_older_version(
+    store: &Store,
+    record: &Record,
+    tree: &Tree,
+    uses: &mut Uses,
+    staging: &Staging,
+) -> Result<()> {
+    let name = |record: &Record| record.spec.split('@').next().map(String::from);
+    let older = store
+        .keys()?
+        .into_iter()
+        .filter_map(|key| store.record(&key).ok()?)
+        .filter(|other| name(other) == name(record));
+    let Some(old_tree) =
+        older.max_by_key(|other| other.made.time).and_then(|other| store.tree(&other.tree).ok())
+    else {
+        return Ok(());
+    };
+    let mut seen: HashSet<_> = tree.files().map(|(_, blob)| blob.digest).collect();
+    let changed = old_tree
+        .files()
+        .map(|(_, blob)| blob)
+        .filter(|blob| blob.size > MAX_PIECE_BYTES as u64 && seen.insert(blob.digest));
+    let mut by_digest: BTreeMap<_, _> = uses.keys().map(|piece| (piece.digest, *piece)).collect();
+    for file in changed.filter_map(|blob| fs_err::File::open(store.blob_path(blob)).ok()) {
+        for content in index::cut(file).map_while(Result::ok) {
+            let places =
+                by_digest.remove(&Digest::of(&content)).and_then(|piece| uses.remove(&piece));
+            places
+                .into_iter()
+                .flatten()
+                .try_for_each(|(file, offset)| file.receive(&content, offset, staging))?;
+        }
+    }
+    Ok(())
+}
+
+fn read_pack(
+    cache: &Cache,
+    name: &str,
+    pieces: &[Piece],
+    task: &dyn Task,
+    mut deliver: impl FnMut(&Piece, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let end = |piece: &Piece| u64::from(piece.offset) + u64::from(piece.length);
+    let gap = |a: &Piece, b: &Piece| u64::from(b.offset).saturating_sub(end(a));
+    let mut gaps: Vec<_> = pieces.windows(2).map(|pair| gap(&pair[0], &pair[1])).collect();
+    gaps.sort_by(|a, b| b.cmp(a));
+    let bridged =
+        gaps.get(MAX_REQUESTS_A_PACK - 1).copied().unwrap_or_default().max(FREE_GAP.into());
+    // An open response, and how far into the pack it has been read.
+    let (mut open, mut frame) = (None::<(Content, u64)>, Vec::new());
+    for run in pieces.chunk_by(|a, b| gap(a, b) <= bridged) {
+        open.take_if(|(content, _)| !content.ignores_range);
+        let run_end = run.iter().map(end).max().unwrap_or_default();
+        for piece in run {
+            let start = u64::from(piece.offset);
+            http::retrying(3, || {
+                let (mut content, position) =
+                    match open.take().filter(|(_, position)| *position <= start) {
+                        Some(open) => open,
+                        None => {
+                            let content = cache
+                                .backend
+                                .read(Shelf::Packs, name, Some(start..run_end.max(start + 1)))?
+                                .context(|| "it is missing")?;
+                            let position = if content.ignores_range { 0 } else { start };
+                            (
+                                Content {
+                                    bytes: Box::new(io::BufReader::with_capacity(
+                                        1 << 17,
+                                        content.bytes,
+                                    )),
+                                    ..content
+                                },
+                                position,
+                            )
+                        }
+                    };
+                frame.resize(piece.length as usize, 0);
+                let skipped =
+                    io::copy(&mut (&mut content.bytes).take(start - position), &mut io::sink());
+                skipped.and_then(|_| content.bytes.read_exact(&mut frame)).map_err(|cause| {
+                    let error = Error::from(cause).context("it ends early");
+                    if error.is_timeout() { error.into() } else { Failure::passing(error) }
+                })?;
+                open = Some((content, end(piece)));
+                Ok(())
+            })?;
+            if index::checksum(&frame) != piece.checksum {
+                bail!("it is damaged: the checksum of a piece is wrong");
+            }
+            deliver(piece, &frame)?;
+            task.advance(piece.length.into());
+        }
+    }
+    Ok(())
+}

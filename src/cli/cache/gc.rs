@@ -1,0 +1,94 @@
+use crate::cache::{self, Address, Cache, Policy};
+use crate::cli::{App, output};
+use crate::error::{Context, Result};
+use crate::words;
+
+/// Delete old and damaged packages from a cache, and the files that none needs
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  mlstore cache gc s3://team-cache --max-age 90d --max-size 200GB --dry-run"
+)]
+pub struct Gc {
+    #[arg(value_name = "URL")]
+    cache: Address,
+    /// Delete what was pushed longer ago: 90d, 12h, 2w
+    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    max_age: Option<u64>,
+    /// Delete the oldest until the rest fits: 200GB, 500MB
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    max_size: Option<u64>,
+    /// Keep these whatever their age: a spec, the start of a key, or a signer
+    #[arg(long, value_name = "WHAT")]
+    keep: Vec<String>,
+    /// Delete these, and what needs them, even if pinned
+    #[arg(long, value_name = "WHAT")]
+    drop: Vec<String>,
+    /// Remove a pin that `cache push --pin` made
+    #[arg(long, value_name = "NAME")]
+    unpin: Vec<String>,
+    /// Also hash every pack, to find damage
+    #[arg(long)]
+    verify: bool,
+    /// Only say what would go
+    #[arg(long)]
+    dry_run: bool,
+}
+
+fn amount(text: &str, units: &[(&str, u64)]) -> Result<u64> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let factor = units
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))
+        .map(|(_, factor)| *factor as f64);
+    let value =
+        number.parse::<f64>().ok().zip(factor).map(|(number, factor)| (number * factor) as u64);
+    value.context(|| {
+        format!("write a number and one of {}", words::quoted(units.iter().map(|(name, _)| name)))
+    })
+}
+
+fn seconds(text: &str) -> Result<u64> {
+    amount(text, &[("s", 1), ("min", 60), ("h", 3600), ("d", 86_400), ("w", 7 * 86_400)])
+}
+
+fn bytes(text: &str) -> Result<u64> {
+    amount(
+        text,
+        &[
+            ("B", 1),
+            ("kB", 1000),
+            ("MB", 1000_u64.pow(2)),
+            ("GB", 1000_u64.pow(3)),
+            ("TB", 1000_u64.pow(4)),
+        ],
+    )
+}
+
+impl Gc {
+    pub fn run(&self, app: &App) -> Result<()> {
+        let [keep, drop, unpin] = [&self.keep, &self.drop, &self.unpin].map(Vec::clone);
+        let policy = Policy {
+            max_age_seconds: self.max_age,
+            max_bytes: self.max_size,
+            keep,
+            drop,
+            unpin,
+            verify: self.verify,
+            dry_run: self.dry_run,
+        };
+        let collected = cache::collect(
+            &Cache::open(self.cache.clone(), app.settings, true),
+            &policy,
+            app.reporter,
+        )?;
+        collected.removed.iter().try_for_each(output::line)?;
+        let (verb, count) = (
+            if self.dry_run { "would delete" } else { "deleted" },
+            words::count(collected.removed.len(), "package"),
+        );
+        let (freed, kept) = (words::size(collected.freed_bytes), words::size(collected.kept_bytes));
+        app.reporter.note(&format!("{verb} {count} ({freed}); {} kept ({kept})", collected.kept));
+        Ok(())
+    }
+}
