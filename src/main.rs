@@ -1,11 +1,13 @@
 //! A content-addressed provisioner for native ML stacks. `docs/architecture.md` has the map.
 
+mod audit;
 mod binary;
 mod build;
 mod cache;
 mod cli;
 mod error;
 mod fetch;
+mod host;
 mod manifest;
 mod parallel;
 mod plan;

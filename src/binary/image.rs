@@ -5,7 +5,7 @@ use goblin::elf::header::{EM_AARCH64, EM_X86_64, ET_DYN, ET_EXEC};
 use goblin::mach::cputype::{CPU_TYPE_ARM64, CPU_TYPE_X86_64};
 use goblin::mach::header::{MH_BUNDLE, MH_DYLIB, MH_EXECUTE};
 use goblin::mach::load_command::{
-    LC_BUILD_VERSION, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_RPATH,
+    LC_BUILD_VERSION, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_RPATH, LC_SEGMENT_64,
     LC_VERSION_MIN_MACOSX,
 };
 
@@ -62,6 +62,9 @@ impl Image {
     }
 
     fn of_elf(elf: &Elf) -> Result<Self> {
+        let mut filled = elf.loaded().filter(|segment| segment.p_filesz > 0);
+        filled
+            .try_for_each(|segment| elf.bytes.part(segment.p_offset, segment.p_filesz).map(drop))?;
         let flags = elf.value(DT_FLAGS_1).unwrap_or_default();
         let name = elf.value(DT_SONAME).map(|at| elf.strings.string(at)).transpose()?;
         let interpreter = elf.interpreter()?;
@@ -91,6 +94,9 @@ impl Image {
     }
 
     fn of_mach_o(file: &MachO) -> Result<Self> {
+        file.all(LC_SEGMENT_64).try_for_each(|segment| {
+            file.bytes.part(segment.bytes.u64(40)?, segment.bytes.u64(48)?).map(drop)
+        })?;
         let needed = file.libraries().map(|command| {
             let (weak, reexported) =
                 (command.kind == LC_LOAD_WEAK_DYLIB, command.kind == LC_REEXPORT_DYLIB);

@@ -1,20 +1,26 @@
 //! ELF and Mach-O files: reading how they link, and editing it.
 
+pub mod archive;
 mod bytes;
 mod elf;
 mod elf_edit;
+mod elf_symbols;
 mod image;
 mod macho;
 mod macho_edit;
+mod macho_symbols;
 pub mod signature;
+mod symbols;
 
 use std::io;
 use std::path::Path;
 
 use memmap2::Mmap;
 
-pub use image::{Image, Kind, is_image};
+pub use elf_symbols::of_object as object_symbols;
+pub use image::{Image, Kind, Needed, is_image};
 pub use macho::slices;
+pub use symbols::{Import, Symbols};
 
 use crate::error::Result;
 use crate::manifest::Os;

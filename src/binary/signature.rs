@@ -42,6 +42,48 @@ pub fn sign(file: &File) -> io::Result<()> {
     })
 }
 
+/// Checks the slice at `start` of the file against its page hashes. False if it is not signed.
+pub fn verify(path: &std::path::Path, start: u64, slice: &[u8]) -> Result<bool> {
+    let image = MachO::parse(slice)?;
+    let Some(command) = image.all(LC_CODE_SIGNATURE).next() else { return Ok(false) };
+    let limit = command.bytes.size(8)?;
+    let all = directories(image.bytes.part(limit, command.bytes.size(12)?)?)?;
+    // The kernel goes by the strongest.
+    let directory = all
+        .into_iter()
+        .max_by_key(|directory| directory.u8(37).ok())
+        .context(|| "it has no hashes")?;
+    let algorithm = match directory.u8(37)? {
+        1 => &ring::digest::SHA1_FOR_LEGACY_USE_ONLY,
+        4 => &ring::digest::SHA384,
+        _ => &ring::digest::SHA256,
+    };
+    let (hash_bytes, page_bytes) =
+        (u64::from(directory.u8(36)?), 1_u64 << directory.u8(39)?.clamp(9, 20));
+    if directory.big(32)? != limit
+        || directory.big(28)? != limit.div_ceil(page_bytes)
+        || hash_bytes < 20
+    {
+        bail!("it does not cover the whole file");
+    }
+    // Read and not mapped, so that memory does not follow the file's size.
+    let (file, hashes) = (File::open(path)?, directory.from(directory.big(16)?)?);
+    let mut buffer = vec![0; 1 << 20];
+    for offset in (0..limit).step_by(buffer.len()) {
+        let run = &mut buffer[..(limit - offset).min(1 << 20) as usize];
+        file.read_exact_at(run, start + offset)?;
+        for (page, bytes) in (offset / page_bytes..).zip(run.chunks(page_bytes as usize)) {
+            if !ring::digest::digest(algorithm, bytes)
+                .as_ref()
+                .starts_with(hashes.part(page * hash_bytes, hash_bytes)?.0)
+            {
+                bail!("page {page} was changed after signing");
+            }
+        }
+    }
+    Ok(true)
+}
+
 /// The code directories of a signature.
 fn directories(signature: Bytes<'_>) -> Result<Vec<Bytes<'_>>> {
     if signature.big(0)? != u64::from(SUPER_BLOB) {

@@ -68,6 +68,7 @@ impl<'a> Workshop<'a> {
     }
 
     pub(super) fn admit(&self, node: &Node, made: Made) -> Result<Record> {
+        let leftovers = self.leftovers(node, &made.raw, &made.dependencies)?;
         let Made { raw: Raw { tree, staging, build_folder, resumed }, exports, dependencies } =
             made;
         let (manifest, direct) = (&node.recipe.manifest, self.plan.keys(&node.needs(&[Edge::Run])));
@@ -95,13 +96,18 @@ impl<'a> Workshop<'a> {
                     .map(|backend| backend.name().into()),
                 checked: manifest.check.is_some() && node.id().platform == Platform::HOST,
                 resumed,
-                host_tools: Default::default(),
+                host_tools: self
+                    .host_tools(node)?
+                    .into_iter()
+                    .map(|(tool, found)| (tool.to_string(), found.version))
+                    .collect(),
                 pulled_from: None,
                 signers: Vec::new(),
             },
         };
         self.compare_with_lock(node, &record)?;
         let candidate = staging.lay_out(tree, &node.prefix)?;
+        self.inspect(node, &record, candidate.tree(), &dependencies, leftovers)?;
         if let Some(check) = manifest.check.as_ref().filter(|_| record.made.checked) {
             self.check(node, &record, check)?;
         }

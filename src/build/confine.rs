@@ -12,7 +12,7 @@ use crate::manifest::{Os, Platform, Script};
 use crate::plan::{Edge, Node};
 use crate::sandbox::{Job, Mount};
 use crate::shell::{Dialect, Environment};
-use crate::{parallel, words};
+use crate::{audit, parallel, words};
 
 /// Where the work folder appears, under a back end that mounts.
 const MOUNTED_TOP: &str = "/mlstore-build";
@@ -70,7 +70,15 @@ impl Workshop<'_> {
                 .or_default()
                 .extend(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(String::from));
         }
-        let mut env = self.fixed_variables(&seen, store, out);
+        let mut env = self.fixed_variables(node, &seen, store, out);
+        for (_, tool) in self.host_tools(node)? {
+            mounts.push(Mount {
+                source: tool.folder.clone(),
+                target: tool.folder,
+                writable: false,
+            });
+            env.extend(tool.env);
+        }
         env.extend(
             environment
                 .over(|_| None)
@@ -101,7 +109,13 @@ impl Workshop<'_> {
     }
 
     /// Changing these changes what builds give, so it takes a new epoch.
-    fn fixed_variables(&self, top: &str, store: &str, out: String) -> BTreeMap<String, String> {
+    fn fixed_variables(
+        &self,
+        node: &Node,
+        top: &str,
+        store: &str,
+        out: String,
+    ) -> BTreeMap<String, String> {
         let jobs = self.fetcher.settings.jobs.unwrap_or(parallel::cores() as u64);
         let mut variables = vec![
             ("out", out),
@@ -124,7 +138,15 @@ impl Workshop<'_> {
             ],
             Os::Darwin => [
                 ("ZERO_AR_DATE", "1".into()),
-                ("MACOSX_DEPLOYMENT_TARGET", Os::Darwin.baseline().into()),
+                (
+                    "MACOSX_DEPLOYMENT_TARGET",
+                    node.recipe
+                        .manifest
+                        .host
+                        .min_os
+                        .clone()
+                        .unwrap_or(Os::Darwin.baseline().into()),
+                ),
             ],
         });
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -139,7 +161,7 @@ impl Workshop<'_> {
     /// Adds the job's output to the node's log. `step` is `fetch`, `build` or `check`.
     pub(super) fn run(&self, node: &Node, step: &str, job: &Job) -> Result<()> {
         let mut log = self.open_log(node)?;
-        if step == "build" || node.recipe.manifest.build.is_none() {
+        if step == "build" {
             log.set_len(0)?;
         }
         writeln!(log, "--- {step} of {} ({})", node.id(), job.backend.name())?;
@@ -159,7 +181,11 @@ impl Workshop<'_> {
         let shown: String = shown
             .map(|line| format!("\n  | {}", line.chars().take(400).collect::<String>()))
             .collect();
-        let error = Error::new(format!("its {step} script failed ({status}){shown}"));
+        let advice =
+            audit::advise(&tail, self.catalogue, if step == "check" { step } else { "build" });
+        let error = advice
+            .into_iter()
+            .fold(Error::new(format!("its {step} script failed ({status}){shown}")), Error::hint);
         Err(error.hint(format!(
             "the whole log is `{}`; `mlstore log {}` prints it",
             log.path().display(),

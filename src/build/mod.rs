@@ -6,6 +6,7 @@ mod confine;
 mod fixup;
 mod garbage;
 mod gather;
+mod inspect;
 mod remote;
 mod schedule;
 mod survey;

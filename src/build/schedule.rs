@@ -19,6 +19,7 @@ impl Workshop<'_> {
     /// Brings `wanted` into the store. The caller holds the plan's keys against `gc`.
     pub fn realise(&self, wanted: &[usize]) -> Result<Vec<Step>> {
         let steps = self.survey(wanted)?;
+        steps.iter().try_for_each(|step| self.check_processor(&self.plan.nodes[step.node]))?;
         if steps.iter().all(|step| step.action == Action::Present) {
             return Ok(steps);
         }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use mlstore_store::Record;
 
 use super::Workshop;
+use crate::audit::{self, Kind};
 use crate::cache::Offer;
-use crate::error::{Result, bail};
+use crate::error::{Context, Error, Result, bail};
 use crate::manifest::{Os, Platform};
-use crate::parallel;
 use crate::plan::{Edge, Node};
+use crate::{host, parallel, words};
 
 const LOOKUPS: usize = 16;
 
@@ -150,6 +151,32 @@ impl Workshop<'_> {
                 "pull it from a cache that has it (`--cache URL`), or hand the build to {machine} (`--builder ssh://HOST`)"
             );
         }
+        let (needed, free) = (
+            node.recipe.manifest.host.disk_gb.unwrap_or_default().saturating_mul(1_000_000_000),
+            host::free_bytes(self.store.home())?,
+        );
+        if free < needed && !self.options.resume {
+            bail!(
+                "building `{id}` takes {} of disk, and {} is free", words::size(needed), words::size(free);
+                "run `mlstore gc`, or point `MLSTORE_HOME` at a larger disk"
+            );
+        }
+        self.host_tools(node).context(|| format!("cannot build `{id}`"))?;
         self.backend().map(drop)
+    }
+
+    /// Fails if the node is for this platform, and yet would crash on this processor.
+    pub(super) fn check_processor(&self, node: &Node) -> Result<()> {
+        let wanted = Some(&node.recipe.manifest).filter(|manifest| {
+            node.id().platform == Platform::HOST && !manifest.audit.excuses(Kind::CpuLevel, "")
+        });
+        let finding = wanted.and_then(|manifest| {
+            audit::missing_cpu_features(&node.id().to_string(), &manifest.host.cpu)
+        });
+        finding.map_or(Ok(()), |finding| {
+            Err(Error::new(finding.problem)
+                .context(format!("`{}`", finding.file))
+                .hint(finding.remedy))
+        })
     }
 }

@@ -8,6 +8,8 @@ use super::Builder;
 use crate::cache::Caches;
 use crate::error::{Context, Result};
 use crate::fetch::Fetcher;
+use crate::host::{self, Tool};
+use crate::manifest::{Catalogue, HostTool, Platform};
 use crate::parallel::{self, Slots};
 use crate::plan::{Edge, Node, Plan};
 use crate::report::Reporter;
@@ -29,6 +31,7 @@ pub struct Workshop<'a> {
     pub(super) store: &'a Store,
     pub(super) fetcher: &'a Fetcher<'a>,
     pub(super) caches: &'a Caches<'a>,
+    pub(super) catalogue: &'a Catalogue,
     pub(super) reporter: &'a dyn Reporter,
     pub(super) options: Options,
     pub(super) installs: Slots,
@@ -42,6 +45,7 @@ impl<'a> Workshop<'a> {
         store: &'a Store,
         fetcher: &'a Fetcher<'a>,
         caches: &'a Caches<'a>,
+        catalogue: &'a Catalogue,
         options: Options,
     ) -> Self {
         // Each script is free to use every core, so few run at once.
@@ -51,6 +55,7 @@ impl<'a> Workshop<'a> {
             store,
             fetcher,
             caches,
+            catalogue,
             reporter: fetcher.reporter,
             options,
             installs,
@@ -64,6 +69,13 @@ impl<'a> Workshop<'a> {
             Backend::choose(self.fetcher.settings.sandbox.as_deref(), self.store.scratch()?.path())
         };
         self.backend.get_or_init(choose).clone()
+    }
+
+    /// Those that the node's scripts use. None are needed where no script of it can run.
+    pub(super) fn host_tools(&self, node: &Node) -> Result<Vec<(HostTool, Tool)>> {
+        let wanted =
+            node.recipe.manifest.host.tools.iter().filter(|_| node.id().platform == Platform::HOST);
+        wanted.map(|(tool, allowed)| Ok((*tool, host::find_tool(*tool, allowed)?))).collect()
     }
 
     /// The records of a node's dependencies of these `kinds`, then of all that those need to run.

@@ -108,6 +108,21 @@ impl<'a> Caches<'a> {
         self.members.first().filter(|_| self.members.len() == 1).map(|member| &member.cache.address)
     }
 
+    /// Each cache, with the number of keys that are trusted for it, or what is wrong.
+    pub fn health(&self) -> Vec<(&Address, Result<usize>)> {
+        let check = |member: &Member| {
+            member
+                .cache
+                .get(Shelf::Records, Digest([0; 32]))
+                .map_err(|error| error.hint("check its address, and that its server is up"))?;
+            if member.keys.is_empty() {
+                bail!("no key is trusted for it"; "run `mlstore cache trust KEY --for {}`", member.cache.address);
+            }
+            Ok(member.keys.len())
+        };
+        self.members.iter().map(|member| (&member.cache.address, check(member))).collect()
+    }
+
     /// Once a run for each cache and `topic`.
     fn warn(&self, member: &Member, topic: &str, error: &Error) {
         if locked(&self.warned).insert(format!("{} {topic}", member.cache.address)) {

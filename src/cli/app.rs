@@ -89,7 +89,7 @@ impl<'a> App<'a> {
     }
 
     pub fn workshop<'b>(&'b self, plan: &'b Plan, options: Options) -> Workshop<'b> {
-        Workshop::new(plan, &self.store, &self.fetcher, &self.caches, options)
+        Workshop::new(plan, &self.store, &self.fetcher, &self.caches, &self.catalogue, options)
     }
 
     /// Keeps all of a plan from `gc`.

@@ -9,6 +9,7 @@ use mlstore_store::{Hold, files};
 
 use super::App;
 use super::app::Wanted;
+use crate::audit::{self, Severity};
 use crate::error::{Error, Result, bail};
 use crate::manifest::Platform;
 use crate::plan::Plan;
@@ -121,6 +122,14 @@ pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>
         app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
     let mut environment =
         Environment::new(&app.closure(plan)?, app.store.path(), settled.unwrap_or_default())?;
+    let folders = environment.folders(Platform::HOST.os.loader_variable());
+    let libraries = folders
+        .iter()
+        .filter(|_| folders.len() > 1)
+        .flat_map(|folder| files::list(folder.as_ref()).unwrap_or_default());
+    audit::duplicates(libraries).iter().for_each(|finding| {
+        app.reporter.note(&finding.clone().at_most(Severity::Warning).to_string())
+    });
     shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
     Ok((vec![hold], environment))
 }

@@ -5,6 +5,7 @@ mod build;
 mod cache;
 mod debug;
 mod diff;
+mod doctor;
 mod edit;
 mod enter;
 mod env;
@@ -72,6 +73,7 @@ enum Command {
     Diff(diff::Diff),
     Log(log::Log),
     Debug(debug::Debug),
+    Doctor(doctor::Doctor),
     Verify(verify::Verify),
     Gc(gc::Gc),
     #[command(subcommand)]
@@ -121,6 +123,7 @@ fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
         Command::Sandbox { job, parent } => sandbox::run_helper(job, parent),
         Command::Activate { dialect } => output::bytes(&shell::activation(*dialect)?).map(|()| 0),
         Command::Verify(command) => command.run(&settings()?, terminal).map(|()| 0),
+        Command::Doctor(command) => command.run(&App::open(&settings()?, terminal)?),
         Command::Debug(command) => command.run(&App::open(&settings()?, terminal)?),
         Command::Build(command) => with_app(&|app| command.run(app)),
         Command::Shell(command) => with_app(&|app| command.run(app)),

@@ -62,6 +62,27 @@ impl Catalogue {
         all
     }
 
+    /// The packages that say they have `name`: a program, a header, a `-l` flag or a `.pc` file.
+    pub fn providers(&self, name: &str) -> Vec<String> {
+        let has = |manifest: Manifest| {
+            let written = manifest.export.pkg_config.iter();
+            let mut written = written.flat_map(|(file, flags)| {
+                flags
+                    .libs
+                    .iter()
+                    .map(|library| format!("-l{library}"))
+                    .chain([format!("{file}.pc")])
+            });
+            manifest.provides.iter().any(|pattern| pattern.covers(name))
+                || written.any(|other| other == name)
+        };
+        let found = self
+            .all()
+            .into_iter()
+            .filter(|listed| listed.manifest(Platform::HOST, &BTreeSet::new()).is_ok_and(has));
+        found.map(|listed| format!("{}@{}", listed.name, listed.version)).collect()
+    }
+
     fn unknown(&self, spec: &Spec) -> Error {
         let all = self.all();
         let versions_of = |name: &str| {

@@ -1,5 +1,6 @@
 //! Specs, manifests, the catalogue, projects and locks: plain data.
 
+mod audit;
 mod catalogue;
 mod lockfile;
 mod overlay;
@@ -9,12 +10,15 @@ mod recipe;
 mod schema;
 mod source;
 mod spec;
+mod wheel;
 
+pub use audit::FindingKind;
 pub use catalogue::{Catalogue, Listed};
 pub use lockfile::LockFile;
 pub use platform::{Arch, Os, Platform};
 pub use project::Project;
 pub use recipe::{CondaPin, CondaPins, Fetched, Observed, Pins, Recipe};
-pub use schema::{Layout, Manifest, PkgConfig, Script, Variable};
+pub use schema::{HostTool, Layout, Manifest, PkgConfig, Script, Variable};
 pub use source::{Download, Location, Source};
 pub use spec::{Id, Spec, is_word};
+pub use wheel::WheelTag;

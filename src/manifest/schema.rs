@@ -7,6 +7,7 @@ use std::str::FromStr;
 use mlstore_store::RelPath;
 use serde::{Deserialize, Serialize};
 
+use super::audit::Audit;
 use super::{Platform, Source, Spec};
 use crate::error::{Error, Result, bail};
 
@@ -38,6 +39,9 @@ table! {
         status: Option<Status>,
         /// Empty means all.
         platforms: Vec<Platform>,
+        /// Programs, headers, `-l` flags and `.pc` files, for the hints after a failed build.
+        provides: Vec<Pattern>,
+        host: Host,
         source: Vec<Source>,
         deps: Deps,
         conda: Conda,
@@ -123,23 +127,30 @@ table! {
 }
 
 table! {
-    Audit {
-        excuse: Vec<Excuse>,
+    /// What a package asks of the machine.
+    Host {
+        /// Processor features or levels that it needs to run.
+        cpu: Vec<String>,
+        /// The oldest macOS or glibc that it runs on.
+        min_os: Option<String>,
+        /// The versions of each that it may be built with.
+        tools: BTreeMap<HostTool, String>,
+        /// The free space that building it takes.
+        disk_gb: Option<u64>,
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Excuse {
-    pub finding: String,
-    pub file: Option<Pattern>,
-    pub reason: String,
+/// What Apple does not let anyone else hand out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HostTool {
+    Xcode,
+    AppleClang,
 }
 
-impl Audit {
-    pub fn excuses(&self, finding: &str, path: &str) -> bool {
-        let covers = |excuse: &Excuse| excuse.file.as_ref().is_none_or(|file| file.covers(path));
-        self.excuse.iter().any(|excuse| excuse.finding == finding && covers(excuse))
+impl std::fmt::Display for HostTool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -160,7 +171,7 @@ pub struct Pattern {
 
 impl Pattern {
     /// Whether it matches `path` or a folder above it.
-    fn covers(&self, path: &str) -> bool {
+    pub(super) fn covers(&self, path: &str) -> bool {
         let options =
             glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
         let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);

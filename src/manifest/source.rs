@@ -29,7 +29,11 @@ impl Download {
     }
 
     pub fn is_named_as_archive(&self) -> bool {
-        ARCHIVE_ENDINGS.iter().any(|ending| self.name.ends_with(ending))
+        Self::names_archive(&self.name)
+    }
+
+    pub fn names_archive(file_name: &str) -> bool {
+        ARCHIVE_ENDINGS.iter().any(|ending| file_name.ends_with(ending))
     }
 }
 

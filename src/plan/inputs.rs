@@ -24,6 +24,11 @@ pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>
     add("spec", json!(recipe.spec));
     add("fetch", json!(manifest.fetch));
     add("build", json!(manifest.build));
+    let host = &manifest.host;
+    add(
+        "host",
+        json!({ "cpu": (!host.cpu.is_empty()).then_some(&host.cpu), "min-os": host.min_os, "tools": (!host.tools.is_empty()).then_some(&host.tools) }),
+    );
     add("layout", json!(manifest.layout));
     add("export", json!(manifest.export));
     for (index, source) in manifest.source.iter().enumerate() {

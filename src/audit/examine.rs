@@ -1,0 +1,412 @@
+//! Examining a set of files, each as if it were run or loaded.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mlstore_store::files;
+use rayon::prelude::*;
+
+use super::loader::{Loaded, Loader, Missing, Scope, leaf};
+use super::{Finding, Kind, Search, Severity, System, pkg_config, symbols, system};
+use crate::binary::{self, Image, Import, signature};
+use crate::error::Result;
+use crate::manifest::{Arch, Os, Platform};
+use crate::words;
+
+/// Where software of one machine lies, and not of the next.
+const HOST_FOLDERS: [&str; 6] =
+    ["/usr/local/", "/opt/homebrew/", "/opt/local/", "/home/", "/Users/", "/tmp/"];
+
+/// What may be in the process before a library is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hosts {
+    /// One of the examined programs.
+    Programs,
+    /// Any examined file may supply symbols.
+    Any,
+    /// It is a plugin: its host may also have loaded the libraries that it needs.
+    Plugin,
+}
+
+pub struct Subject {
+    pub path: PathBuf,
+    /// What findings call it.
+    pub name: String,
+    pub hosts: Hosts,
+    /// The oldest macOS or glibc that it is meant for.
+    pub target: Option<String>,
+}
+
+pub struct Audit {
+    pub search: Search,
+    /// More files that a plugin's host may have loaded.
+    pub neighbours: Vec<PathBuf>,
+    /// If given, an absolute path outside it and the system is an error.
+    pub store: Option<String>,
+}
+
+struct Examiner<'a> {
+    audit: &'a Audit,
+    loader: Loader,
+    /// The programs and libraries among the subjects and neighbours.
+    images: Vec<(&'a Path, Arc<Loaded>)>,
+    by_name: HashMap<&'a str, &'a Path>,
+}
+
+impl Audit {
+    /// Returns the findings, and how many of the subjects were of a kind that it examines.
+    pub fn examine(&self, subjects: &[Subject]) -> (Vec<Finding>, usize) {
+        let loader = Loader::new(self.search.clone());
+        let paths: Vec<_> =
+            subjects.iter().map(|subject| &subject.path).chain(&self.neighbours).collect();
+        let starts: Vec<_> = paths.par_iter().map(|path| binary::magic(path)).collect();
+        let images = paths
+            .par_iter()
+            .zip(&starts)
+            .filter(|(_, start)| start.as_ref().is_ok_and(|start| binary::is_image(start)));
+        let images = images.filter_map(|(path, _)| Some((path.as_path(), loader.open(path).ok()?)));
+        let images: Vec<_> = images
+            .filter(|(_, file)| loader.fits(&file.image) && file.image.kind != binary::Kind::Other)
+            .collect();
+        let names = images.iter().flat_map(|(path, file)| {
+            [files::name(path)]
+                .into_iter()
+                .chain(file.image.name.as_deref().map(leaf))
+                .map(move |name| (name.to_string(), *path))
+        });
+        let names: Vec<_> = names.collect();
+        let examiner = Examiner {
+            audit: self,
+            loader,
+            images,
+            by_name: names.iter().map(|(name, path)| (name.as_str(), *path)).collect(),
+        };
+        let results = subjects.par_iter().zip(&starts).filter_map(|(subject, start)| {
+            let outcome = match start {
+                Err(error) => Err(crate::error::Error::new(error)),
+                Ok(start) if start.starts_with(binary::archive::MAGIC) || binary::is_image(start) && subject.name.ends_with(".a") => examiner.archive(subject),
+                Ok(start) if binary::is_image(start) => examiner.image(subject),
+                Ok(_) if subject.name.ends_with(".pc") => pkg_config::check(self, subject),
+                Ok(start) if start.starts_with(b"#!") && self.store.is_some() => self.script(subject),
+                Ok(start) if is_named_as_library(&subject.name) && (start.len() < 4 || start.contains(&0)) => Err(crate::error::Error::new("it is neither ELF nor Mach-O")),
+                Ok(_) => return None,
+            };
+            Some(outcome.unwrap_or_else(|error| {
+                let finding = Finding::error(Kind::Malformed, &subject.name, format!("it cannot be read, or is cut short or garbled: {error}"));
+                vec![finding.seen_as("`file too short`, `invalid ELF header`, `not a mach-o file`, or a bus error").remedy("download or build it again")]
+            }))
+        });
+        let results: Vec<_> = results.collect();
+        (results.iter().flatten().cloned().collect(), results.len())
+    }
+
+    /// `None` if `path` is fine for `subject` to name.
+    pub(super) fn host_reference(
+        &self,
+        subject: &Subject,
+        role: &str,
+        path: &str,
+    ) -> Option<Finding> {
+        let is_systems = ["/lib", "/usr/lib", "/System/", "/bin/", "/usr/bin/", "/usr/include"]
+            .iter()
+            .any(|start| path.starts_with(start));
+        let is_foreign = match &self.store {
+            Some(store) => path.starts_with('/') && !path.starts_with(store) && !is_systems,
+            None => {
+                HOST_FOLDERS.iter().any(|start| path.starts_with(start))
+                    && !path.contains("/store/")
+            }
+        };
+        let finding = Finding::error(
+            Kind::HostReference,
+            &subject.name,
+            format!("its {role} is `{path}`, a place on one machine"),
+        );
+        let finding = finding
+            .seen_as("it works here, and fails or takes another library on the next machine");
+        let finding = finding.remedy("take that from a package in `deps.run`, and drop the path");
+        is_foreign.then(|| {
+            finding.at_most(if self.store.is_some() { Severity::Error } else { Severity::Warning })
+        })
+    }
+
+    fn script(&self, subject: &Subject) -> Result<Vec<Finding>> {
+        let data = binary::map(&subject.path)?;
+        let line = String::from_utf8_lossy(&data[2..data.len().min(256)]);
+        Ok(line
+            .split_whitespace()
+            .next()
+            .and_then(|program| self.host_reference(subject, "interpreter", program))
+            .into_iter()
+            .collect())
+    }
+}
+
+fn is_named_as_library(name: &str) -> bool {
+    name.ends_with(".dylib")
+        || name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()).ends_with(".so")
+}
+
+impl Examiner<'_> {
+    fn image(&self, subject: &Subject) -> Result<Vec<Finding>> {
+        let file = self.loader.open(&subject.path)?;
+        let (image, name) = (&file.image, &subject.name);
+        if !self.loader.fits(image) {
+            return Ok(vec![self.wrong_platform(name, image)]);
+        }
+        let symbols = file.symbols()?;
+        let glibc = symbols
+            .needed_versions()
+            .into_iter()
+            .filter_map(|(_, version)| version.strip_prefix("GLIBC_"));
+        let minimum =
+            glibc.max_by(|a, b| system::compare_versions(a, b)).or(image.min_macos.as_deref());
+        let mut findings =
+            Vec::from_iter(minimum.and_then(|minimum| self.too_new(subject, minimum, "it")));
+        if image.kind == binary::Kind::Other {
+            return Ok(findings);
+        }
+        let paths = image
+            .run_paths
+            .iter()
+            .map(|path| ("run path", path))
+            .chain(image.needed.iter().map(|needed| ("needed library", &needed.name)));
+        let paths = paths.chain(image.interpreter.iter().map(|path| ("loader", path)));
+        findings.extend(
+            paths.filter_map(|(role, path)| self.audit.host_reference(subject, role, path)),
+        );
+        if image.os == Os::Darwin {
+            findings.extend(self.signature(subject, &file));
+        } else if let Some(loader) = image
+            .interpreter
+            .as_ref()
+            .filter(|path| self.is_this_machine() && !Path::new(path).exists())
+        {
+            let finding = Finding::error(
+                Kind::MissingLibrary,
+                name,
+                format!("its loader `{loader}` is not there"),
+            );
+            findings.push(
+                finding
+                    .seen_as("No such file or directory, though the program is there")
+                    .remedy("use a build for this system's C library"),
+            );
+        }
+
+        let is_python = name.contains("site-packages/")
+            || name.contains(".whl/")
+            || name.starts_with("wheel/")
+            || symbols_say_python(&file, &subject.path);
+        let is_plugin = is_python || subject.hosts == Hosts::Plugin;
+        let preloaded = |name: &str| {
+            self.by_name
+                .get(name)
+                .filter(|_| is_plugin && image.kind == binary::Kind::Library)
+                .map(PathBuf::from)
+        };
+        let scope = self.loader.load(&subject.path, file.clone(), &preloaded);
+        if !scope.missing.is_empty() {
+            let mut seen = HashSet::new();
+            findings.extend(
+                scope
+                    .missing
+                    .iter()
+                    .filter(|missing| seen.insert(&missing.name))
+                    .map(|missing| self.missing(name, &scope, missing)),
+            );
+            return Ok(findings);
+        }
+        let hosts = |imports: &mut Vec<Import>| {
+            let may_host = |(_, host): &&(_, Arc<Loaded>)| {
+                is_plugin || subject.hosts == Hosts::Any || host.image.kind == binary::Kind::Program
+            };
+            let mut supplier = None;
+            for (path, host) in self.images.iter().filter(may_host) {
+                let (Ok(table), before) = (host.symbols(), imports.len()) else { continue };
+                imports.retain(|import| import.library.is_some() || !table.defines(import));
+                supplier = supplier
+                    .or((imports.len() < before).then(|| format!("`{}`", files::name(path))));
+            }
+            supplier
+        };
+        findings.extend(symbols::check(&self.loader, &scope, name, is_python, &hosts)?);
+        Ok(findings)
+    }
+
+    fn is_this_machine(&self) -> bool {
+        self.audit.search.platform == Platform::HOST && self.audit.search.system == System::All
+    }
+
+    fn archive(&self, subject: &Subject) -> Result<Vec<Finding>> {
+        let (data, mut images, mut symbols) = (binary::map(&subject.path)?, Vec::new(), Vec::new());
+        for (_, slice) in binary::slices(&data)? {
+            let members = if slice.starts_with(binary::archive::MAGIC) {
+                binary::archive::members(slice)?
+            } else {
+                vec![slice]
+            };
+            for member in members.into_iter().filter(|member| binary::is_image(member)) {
+                images.push(Image::parse(member)?);
+                if self.audit.search.platform.os == Os::Linux && subject.target.is_some() {
+                    let all = binary::object_symbols(member).unwrap_or_default().into_iter();
+                    symbols.extend(all.filter(|(name, _)| {
+                        system::NEWER_GLIBC.iter().any(|(newer, _)| newer == name)
+                    }));
+                }
+            }
+        }
+        if let Some(first) =
+            images.first().filter(|_| !images.iter().any(|image| self.loader.fits(image)))
+        {
+            return Ok(vec![self.wrong_platform(&subject.name, first)]);
+        }
+        let macos = images
+            .iter()
+            .filter(|image| self.loader.fits(image))
+            .filter_map(|image| image.min_macos.as_deref());
+        let glibc = system::NEWER_GLIBC.into_iter().filter(|(name, _)| {
+            symbols.contains(&(name, false)) && !symbols.contains(&(name, true))
+        });
+        let minimum = macos
+            .chain(glibc.map(|(_, version)| version))
+            .max_by(|a, b| system::compare_versions(a, b));
+        Ok(minimum
+            .and_then(|minimum| self.too_new(subject, minimum, "an object in it"))
+            .into_iter()
+            .collect())
+    }
+
+    fn wrong_platform(&self, name: &str, image: &Image) -> Finding {
+        let wanted = self.audit.search.platform;
+        let found = image
+            .arch
+            .map_or("another processor".into(), |arch| Platform { os: image.os, arch }.to_string());
+        let symptom = match (wanted.os, image.os, image.arch) {
+            (Os::Darwin, Os::Darwin, Some(Arch::X86_64)) => {
+                "`incompatible architecture`, or under Rosetta `illegal hardware instruction`"
+            }
+            (Os::Darwin, ..) => "`not a mach-o file`, or `bad CPU type in executable`",
+            (Os::Linux, ..) => {
+                "`Exec format error`, `invalid ELF header`, or `cannot open shared object file`"
+            }
+        };
+        let finding =
+            Finding::error(Kind::WrongPlatform, name, format!("it is for {found}, not {wanted}"))
+                .seen_as(symptom);
+        finding.remedy(format!(
+            "use a build for {wanted}; `doctor --platform` examines it for another"
+        ))
+    }
+
+    fn too_new(&self, subject: &Subject, minimum: &str, who: &str) -> Option<Finding> {
+        let os = self.audit.search.platform.os;
+        // This machine's own glibc is checked by its symbol versions.
+        let target = subject
+            .target
+            .as_deref()
+            .or((os == Os::Darwin || !self.is_this_machine()).then(|| os.baseline()))?;
+        let (system, symptom) = match os {
+            Os::Darwin => (
+                "macOS",
+                format!(
+                    "`built for newer macOS version ({minimum}) than being linked`, or a missing symbol on an older Mac"
+                ),
+            ),
+            Os::Linux => {
+                ("glibc", format!("version `GLIBC_{minimum}' not found, on an older system"))
+            }
+        };
+        let finding = Finding::error(
+            Kind::TooNew,
+            &subject.name,
+            format!("{who} needs {system} {minimum}, and is meant for {target}"),
+        )
+        .seen_as(symptom);
+        let finding = finding.remedy(format!("build it for {target}, or use it from {system} {minimum} on; a manifest says so with `host.min-os`"));
+        let severity = if subject.target.is_some() { Severity::Error } else { Severity::Warning };
+        system::compare_versions(minimum, target).is_gt().then(|| finding.at_most(severity))
+    }
+
+    fn signature(&self, subject: &Subject, file: &Loaded) -> Option<Finding> {
+        let problem = match signature::verify(&subject.path, file.slice.start as u64, file.data()) {
+            Ok(false) if file.image.arch == Some(Arch::Arm64) => "it has no code signature".into(),
+            Ok(_) => return None,
+            Err(error) => format!("its code signature is broken: {error}"),
+        };
+        let finding = Finding::error(Kind::BadSignature, &subject.name, problem)
+            .seen_as("`Killed: 9`, or `code signature invalid`");
+        Some(finding.remedy("sign a copy with `codesign -f -s -`, and move it into place"))
+    }
+
+    fn missing(&self, file: &str, scope: &Scope, missing: &Missing) -> Finding {
+        let (name, member) = (&missing.name, &scope.members[missing.wanted_by]);
+        let who = if missing.wanted_by == 0 {
+            "it".into()
+        } else {
+            format!("its library `{}`", member.path.display())
+        };
+        let stem = leaf(name).split('.').next().unwrap_or_default();
+        let mut folders: Vec<_> = missing.tried.iter().filter_map(|path| path.parent()).collect();
+        folders.dedup();
+        let looked = if folders.is_empty() {
+            "it has no run path".into()
+        } else {
+            format!(
+                "looked in {}",
+                words::quoted(folders.iter().take(6).map(|path| path.display()))
+            )
+        };
+        let unusable = missing.tried.iter().find(|path| path.is_file()).map(|path| {
+            match self.loader.open(path) {
+                Ok(_) => format!(
+                    "`{}` is no library for {}: use one that is",
+                    path.display(),
+                    self.audit.search.platform
+                ),
+                Err(error) => format!(
+                    "`{}` cannot be loaded ({error}): download or build it again",
+                    path.display()
+                ),
+            }
+        });
+        let beside = folders
+            .iter()
+            .copied()
+            .chain(member.path.parent())
+            .flat_map(|folder| files::list(folder).unwrap_or_default());
+        let other = beside.filter(|path| {
+            files::name(path).starts_with(&format!("{stem}."))
+                && is_named_as_library(files::name(path))
+                && *path != member.path
+        });
+        let other = other.min_by_key(|path| files::name(path) != leaf(name)).map(|path| match files::name(&path) {
+            found if found == leaf(name) => format!("it is in `{}`: add the run path `{}`", path.with_file_name("").display(), member.file.image.origin()),
+            found if name.ends_with(".dylib") && found.contains(".so") => format!("there is `{}`, a `.so` where a `.dylib` is wanted: link it under the wanted name", path.display()),
+            _ => format!("there is `{}`, under another name: use the version that this was linked with", path.display()),
+        });
+        let symptom = match member.file.image.os {
+            Os::Linux => {
+                format!("{name}: cannot open shared object file: No such file or directory")
+            }
+            Os::Darwin => format!("Library not loaded: {name}"),
+        };
+        let general = format!(
+            "add the package that has it to `deps.run`, or its folder to a run path or `{}`",
+            member.file.image.os.loader_variable()
+        );
+        let finding = Finding::error(
+            Kind::MissingLibrary,
+            file,
+            format!("{who} needs `{name}`, which will not be found ({looked})"),
+        );
+        finding.seen_as(symptom).remedy(unusable.or(other).unwrap_or(general))
+    }
+}
+
+fn symbols_say_python(file: &Loaded, path: &Path) -> bool {
+    let module = files::name(path).split('.').next().unwrap_or_default();
+    let entry = Import { name: format!("PyInit_{module}"), version: None, library: None };
+    file.symbols().is_ok_and(|symbols| symbols.defines(&entry))
+}

@@ -1,0 +1,64 @@
+use std::fmt;
+
+use serde::Serialize;
+
+pub use crate::manifest::FindingKind as Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub file: String,
+    /// What is wrong.
+    pub problem: String,
+    /// What the user would have seen.
+    pub symptom: String,
+    /// What to do.
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn error(kind: Kind, file: impl ToString, problem: impl ToString) -> Self {
+        let (symptom, remedy) = Default::default();
+        Self {
+            kind,
+            severity: Severity::Error,
+            file: file.to_string(),
+            problem: problem.to_string(),
+            symptom,
+            remedy,
+        }
+    }
+
+    pub fn seen_as(self, symptom: impl ToString) -> Self {
+        Self { symptom: symptom.to_string(), ..self }
+    }
+
+    pub fn remedy(self, remedy: impl ToString) -> Self {
+        Self { remedy: remedy.to_string(), ..self }
+    }
+
+    pub fn at_most(self, severity: Severity) -> Self {
+        Self { severity: self.severity.max(severity), ..self }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = format!("{:?}", self.severity).to_lowercase();
+        write!(f, "{severity}[{}] {}: {}", self.kind, self.file, self.problem)?;
+        let parts = [("you would see", &self.symptom), ("what to do", &self.remedy)];
+        parts
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .try_for_each(|(label, text)| write!(f, "\n  {label}: {text}"))
+    }
+}

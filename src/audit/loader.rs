@@ -1,0 +1,288 @@
+//! Finds a file's libraries by the rules of glibc's loader, or of dyld.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use memmap2::Mmap;
+
+use super::system;
+use crate::binary::{self, Image, Import, Kind, Needed, Symbols};
+use crate::error::{Context, Result, bail};
+use crate::manifest::{Os, Platform};
+use crate::parallel::locked;
+
+/// Which of the examining machine's libraries count as there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum System {
+    All,
+    /// Only what every machine of the platform has, so that the verdict holds for teammates too.
+    Bare,
+    /// That, and what a wheel may count on.
+    Manylinux,
+}
+
+#[derive(Clone)]
+pub struct Search {
+    pub platform: Platform,
+    pub system: System,
+    /// The loader's variable, and macOS's fallback one.
+    pub library_path: Vec<PathBuf>,
+    pub fallback_path: Vec<PathBuf>,
+}
+
+/// A file, or the slice of it that is for the wanted platform.
+pub struct Loaded {
+    map: Mmap,
+    pub slice: Range<usize>,
+    pub image: Image,
+    /// The imports that its own libraries leave open.
+    pub open_imports: OnceLock<Result<Vec<Import>>>,
+}
+
+impl Loaded {
+    pub fn data(&self) -> &[u8] {
+        &self.map[self.slice.clone()]
+    }
+
+    pub fn symbols(&self) -> Result<Symbols<'_>> {
+        Symbols::parse(self.data())
+    }
+}
+
+pub struct Member {
+    pub path: PathBuf,
+    pub file: Arc<Loaded>,
+    loaded_by: Option<usize>,
+    /// For each needed library, its place in the scope. `None` if it is missing or the system's.
+    pub links: Vec<Option<usize>>,
+}
+
+pub struct Missing {
+    pub wanted_by: usize,
+    pub name: String,
+    pub tried: Vec<PathBuf>,
+}
+
+/// A file and all that is loaded with it, in the loader's order.
+#[derive(Default)]
+pub struct Scope {
+    pub members: Vec<Member>,
+    pub missing: Vec<Missing>,
+    /// A system library is among them whose symbols cannot be read here.
+    pub has_opaque: bool,
+}
+
+enum Found {
+    File(PathBuf, Arc<Loaded>),
+    Opaque,
+    Nowhere(Vec<PathBuf>),
+}
+
+pub struct Loader {
+    pub search: Search,
+    files: Mutex<HashMap<(u64, u64), Result<Arc<Loaded>>>>,
+}
+
+impl Loader {
+    pub fn new(search: Search) -> Self {
+        Self { search, files: Mutex::default() }
+    }
+
+    pub fn fits(&self, image: &Image) -> bool {
+        (image.os, image.arch) == (self.search.platform.os, Some(self.search.platform.arch))
+    }
+
+    pub fn open(&self, path: &Path) -> Result<Arc<Loaded>> {
+        let found = std::fs::metadata(path)?;
+        if !found.is_file() {
+            bail!("it is no file");
+        } else if let Some(known) = locked(&self.files).get(&(found.dev(), found.ino())) {
+            return known.clone();
+        }
+        let read = || {
+            let map = binary::map(path)?;
+            let slices = binary::slices(&map)?.into_iter().map(|(start, slice)| {
+                Ok((start as usize..start as usize + slice.len(), Image::parse(slice)?))
+            });
+            let best = slices.min_by_key(|slice: &Result<(_, Image)>| {
+                slice.as_ref().map_or(1, |(_, image)| if self.fits(image) { 0 } else { 2 })
+            });
+            let (slice, image) = best.context(|| "it has no code")??;
+            Ok(Arc::new(Loaded { map, slice, image, open_imports: OnceLock::new() }))
+        };
+        let outcome = read();
+        locked(&self.files).entry((found.dev(), found.ino())).or_insert(outcome).clone()
+    }
+
+    /// `preloaded` gives the library of a name that the process has before it loads this file.
+    pub fn load(
+        &self,
+        path: &Path,
+        file: Arc<Loaded>,
+        preloaded: &dyn Fn(&str) -> Option<PathBuf>,
+    ) -> Scope {
+        let mut scope = Scope {
+            members: vec![Member { path: path.into(), file, loaded_by: None, links: Vec::new() }],
+            ..Scope::default()
+        };
+        let mut by_name: HashMap<String, usize> =
+            scope.members[0].file.image.name.iter().map(|name| (name.clone(), 0)).collect();
+        let mut next = 0;
+        while let Some(file) = scope.members.get(next).map(|member| member.file.clone()) {
+            for Needed { name, weak, .. } in &file.image.needed {
+                let link = by_name.get(name).copied().or_else(|| {
+                    let (path, file) = match self.find(&scope, next, name) {
+                        Found::File(path, file) => (path, file),
+                        Found::Opaque => {
+                            scope.has_opaque = true;
+                            return None;
+                        }
+                        Found::Nowhere(tried) => match preloaded(leaf(name))
+                            .and_then(|path| Some((self.open(&path).ok()?, path)))
+                        {
+                            Some((file, path)) => (path, file),
+                            None => {
+                                scope.missing.extend((!weak).then(|| Missing {
+                                    wanted_by: next,
+                                    name: name.clone(),
+                                    tried,
+                                }));
+                                return None;
+                            }
+                        },
+                    };
+                    let at = scope
+                        .members
+                        .iter()
+                        .position(|member| Arc::ptr_eq(&member.file, &file))
+                        .unwrap_or(scope.members.len());
+                    let names = [name]
+                        .into_iter()
+                        .chain(&file.image.name)
+                        .filter(|name| !name.contains("_path/"));
+                    by_name.extend(names.map(|name| (name.clone(), at)));
+                    if at == scope.members.len() {
+                        scope.members.push(Member {
+                            path,
+                            file,
+                            loaded_by: Some(next),
+                            links: Vec::new(),
+                        });
+                    }
+                    Some(at)
+                });
+                scope.members[next].links.push(link);
+            }
+            next += 1;
+        }
+        scope
+    }
+
+    fn find(&self, scope: &Scope, wanted_by: usize, name: &str) -> Found {
+        let (Search { platform, system, .. }, member) = (&self.search, &scope.members[wanted_by]);
+        let is_systems = platform.os.is_system_library(name)
+            || *system != System::Bare
+                && platform.os == Os::Linux
+                && system::MANYLINUX.contains(&name);
+        let mut tried = self.candidates(scope, wanted_by, name);
+        let is_native = *platform == Platform::HOST && platform.os == Os::Linux;
+        let on_host = is_native
+            && member.file.image.searches_system
+            && !name.contains('/')
+            && (is_systems || *system == System::All);
+        for path in tried
+            .iter()
+            .cloned()
+            .chain(on_host.then(|| system::host_candidates(name)).into_iter().flatten())
+        {
+            match self.open(&path) {
+                Ok(file) if self.fits(&file.image) && file.image.kind == Kind::Library => {
+                    return Found::File(path, file);
+                }
+                // macOS keeps its own libraries in one shared cache, and on no disk.
+                _ if platform.os == Os::Darwin
+                    && path.parent() == Some(Path::new("/usr/lib"))
+                    && system::has_library_named(Os::Darwin, leaf(name)) =>
+                {
+                    return Found::Opaque;
+                }
+                _ if platform.os == Os::Darwin
+                    && path.starts_with("/usr/lib/swift")
+                    && leaf(name).starts_with("libswift") =>
+                {
+                    return Found::Opaque;
+                }
+                _ => {}
+            }
+        }
+        tried.dedup();
+        if is_systems && !(is_native && *system == System::All) {
+            Found::Opaque
+        } else {
+            Found::Nowhere(tried)
+        }
+    }
+
+    fn candidates(&self, scope: &Scope, wanted_by: usize, name: &str) -> Vec<PathBuf> {
+        let member = &scope.members[wanted_by];
+        let run_paths = |member: &Member| {
+            member
+                .file
+                .image
+                .run_paths
+                .iter()
+                .filter_map(|path| expand(scope, member, path))
+                .collect::<Vec<_>>()
+        };
+        let chain =
+            std::iter::successors(Some(member), |member| Some(&scope.members[member.loaded_by?]));
+        let inherited =
+            chain.filter(|member| member.file.image.passes_run_paths_on).flat_map(run_paths);
+        let within = |folders: &[PathBuf]| {
+            folders.iter().map(|folder| folder.join(leaf(name))).collect::<Vec<_>>()
+        };
+        let variable = within(&self.search.library_path);
+        match (member.file.image.os, name.strip_prefix("@rpath/")) {
+            (Os::Linux, _) if name.contains('/') => {
+                expand(scope, member, name).into_iter().collect()
+            }
+            (Os::Linux, _) if member.file.image.passes_run_paths_on => {
+                [within(&inherited.collect::<Vec<_>>()), variable].concat()
+            }
+            (Os::Linux, _) => [variable, within(&run_paths(member))].concat(),
+            (Os::Darwin, Some(rest)) => [
+                variable,
+                inherited.map(|folder| folder.join(rest)).collect(),
+                within(&self.search.fallback_path),
+            ]
+            .concat(),
+            (Os::Darwin, None) => [
+                variable,
+                expand(scope, member, name).into_iter().collect(),
+                within(&self.search.fallback_path),
+            ]
+            .concat(),
+        }
+    }
+}
+
+pub fn leaf(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+/// `None` for a path that starts from the current folder, or from a program that is not known.
+fn expand(scope: &Scope, member: &Member, path: &str) -> Option<PathBuf> {
+    let (image, program) = (&member.file.image, &scope.members[0]);
+    let (base, rest) = match (image.after_origin(path), path.strip_prefix("@executable_path")) {
+        (Some(rest), _) => (member, rest),
+        (_, Some(rest)) if program.file.image.kind == Kind::Program => (program, rest),
+        _ => return path.starts_with('/').then(|| path.into()),
+    };
+    // glibc takes a library's folder from the name that it was found under; dyld follows links.
+    let follows = image.os == Os::Darwin || base.file.image.kind == Kind::Program;
+    let file = if follows { std::fs::canonicalize(&base.path).ok()? } else { base.path.clone() };
+    Some(file.parent()?.join(rest.trim_start_matches('/')))
+}

@@ -1,0 +1,189 @@
+//! Symbols and symbol versions that nothing in a scope defines.
+
+use super::loader::{Loader, Member, Scope, leaf};
+use super::{Finding, Kind, Severity, names};
+use crate::binary::{self, Import, Symbols};
+use crate::error::Result;
+use crate::manifest::Os;
+use crate::words;
+
+const SHOWN: usize = 10;
+
+/// Looks for imports among the files that a plugin's process may hold. Takes out those that it
+/// finds, and names a file that had some.
+pub type FindInHosts<'a> = dyn Fn(&mut Vec<Import>) -> Option<String> + 'a;
+
+fn tables(scope: &Scope) -> Result<Vec<Symbols<'_>>> {
+    scope.members.iter().map(|member| member.file.symbols()).collect()
+}
+
+fn is_defined(scope: &Scope, tables: &[Symbols], at: usize, import: &Import) -> bool {
+    let Some(ordinal) = import.library else {
+        let is_unreadable = import.version.is_some()
+            || (tables[at].is_flat() || scope.members[at].file.image.os == Os::Linux)
+                && names::may_be_systems(&import.name);
+        return tables.iter().any(|table| table.defines(import))
+            || scope.has_opaque && is_unreadable;
+    };
+    let (mut pending, mut seen) =
+        (vec![scope.members[at].links.get(ordinal).copied().flatten()], Vec::new());
+    while let Some(link) = pending.pop() {
+        // A library that cannot be read is given the benefit of the doubt.
+        let Some(link) = link.filter(|link| !tables[*link].defines(import)) else { return true };
+        if !seen.contains(&link) {
+            seen.push(link);
+            let Member { file, links, .. } = &scope.members[link];
+            pending.extend(
+                file.image
+                    .needed
+                    .iter()
+                    .zip(links)
+                    .filter(|(needed, _)| needed.reexported)
+                    .map(|(_, link)| *link),
+            );
+        }
+    }
+    false
+}
+
+/// Worked out once for each file, so that a program need not look up all of its libraries' imports.
+fn open_imports<'a>(loader: &Loader, member: &'a Member) -> Result<&'a [Import]> {
+    let work_out = || {
+        let scope = loader.load(&member.path, member.file.clone(), &|_| None);
+        let tables = tables(&scope)?;
+        let is_open =
+            |import: &Import| !scope.missing.is_empty() || !is_defined(&scope, &tables, 0, import);
+        Ok(tables[0].imports()?.into_iter().filter(is_open).collect())
+    };
+    member.file.open_imports.get_or_init(work_out).as_deref().map_err(Clone::clone)
+}
+
+pub fn check(
+    loader: &Loader,
+    scope: &Scope,
+    file: &str,
+    is_python: bool,
+    hosts: &FindInHosts,
+) -> Result<Vec<Finding>> {
+    let (tables, mut findings) = (tables(scope)?, Vec::new());
+    let is_library = scope.members[0].file.image.kind == binary::Kind::Library;
+    for (at, member) in scope.members.iter().enumerate() {
+        let who =
+            if at == 0 { "it".into() } else { format!("its library `{}`", member.path.display()) };
+        let mut absent = Vec::new();
+        for (library, version) in tables[at].needed_versions() {
+            let link = member
+                .file
+                .image
+                .needed
+                .iter()
+                .zip(&member.links)
+                .find(|(needed, _)| needed.name == library);
+            if let Some(found) =
+                link.and_then(|(_, link)| *link).filter(|link| tables[*link].lacks_version(version))
+            {
+                absent.push(version);
+                let problem = format!(
+                    "{who} needs version {version} of `{library}`, which `{}` is too old to have",
+                    scope.members[found].path.display()
+                );
+                let finding = Finding::error(Kind::MissingVersion, file, problem)
+                    .seen_as(format!("version `{version}' not found"));
+                findings
+                    .push(finding.remedy(
+                        "use a newer build of that library, or link against the older one",
+                    ));
+            }
+        }
+        let is_missing = |import: &&Import| {
+            !is_defined(scope, &tables, at, import)
+                && import.version.as_deref().is_none_or(|version| !absent.contains(&version))
+        };
+        let mut missing: Vec<_> =
+            open_imports(loader, member)?.iter().filter(is_missing).cloned().collect();
+        if is_library && !missing.is_empty() {
+            let before = missing.len();
+            missing.retain(|import| {
+                !(is_python
+                    && import.library.is_none()
+                    && import.name.trim_start_matches('_').starts_with("Py"))
+            });
+            let host = if missing.is_empty() { None } else { hosts(&mut missing) };
+            if missing.len() < before {
+                let (count, by) = (
+                    words::count(before - missing.len(), "symbol"),
+                    host.as_deref().unwrap_or("Python"),
+                );
+                let finding = Finding::error(
+                    Kind::HostSymbol,
+                    file,
+                    format!(
+                        "{who} takes {count} from the process that loads it, such as from {by}"
+                    ),
+                );
+                let finding = finding
+                    .seen_as("an undefined symbol, if it is loaded alone")
+                    .remedy("nothing, if it is a plugin; else link it with that library");
+                findings.push(finding.at_most(if is_python {
+                    Severity::Note
+                } else {
+                    Severity::Warning
+                }));
+            }
+        }
+        findings.extend(describe(scope, &tables, member, &missing, file, &who));
+    }
+    Ok(findings)
+}
+
+fn describe(
+    scope: &Scope,
+    tables: &[Symbols],
+    member: &Member,
+    missing: &[Import],
+    file: &str,
+    who: &str,
+) -> Vec<Finding> {
+    let wants_cpp = missing.iter().any(|import| import.name.starts_with("_Z"));
+    let exports: Vec<_> = tables.iter().filter(|_| wants_cpp).map(Symbols::exports).collect();
+    let one = |import: &Import| {
+        let (name, image) = (&import.name, &member.file.image);
+        let version = import
+            .version
+            .iter()
+            .map(|version| format!(" of version {version}"))
+            .collect::<String>();
+        let library = import
+            .library
+            .and_then(|ordinal| image.needed.get(ordinal))
+            .map(|needed| leaf(&needed.name));
+        let lack = library
+            .map_or("nothing defines".into(), |library| format!("`{library}` does not define"));
+        let problem = format!("{who} wants `{}`{version}, which {lack}", names::demangle(name));
+        let symptom = match image.os {
+            Os::Linux => format!("undefined symbol: {name}"),
+            Os::Darwin => format!(
+                "Symbol not found: _{name}, expected in {}",
+                library.unwrap_or("flat namespace")
+            ),
+        };
+        let twin = exports.iter().position(|exports| names::has_twin(name, exports));
+        let remedy = match twin {
+            Some(at) => format!(
+                "`{}` has it under the other C++ string ABI: compile this file with -D_GLIBCXX_USE_CXX11_ABI={}, or use a matching build of that library",
+                scope.members[at].path.display(),
+                u8::from(!names::uses_new_abi(name))
+            ),
+            None if name.starts_with("_ZN") && !names::demangle(name).contains('(') => {
+                "define it: before C++17, a `static constexpr` member that is used by reference needs a definition outside its class".into()
+            }
+            None => "link the library that defines it, in the version that this was compiled for; for a plugin, examine it together with its host".into(),
+        };
+        Finding::error(Kind::UndefinedSymbol, file, problem).seen_as(symptom).remedy(remedy)
+    };
+    let mut findings: Vec<_> = missing.iter().take(SHOWN).map(one).collect();
+    if let Some(last) = findings.last_mut().filter(|_| missing.len() > SHOWN) {
+        last.problem += &format!(" (and {} more)", missing.len() - SHOWN);
+    }
+    findings
+}

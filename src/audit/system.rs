@@ -1,0 +1,112 @@
+//! What operating systems bring, and which version of them.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use crate::manifest::Os;
+
+/// What the manylinux standard lets a wheel take from the system, beside glibc.
+pub const MANYLINUX: [&str; 5] =
+    ["libstdc++.so.6", "libgcc_s.so.1", "libz.so.1", "libexpat.so.1", "libatomic.so.1"];
+
+/// Libraries that the system's own programs load, by the start of their names.
+const COMMON: [&str; 22] = [
+    "z", "bz2", "lzma", "ssl", "crypto", "curl", "expat", "xml2", "sqlite3", "ffi", "iconv",
+    "edit", "ncurses", "ncursesw", "pam", "resolv", "archive", "c++", "c++abi", "c", "m",
+    "pthread",
+];
+const ON_LINUX: [&str; 14] = [
+    "stdc++",
+    "gcc_s",
+    "tinfo",
+    "readline",
+    "zstd",
+    "lz4",
+    "krb5",
+    "gssapi_krb5",
+    "pcre2-8",
+    "selinux",
+    "uuid",
+    "crypt",
+    "dl",
+    "gnutls",
+];
+/// The last four are ImageIO's, which a disk that ignores case takes for the usual ones.
+const ON_MACOS: [&str; 9] =
+    ["system", "objc", "blas", "lapack", "charset", "jpeg", "png", "tiff", "gif"];
+
+/// Symbols that glibc gained after 2.28. An object file names no versions, so they give it away.
+pub const NEWER_GLIBC: [(&str, &str); 10] = [
+    ("__isoc23_strtol", "2.38"),
+    ("__isoc23_strtoul", "2.38"),
+    ("__isoc23_sscanf", "2.38"),
+    ("arc4random", "2.36"),
+    ("_dl_find_object", "2.35"),
+    ("fstat64", "2.33"),
+    ("mallinfo2", "2.33"),
+    ("__libc_single_threaded", "2.32"),
+    ("pthread_cond_clockwait", "2.30"),
+    ("gettid", "2.30"),
+];
+
+pub fn has_library_named(os: Os, file_name: &str) -> bool {
+    let lower = file_name.to_lowercase();
+    let Some((stem, rest)) = lower.strip_prefix("lib").and_then(|name| name.split_once('.')) else {
+        return false;
+    };
+    match os {
+        // Programs ask for a soname, so a bare `.so` shadows nothing.
+        Os::Linux => {
+            rest.starts_with("so.") && COMMON.iter().chain(&ON_LINUX).any(|name| *name == stem)
+        }
+        Os::Darwin => {
+            rest.ends_with("dylib") && COMMON.iter().chain(&ON_MACOS).any(|name| *name == stem)
+        }
+    }
+}
+
+pub fn compare_versions(a: &str, b: &str) -> Ordering {
+    let parts = |text: &str| -> [u32; 2] {
+        let mut numbers = text.split('.').map(|part| part.parse().unwrap_or_default());
+        [(); 2].map(|()| numbers.next().unwrap_or_default())
+    };
+    parts(a).cmp(&parts(b))
+}
+
+/// Where this machine's loader would look for `name`, once run paths and variables have failed.
+pub fn host_candidates(name: &str) -> Vec<PathBuf> {
+    static CACHE: LazyLock<HashMap<String, Vec<PathBuf>>> =
+        LazyLock::new(|| read_loader_cache().unwrap_or_default());
+    let triple = format!("{}-linux-gnu", std::env::consts::ARCH);
+    let folders = [
+        &format!("/lib/{triple}"),
+        &format!("/usr/lib/{triple}"),
+        "/lib64",
+        "/usr/lib64",
+        "/lib",
+        "/usr/lib",
+    ];
+    CACHE
+        .get(name)
+        .into_iter()
+        .flatten()
+        .cloned()
+        .chain(folders.map(|folder| format!("{folder}/{name}").into()))
+        .collect()
+}
+
+fn read_loader_cache() -> Option<HashMap<String, Vec<PathBuf>>> {
+    let whole = std::fs::read("/etc/ld.so.cache").ok()?;
+    let data = &whole[memchr::memmem::find(&whole, b"glibc-ld.so.cache1.1")?..];
+    let number = |at: usize| Some(u32::from_ne_bytes(*data.get(at..)?.first_chunk()?) as usize);
+    let text = |at: usize| {
+        std::ffi::CStr::from_bytes_until_nul(data.get(number(at)?..)?).ok()?.to_str().ok()
+    };
+    let mut cache = HashMap::<_, Vec<_>>::new();
+    for entry in (0..number(20)?).map(|index| 48 + index * 24) {
+        cache.entry(text(entry + 4)?.into()).or_default().push(text(entry + 8)?.into());
+    }
+    Some(cache)
+}
