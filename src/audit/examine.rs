@@ -11,7 +11,7 @@ use super::loader::{Loaded, Loader, Missing, Scope, leaf};
 use super::{Finding, Kind, Search, Severity, System, pkg_config, symbols, system};
 use crate::binary::{self, Image, Import, signature};
 use crate::error::Result;
-use crate::manifest::{Arch, Os, Platform};
+use crate::manifest::{Arch, Os, Platform, system_version};
 use crate::words;
 
 /// Where software of one machine lies, and not of the next.
@@ -161,7 +161,7 @@ impl Examiner<'_> {
             .into_iter()
             .filter_map(|(_, version)| version.strip_prefix("GLIBC_"));
         let minimum =
-            glibc.max_by(|a, b| system::compare_versions(a, b)).or(image.min_macos.as_deref());
+            glibc.max_by_key(|version| system_version(version)).or(image.min_macos.as_deref());
         let mut findings =
             Vec::from_iter(minimum.and_then(|minimum| self.too_new(subject, minimum, "it")));
         if image.kind == binary::Kind::Other {
@@ -229,6 +229,15 @@ impl Examiner<'_> {
                 supplier = supplier
                     .or((imports.len() < before).then(|| format!("`{}`", files::name(path))));
             }
+            // Every interpreter has the maths library loaded.
+            let maths = system::host_candidates("libm.so.6")
+                .into_iter()
+                .filter(|_| is_plugin && image.os == Os::Linux);
+            if let Some(library) = maths.into_iter().find_map(|path| self.loader.open(&path).ok())
+                && let Ok(table) = library.symbols()
+            {
+                imports.retain(|import| !table.defines(import));
+            }
             supplier
         };
         findings.extend(symbols::check(&self.loader, &scope, name, is_python, &hosts)?);
@@ -271,7 +280,7 @@ impl Examiner<'_> {
         });
         let minimum = macos
             .chain(glibc.map(|(_, version)| version))
-            .max_by(|a, b| system::compare_versions(a, b));
+            .max_by_key(|version| system_version(version));
         Ok(minimum
             .and_then(|minimum| self.too_new(subject, minimum, "an object in it"))
             .into_iter()
@@ -326,7 +335,7 @@ impl Examiner<'_> {
         .seen_as(symptom);
         let finding = finding.remedy(format!("build it for {target}, or use it from {system} {minimum} on; a manifest says so with `host.min-os`"));
         let severity = if subject.target.is_some() { Severity::Error } else { Severity::Warning };
-        system::compare_versions(minimum, target).is_gt().then(|| finding.at_most(severity))
+        (system_version(minimum) > system_version(target)).then(|| finding.at_most(severity))
     }
 
     fn signature(&self, subject: &Subject, file: &Loaded) -> Option<Finding> {

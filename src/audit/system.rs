@@ -1,6 +1,5 @@
 //! What operating systems bring, and which version of them.
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -38,13 +37,12 @@ const ON_MACOS: [&str; 9] =
     ["system", "objc", "blas", "lapack", "charset", "jpeg", "png", "tiff", "gif"];
 
 /// Symbols that glibc gained after 2.28. An object file names no versions, so they give it away.
-pub const NEWER_GLIBC: [(&str, &str); 10] = [
+pub const NEWER_GLIBC: [(&str, &str); 9] = [
     ("__isoc23_strtol", "2.38"),
     ("__isoc23_strtoul", "2.38"),
     ("__isoc23_sscanf", "2.38"),
     ("arc4random", "2.36"),
     ("_dl_find_object", "2.35"),
-    ("fstat64", "2.33"),
     ("mallinfo2", "2.33"),
     ("__libc_single_threaded", "2.32"),
     ("pthread_cond_clockwait", "2.30"),
@@ -65,14 +63,6 @@ pub fn has_library_named(os: Os, file_name: &str) -> bool {
             rest.ends_with("dylib") && COMMON.iter().chain(&ON_MACOS).any(|name| *name == stem)
         }
     }
-}
-
-pub fn compare_versions(a: &str, b: &str) -> Ordering {
-    let parts = |text: &str| -> [u32; 2] {
-        let mut numbers = text.split('.').map(|part| part.parse().unwrap_or_default());
-        [(); 2].map(|()| numbers.next().unwrap_or_default())
-    };
-    parts(a).cmp(&parts(b))
 }
 
 /// Where this machine's loader would look for `name`, once run paths and variables have failed.

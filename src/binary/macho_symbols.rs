@@ -82,12 +82,14 @@ impl<'a> MachOSymbols<'a> {
     pub(super) fn defines(&self, name: &str) -> Result<bool> {
         let Some(trie) = self.trie else { return Ok(self.exports()?.contains(&name)) };
         let name = format!("_{name}");
-        let (mut rest, mut at) = (name.as_str(), 0);
+        let (mut rest, mut at, mut at_end) = (name.as_str(), 0, false);
         'nodes: loop {
             let payload = number(trie, &mut at)?;
-            if rest.is_empty() {
+            if rest.is_empty() && (payload > 0 || at_end) {
                 return Ok(payload > 0);
             }
+            // Apple's linker may end a name with an empty edge, when another name goes on from it.
+            at_end = rest.is_empty();
             at += payload;
             let children = trie.u8(at)?;
             at += 1;
@@ -95,7 +97,8 @@ impl<'a> MachOSymbols<'a> {
                 let edge = trie.string(at)?;
                 at += edge.len() as u64 + 1;
                 let child = number(trie, &mut at)?;
-                if let Some(shorter) = rest.strip_prefix(edge).filter(|_| !edge.is_empty()) {
+                if let Some(shorter) = rest.strip_prefix(edge).filter(|_| edge.is_empty() == at_end)
+                {
                     (rest, at) = (shorter, child);
                     continue 'nodes;
                 }

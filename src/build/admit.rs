@@ -88,8 +88,6 @@ impl<'a> Workshop<'a> {
                 .collect(),
             exports,
             made: Provenance {
-                origin: if built { Origin::Build } else { Origin::Unpack },
-                time: settings::now(),
                 sandbox: built
                     .then(|| self.backend())
                     .transpose()?
@@ -101,8 +99,10 @@ impl<'a> Workshop<'a> {
                     .into_iter()
                     .map(|(tool, found)| (tool.to_string(), found.version))
                     .collect(),
-                pulled_from: None,
-                signers: Vec::new(),
+                ..Provenance::new(
+                    if built { Origin::Build } else { Origin::Unpack },
+                    settings::now(),
+                )
             },
         };
         self.compare_with_lock(node, &record)?;

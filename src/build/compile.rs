@@ -126,8 +126,11 @@ impl<'a> Workshop<'a> {
         top: &Path,
         out: &str,
     ) -> Result<(Job, Vec<View>)> {
-        let (records, kind, store) =
-            (self.dependencies(node, &SEEN_BY_SCRIPTS)?, self.view_kind()?, self.seen_store()?);
+        let (records, kind, store) = (
+            self.with_python(self.dependencies(node, &SEEN_BY_SCRIPTS)?)?,
+            self.view_kind()?,
+            self.seen_store()?,
+        );
         let views = records
             .iter()
             .map(|record| self.store.view(record, kind))

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{FIXED_TIME, Record, files};
 
 use super::Workshop;
+use super::fixup::{INCLUDE_PATH, LINK_PATH};
 use crate::error::{Error, Result};
 use crate::manifest::{Os, Platform, Script};
 use crate::plan::{Edge, Node};
@@ -16,6 +17,8 @@ use crate::{audit, parallel, words};
 
 /// Where the work folder appears, under a back end that mounts.
 const MOUNTED_TOP: &str = "/mlstore-build";
+/// A line of a script that starts so is for the user, not only for the log.
+const NOTE: &str = "mlstore-note: ";
 const TAIL_LINES: usize = 25;
 
 /// What one script is given.
@@ -69,6 +72,11 @@ impl Workshop<'_> {
                 .entry("PATH".into())
                 .or_default()
                 .extend(["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(String::from));
+            // Apple's compiler has no wrapper of ours to tell it of the dependencies.
+            for (ours, theirs) in [(INCLUDE_PATH, "CPATH"), (LINK_PATH, "LIBRARY_PATH")] {
+                let folders = environment.folders(ours).to_vec();
+                environment.search.extend((!folders.is_empty()).then(|| (theirs.into(), folders)));
+            }
         }
         let mut env = self.fixed_variables(node, &seen, store, out);
         for (_, tool) in self.host_tools(node)? {
@@ -168,7 +176,12 @@ impl Workshop<'_> {
         let start = log.metadata()?.len();
         let task =
             self.reporter.start(&format!("running the {step} script of {}", node.id()), None);
-        let status = job.run(self.store.scratch()?.path(), &mut log, &|line| task.output(line))?;
+        let status = job.run(self.store.scratch()?.path(), &mut log, &|line| {
+            line.strip_prefix(NOTE).map_or_else(
+                || task.output(line),
+                |note| self.reporter.note(&format!("{}: {note}", node.id())),
+            )
+        })?;
         if status.success() {
             return Ok(());
         }
@@ -193,15 +206,19 @@ impl Workshop<'_> {
         )))
     }
 
+    pub(super) fn where_they_lie(&self, records: Vec<Record>) -> Vec<(Record, PathBuf)> {
+        records
+            .into_iter()
+            .map(|record| (record.clone(), self.store.prefix(&record.prefix)))
+            .collect()
+    }
+
     /// Runs `script` on the prefix where it really lies, before it has its record.
     pub(super) fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
         let records = [record.clone()]
             .into_iter()
             .chain(self.dependencies(node, &[Edge::Run, Edge::Check, Edge::Base])?);
-        let packages = records
-            .map(|record| (self.store.prefix(&record.prefix), record))
-            .map(|(path, record)| (record, path))
-            .collect();
+        let packages = self.where_they_lie(self.with_python(records.collect())?);
         let (top, out) =
             (self.store.scratch()?, self.store.prefix(&node.prefix).display().to_string());
         self.run(

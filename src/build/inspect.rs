@@ -106,17 +106,29 @@ impl Workshop<'_> {
                 target: Some(target.clone()),
             }
         });
-        let system = if manifest.build.is_some() || !library_path.is_empty() {
+        let is_wheel = manifest.export.wheel.is_some();
+        let system = if manifest.build.is_some() && !is_wheel || !library_path.is_empty() {
             System::Bare
         } else {
             System::Manylinux
         };
         let search =
             Search { platform, system, library_path: Vec::new(), fallback_path: Vec::new() };
-        let neighbours = dependencies
+        let mut neighbours: Vec<_> = dependencies
             .iter()
             .flat_map(|other| libraries(other, super::fixup::LINK_PATH))
             .collect();
+        // A Python module may count on the libraries of the modules that it imports first.
+        for other in
+            dependencies.iter().filter(|other| is_wheel && other.exports.python.wheel.is_some())
+        {
+            let (tree, root) = (self.store.tree(&other.tree)?, self.store.prefix(&other.prefix));
+            neighbours.extend(
+                tree.files()
+                    .filter(|(path, _)| may_be_binary(path.file_name()))
+                    .map(|(path, _)| root.join(path)),
+            );
+        }
         findings.extend(
             Audit { search, neighbours, store: Some(self.store.path().into()) }
                 .examine(&subjects.collect::<Vec<_>>())
@@ -135,7 +147,12 @@ impl Workshop<'_> {
             finding.severity < Severity::Note
                 && !manifest.audit.excuses(finding.kind, &finding.file)
         });
-        findings.retain(|finding| finding.kind != Kind::HostSymbol);
+        // What a prebuilt wheel lacks may be in another, which only the environment joins it with.
+        let lacks = [Kind::MissingLibrary, Kind::UndefinedSymbol];
+        let is_alone = is_wheel && manifest.build.is_none();
+        findings.retain(|finding| {
+            finding.kind != Kind::HostSymbol && !(is_alone && lacks.contains(&finding.kind))
+        });
         let graded = findings.into_iter().map(|finding| {
             if is_ours(&finding.file) { finding } else { finding.at_most(Severity::Warning) }
         });

@@ -107,10 +107,7 @@ impl Workshop<'_> {
 
     /// A prefix that was deleted by hand is made again.
     pub(super) fn present(&self, node: &Node) -> Result<Option<Record>> {
-        Ok(self
-            .store
-            .record(&node.key)?
-            .filter(|record| self.store.prefix(&record.prefix).exists()))
+        Ok(self.store.present(&node.key)?)
     }
 
     /// What a step has yet to download: each file's hash, and its size if that is known.

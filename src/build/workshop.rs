@@ -1,8 +1,8 @@
 //! All that realising one plan works with.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
-use mlstore_store::{Record, Store};
+use mlstore_store::{Hold, Record, Store};
 
 use super::Builder;
 use crate::cache::Caches;
@@ -36,6 +36,8 @@ pub struct Workshop<'a> {
     pub(super) options: Options,
     pub(super) installs: Slots,
     pub(super) scripts: Slots,
+    /// They keep from `gc` the Python environments that scripts run in.
+    pub(super) holds: Mutex<Vec<Hold>>,
     backend: OnceLock<Result<Backend>>,
 }
 
@@ -60,6 +62,7 @@ impl<'a> Workshop<'a> {
             options,
             installs,
             scripts,
+            holds: Mutex::default(),
             backend: OnceLock::new(),
         }
     }

@@ -82,19 +82,14 @@ pub fn import(
         let signed = pending.swap_remove(next);
         let is_by_key = ordered.is_none();
         let _lock = is_by_key.then(|| store.lock_key(&signed.record().key, || ())).transpose()?;
-        records.push(
-            match store
-                .record(&signed.record().key)?
-                .filter(|record| store.prefix(&record.prefix).exists())
-            {
-                Some(record) => record,
-                None => {
-                    let source = Source { name: origin.into(), is_by_key };
-                    pull::pull(&cache, &signed, source, store, reporter)
-                        .context(|| format!("`{}`", signed.record().spec))?
-                }
-            },
-        );
+        records.push(match store.present(&signed.record().key)? {
+            Some(record) => record,
+            None => {
+                let source = Source { name: origin.into(), is_by_key };
+                pull::pull(&cache, &signed, source, store, reporter)
+                    .context(|| format!("`{}`", signed.record().spec))?
+            }
+        });
     }
     Ok(records)
 }

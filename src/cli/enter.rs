@@ -10,6 +10,7 @@ use mlstore_store::{Hold, files};
 use super::App;
 use super::app::Wanted;
 use crate::audit::{self, Severity};
+use crate::build::Joining;
 use crate::error::{Error, Result, bail};
 use crate::manifest::Platform;
 use crate::plan::Plan;
@@ -120,8 +121,13 @@ pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>
     let (hold, _) = app.realise(plan, wanted.options(app.settings)?)?;
     let settled =
         app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
+    let (mut records, mut holds) = (app.closure(plan)?, vec![hold]);
+    if let Some(joining) = Joining::of(&records)? {
+        holds.push(app.store.hold(&[joining.key])?);
+        records.insert(0, joining.realise(&app.store, app.reporter)?);
+    }
     let mut environment =
-        Environment::new(&app.closure(plan)?, app.store.path(), settled.unwrap_or_default())?;
+        Environment::new(&records, app.store.path(), settled.unwrap_or_default())?;
     let folders = environment.folders(Platform::HOST.os.loader_variable());
     let libraries = folders
         .iter()
@@ -131,5 +137,5 @@ pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>
         app.reporter.note(&finding.clone().at_most(Severity::Warning).to_string())
     });
     shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
-    Ok((vec![hold], environment))
+    Ok((holds, environment))
 }

@@ -32,10 +32,17 @@ impl Fetch {
         let plan = app.plan(&self.specs, self.locked)?;
         let (_hold, workshop) = (app.hold(&plan)?, app.workshop(&plan, Options::default()));
         let nodes: Vec<_> = plan.reachable().into_iter().map(|index| &plan.nodes[index]).collect();
-        let mut downloads: Vec<_> = nodes.iter().flat_map(|node| node.recipe.downloads()).collect();
+        let mut downloads = Vec::new();
+        for node in &nodes {
+            downloads.extend(app.fetcher.with_published_hashes(&node.recipe, true)?.downloads());
+        }
         if let Some(folder) = &self.from {
-            let wanted =
-                nodes.iter().flat_map(|node| node.pinned_files()).map(|file| file.sha256).collect();
+            let wanted = nodes
+                .iter()
+                .flat_map(|node| node.pinned_files())
+                .chain(downloads.clone())
+                .map(|file| file.sha256)
+                .collect();
             take_from(app, folder, &wanted)?;
         }
         let mut seen = HashSet::new();

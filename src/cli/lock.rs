@@ -65,6 +65,7 @@ fn observe(app: &App, plan: &mut Plan, index: usize) -> Result<()> {
     }
     let record = app.store.record(&node.key)?.filter(|record| !record.made.resumed);
     record.iter().try_for_each(|record| workshop.compare_with_lock(node, record))?;
+    plan.nodes[index].recipe = app.fetcher.with_published_hashes(&node.recipe, false)?;
     plan.nodes[index].observe(|observed| {
         observed.tree = record.map(|record| record.tree).or(observed.tree);
         observed.fetched = fetched;

@@ -4,9 +4,12 @@ use super::App;
 use crate::build;
 use crate::error::{Result, bail};
 use crate::fetch;
-use crate::manifest::{Id, LockFile, Platform, Project, Recipe, Spec};
-use crate::plan::{Plan, Resolver};
+use crate::manifest::{Id, LockFile, Platform, Project, PythonPins, Recipe, Spec};
+use crate::plan::{Given, Plan, Resolver, Solvers};
 use crate::words;
+
+/// The package that solves `[python]` tables.
+const PYTHON_SOLVER: &str = "uv";
 
 /// How freely pins may change.
 #[derive(Clone, Copy)]
@@ -83,12 +86,9 @@ impl App<'_> {
                 let specs = project.file.packages.iter();
                 let mut nodes =
                     specs.map(|spec| resolver.add(spec, platform)).collect::<Result<Vec<_>>>()?;
-                nodes.extend(
-                    project
-                        .own_recipe(platform)
-                        .map(|recipe| resolver.add_recipe(recipe))
-                        .transpose()?,
-                );
+                for recipe in project.own_recipes(platform)? {
+                    nodes.push(resolver.add_recipe(recipe)?);
+                }
                 if platform == Platform::HOST {
                     roots = nodes;
                 }
@@ -97,19 +97,50 @@ impl App<'_> {
         })
     }
 
+    fn solve_python(
+        &self,
+        recipe: &Recipe,
+        given: &Given,
+        earlier: Option<&PythonPins>,
+    ) -> Result<PythonPins> {
+        let (mut lock, id) = (LockFile::default(), &given.interpreter.spec);
+        lock.put(given.interpreter.clone());
+        let (plan, _) = self.resolve(&lock, Solving::IfStale, |resolver| {
+            let solver = resolver.add(&PYTHON_SOLVER.parse()?, Platform::HOST)?;
+            // uv reads an sdist's requirements with a Python that runs here.
+            let python = match id.platform == Platform::HOST {
+                true => resolver.add_recipe(given.interpreter.clone()),
+                false => resolver
+                    .add(&Id { platform: Platform::HOST, ..id.clone() }.into(), Platform::HOST)
+                    .or_else(|_| resolver.add_recipe(Recipe::of_python(&given.version))),
+            };
+            Ok(vec![solver, python?])
+        })?;
+        let _hold = self.hold(&plan)?;
+        self.workshop(&plan, build::Options::default()).solve_python(recipe, given, earlier)
+    }
+
     fn resolve(
         &self,
         lock: &LockFile,
         solving: Solving,
         add: impl FnOnce(&mut Resolver) -> Result<Vec<usize>>,
     ) -> Result<(Plan, LockFile)> {
-        let solve = |recipe: &Recipe| match solving {
+        let may_solve = |recipe: &Recipe| match solving {
             Solving::Never => {
                 bail!("the pins of `{}` are missing or stale, and `--locked` was given", recipe.spec; "run `mlstore lock`")
             }
-            _ => fetch::solve_conda(recipe, &self.fetcher),
+            _ => Ok(()),
         };
-        let mut resolver = Resolver::new(&self.catalogue, lock, &solve);
+        let solve = Solvers {
+            conda: &|recipe| {
+                may_solve(recipe).and_then(|()| fetch::solve_conda(recipe, &self.fetcher))
+            },
+            python: &|recipe, given, earlier| {
+                may_solve(recipe).and_then(|()| self.solve_python(recipe, given, earlier))
+            },
+        };
+        let mut resolver = Resolver::new(&self.catalogue, lock, solve);
         if let Solving::Again(picks) = solving {
             resolver.refresh = picks;
         }

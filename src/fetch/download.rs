@@ -32,7 +32,7 @@ pub struct Fetcher<'a> {
     spare: Arc<dyn Spare + 'a>,
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
-    http: Http,
+    pub(super) http: Http,
     connections: Slots,
     pub(super) unpackers: Slots,
 }
@@ -129,6 +129,24 @@ impl<'a> Fetcher<'a> {
     /// Takes in a local file, and gives its hash.
     pub fn adopt(&self, file: &Path) -> Result<Digest> {
         self.take_in(fs_err::File::open(file)?, None)
+    }
+
+    /// Takes in a file that is not pinned yet, and gives its hash.
+    pub(super) fn adopt_address(&self, url: &Url, expected: Option<Digest>) -> Result<Digest> {
+        match (expected.filter(|sha256| self.path(sha256).exists()), url.to_file_path()) {
+            (Some(known), _) => Ok(known),
+            (_, Ok(path)) if url.scheme() == "file" => {
+                self.take_in(fs_err::File::open(path)?, expected)
+            }
+            _ => http::retrying(TRIES, || {
+                let request = self
+                    .http
+                    .request(Method::GET, url, None)?
+                    .header(header::ACCEPT_ENCODING, "identity");
+                Ok(self
+                    .take_in(http::successful(http::send(request)?)?.take(MAX_BYTES), expected)?)
+            }),
+        }
     }
 
     fn take_in(&self, mut content: impl Read, expected: Option<Digest>) -> Result<Digest> {

@@ -11,11 +11,18 @@ pub mod http;
 mod mirrors;
 mod netrc;
 mod patch;
+mod published;
+mod pylock;
 mod pypi;
 mod sources;
+mod wheel;
 
 pub use archive::unpack;
+pub use bytecode::settle as settle_bytecode;
 pub use conda_solve::solve_conda;
 pub use declared::Declared;
 pub use download::{Fetcher, Spare};
+pub use pylock::{Solved, Target, explain_failure};
+pub use pypi::with_logins as indexes_with_logins;
 pub use sources::{Destination, assemble};
+pub use wheel::Wheel;

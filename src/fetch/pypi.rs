@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use mlstore_store::Digest;
 use url::Url;
 
+use super::Fetcher;
 use super::http::Http;
 use crate::error::{Context, Error, Result};
-use crate::settings;
+use crate::settings::{self, Settings};
 
 /// The user's indexes, the main one last.
 pub fn indexes() -> Result<Vec<String>> {
@@ -107,4 +109,37 @@ pub fn locate(http: &Http, index: &str, path: &str) -> Result<Url> {
         percent_encoding::percent_decode_str(name).decode_utf8_lossy() == file
     };
     urls.find(is_ours).context(|| format!("the index does not list `{file}`"))
+}
+
+/// The size and hash of `project/file`, for an index that does not state both.
+pub(super) fn measure(
+    fetcher: &Fetcher,
+    path: &str,
+    stated: Option<Digest>,
+) -> Result<(u64, Digest)> {
+    let mut outcome = Err(Error::new("there is no index"));
+    for index in super::mirrors::bases("pypi", fetcher.settings)? {
+        outcome =
+            locate(&fetcher.http, &index, path).and_then(|url| fetcher.adopt_address(&url, stated));
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let sha256 = outcome.context(|| format!("cannot get `{path}`"))?;
+    Ok((fs_err::metadata(fetcher.path(&sha256))?.len(), sha256))
+}
+
+/// The user's indexes for a client of its own to read, each with its login from `~/.netrc`.
+pub fn with_logins(settings: &Settings) -> Result<Vec<Url>> {
+    let one = |index: String| {
+        let mut url =
+            Url::parse(&index).context(|| format!("the index `{}`", super::http::shown(&index)))?;
+        if let Some((login, password)) =
+            url.host_str().filter(|_| url.username().is_empty()).and_then(super::netrc::credentials)
+        {
+            let _ = (url.set_username(&login), url.set_password(Some(&password)));
+        }
+        Ok(url)
+    };
+    super::mirrors::bases("pypi", settings)?.into_iter().map(one).collect()
 }

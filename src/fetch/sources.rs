@@ -25,6 +25,7 @@ pub fn assemble(
     fetcher: &Fetcher,
     staging: &Staging,
 ) -> Result<Tree> {
+    let recipe = &fetcher.with_published_hashes(recipe, true)?;
     let (label, downloads) = (recipe.spec.to_string(), recipe.downloads());
     let task = fetcher.task(&label, &downloads);
     // What `layout.remove` would drop need not be written, unless a script or patch comes first.
@@ -42,7 +43,9 @@ pub fn assemble(
         parallel::map(&manifest.source, super::download::CONNECTIONS, |source| {
             match &source.location {
                 Location::Path(path) => local(recipe, source, path, staging),
-                Location::Remote(download) => {
+                _ => {
+                    let download =
+                        &recipe.download_of(source).context(|| "a source has no hash")?;
                     let file = fetcher.fetch(download, task.as_deref())?;
                     let _slot = fetcher.unpackers.take();
                     let keep =

@@ -1,6 +1,6 @@
 //! Laying a manifest's platform and variant tables over its base.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use toml::{Table, Value};
 
@@ -20,7 +20,7 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
     let mut variants = take_table(&mut merged, "variant");
     let mut layers = Vec::from_iter(take_platform(&mut merged, id.platform)?);
     let (mut last_layers, mut set_by) = (Vec::new(), BTreeMap::new());
-    for name in &id.variants {
+    for name in &chosen_variants(written, id) {
         if !variants.contains_key(name) {
             let error = Error::new(format!("`{}` has no variant `{name}`", id.name));
             return Err(match written.variant.len() {
@@ -29,6 +29,7 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
             });
         }
         let mut variant = take_table(&mut variants, name);
+        variant.remove("implies");
         let for_platform = take_platform(&mut variant, id.platform)?;
         let mut own = BTreeMap::new();
         [&variant].into_iter().chain(&for_platform).for_each(|layer| leaves(layer, "", &mut own));
@@ -50,14 +51,28 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
         }
         merge(&mut merged, layer);
     }
+    merged.remove("implies");
     let manifest: Manifest = merged.try_into()?;
     check_whole(&manifest, id)?;
     Ok(manifest)
 }
 
+/// Those of the spec, and those that they or the platform imply.
+fn chosen_variants(written: &Manifest, id: &Id) -> BTreeSet<String> {
+    let implied = written.platform.get(&id.platform).into_iter().flat_map(|layer| &layer.implies);
+    let (mut pending, mut chosen): (Vec<_>, BTreeSet<_>) =
+        (id.variants.iter().chain(implied).collect(), BTreeSet::new());
+    while let Some(name) = pending.pop() {
+        if chosen.insert(name.clone()) {
+            pending.extend(written.variant.get(name).into_iter().flat_map(|layer| &layer.implies));
+        }
+    }
+    chosen
+}
+
 fn check_nesting(base: &Manifest) -> Result<()> {
-    if !base.unset.is_empty() {
-        bail!("`unset` belongs in a `[platform.…]` or `[variant.…]` table");
+    if !base.unset.is_empty() || !base.implies.is_empty() {
+        bail!("`unset` and `implies` belong in a `[platform.…]` or `[variant.…]` table");
     }
     let variants = base.variant.values();
     let innermost =

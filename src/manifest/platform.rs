@@ -120,3 +120,9 @@ impl fmt::Display for Platform {
 }
 
 mlstore_store::string_conversions!(Platform, Error);
+
+/// A version of macOS or glibc, for comparing.
+pub fn system_version(text: &str) -> [u32; 2] {
+    let mut numbers = text.split('.').map(|part| part.parse().unwrap_or_default());
+    [(); 2].map(|()| numbers.next().unwrap_or_default())
+}

@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 use mlstore_store::files;
 use toml_edit::{Array, Item, Table, Value};
 
+use super::python::Python;
 use super::schema::{Conda, Variable, table};
-use super::{Id, Manifest, Platform, Recipe, Spec};
+use super::{Id, Manifest, Platform, Recipe, Requirement, Spec};
 use crate::error::{Context, Result, bail};
 use crate::settings::CacheEntry;
 use crate::text::Text;
 
 const FILE_NAME: &str = "mlstore.toml";
-/// The package that a project's own `[conda]` table becomes.
-const OWN_PACKAGE: &str = "project-conda";
 
 table! {
     ProjectFile {
@@ -23,6 +22,7 @@ table! {
         platforms: Vec<Platform>,
         env: BTreeMap<Variable, String>,
         conda: Conda,
+        python: Python,
         cache: Vec<CacheEntry>,
     }
 }
@@ -67,13 +67,39 @@ impl Project {
         }
     }
 
-    pub fn own_recipe(&self, platform: Platform) -> Option<Recipe> {
-        let id =
-            Id { name: OWN_PACKAGE.into(), platform, version: "0".into(), variants: [].into() };
-        let description = "A project's own conda-forge packages".into();
-        let manifest =
-            Manifest { description, conda: self.file.conda.clone(), ..Manifest::default() };
-        (!manifest.conda.packages.is_empty()).then(|| Recipe::new(id, manifest))
+    /// The packages that the project's own `[conda]` and `[python]` tables become.
+    pub fn own_recipes(&self, platform: Platform) -> Result<Vec<Recipe>> {
+        let recipe = |name: &str, source: &str| {
+            let id = Id { name: name.into(), platform, version: "0".into(), variants: [].into() };
+            Recipe::new(
+                id,
+                Manifest {
+                    description: format!("A project's own packages from {source}"),
+                    ..Manifest::default()
+                },
+            )
+        };
+        let mut recipes = Vec::new();
+        if !self.file.conda.packages.is_empty() {
+            let mut conda = recipe("project-conda", "conda-forge");
+            conda.manifest.conda = self.file.conda.clone();
+            recipes.push(conda);
+        }
+        if !self.file.python.requirements.is_empty() {
+            let mut python =
+                Recipe { folder: Some(self.folder.clone()), ..recipe("project-python", "PyPI") };
+            python.manifest.python = self.file.python.clone();
+            python.manifest.deps.run = self
+                .file
+                .packages
+                .iter()
+                .cloned()
+                .chain(recipes.iter().map(|conda| conda.spec.clone().into()))
+                .collect();
+            python.hash_paths()?;
+            recipes.push(python);
+        }
+        Ok(recipes)
     }
 
     pub fn env(&self) -> BTreeMap<String, String> {
@@ -84,7 +110,7 @@ impl Project {
             .collect()
     }
 
-    /// Adds a spec, or `conda:NAME`, in place of any other of that name.
+    /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
     pub fn add(&mut self, wanted: &str) -> Result<()> {
         let entry = Listing::parse(wanted)?;
         self.edit(&entry, |list| {
@@ -104,7 +130,7 @@ impl Project {
             }
         })?;
         if self.file == before {
-            bail!("`{}` does not list `{unwanted}`", self.text.name; "conda-forge packages are named `conda:NAME`");
+            bail!("`{}` does not list `{unwanted}`", self.text.name; "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`");
         }
         Ok(())
     }
@@ -112,11 +138,16 @@ impl Project {
     fn edit(&mut self, entry: &Listing, change: impl FnOnce(&mut Array)) -> Result<()> {
         let mut document = self.text.edit()?;
         let mut item = document.as_item_mut();
-        if entry.is_conda {
-            item = item["conda"].or_insert(Item::Table(Table::new()));
+        let (table, key) = match entry.kind {
+            Kind::Package => (None, "packages"),
+            Kind::Conda => (Some("conda"), "packages"),
+            Kind::Pypi => (Some("python"), "requirements"),
+        };
+        if let Some(table) = table {
+            item = item[table].or_insert(Item::Table(Table::new()));
         }
-        let list = item["packages"].or_insert(toml_edit::value(Array::new()));
-        change(list.as_array_mut().context(|| "`packages` is not a list")?);
+        let list = item[key].or_insert(toml_edit::value(Array::new()));
+        change(list.as_array_mut().context(|| format!("`{key}` is not a list"))?);
         self.text.content = document.to_string();
         self.file = self.text.toml()?;
         Ok(())
@@ -135,22 +166,34 @@ impl Project {
 /// One item of a `packages` list.
 struct Listing<'a> {
     text: &'a str,
-    is_conda: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Package,
+    Conda,
+    Pypi,
 }
 
 impl<'a> Listing<'a> {
     fn parse(text: &'a str) -> Result<Self> {
-        match text.strip_prefix("conda:") {
-            Some(text) => Ok(Self { text, is_conda: true }),
-            None => text.parse::<Spec>().map(|_| Self { text, is_conda: false }),
+        match text.split_once(':') {
+            Some(("conda", text)) => Ok(Self { text, kind: Kind::Conda }),
+            Some(("pypi", text)) => {
+                text.parse::<Requirement>().map(|_| Self { text, kind: Kind::Pypi })
+            }
+            _ => text.parse::<Spec>().map(|_| Self { text, kind: Kind::Package }),
         }
     }
 
     fn is_same_package(&self, value: &Value) -> bool {
-        let identity = |text: &str| match text.parse::<Spec>() {
-            Ok(spec) if !self.is_conda => (spec.name, spec.platform),
-            _ => (text.split(|c| " =<>!~[".contains(c)).next().unwrap_or(text).into(), None),
-        };
+        let identity =
+            |text: &str| match (self.kind, text.parse::<Spec>(), text.parse::<Requirement>()) {
+                (Kind::Package, Ok(spec), _) => (spec.name, spec.platform),
+                (Kind::Pypi, _, Ok(requirement)) => (requirement.name.into(), None),
+                _ => (text.split(|c| " =<>!~[".contains(c)).next().unwrap_or(text).into(), None),
+            };
         value.as_str().is_some_and(|text| identity(text) == identity(self.text))
     }
 }

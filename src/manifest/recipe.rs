@@ -12,7 +12,7 @@ use mlstore_store::{Blob, Digest, Entry, RelPath, Tree};
 use serde::{Deserialize, Serialize};
 
 use super::schema::{is_default, table};
-use super::{Download, Id, Location, Manifest};
+use super::{Download, Id, Location, Manifest, PythonPin, PythonPins, Source};
 use crate::error::{Context, Error, Result, bail};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,11 @@ pub struct Recipe {
 table! {
     Pins {
         conda: Option<CondaPins>,
+        python: Option<PythonPins>,
+        /// The wheels that an sdist's build runs with.
+        tools: Vec<PythonPin>,
+        /// The hashes that were read from publishers' checksum files.
+        checksums: BTreeMap<String, Digest>,
         observed: Option<Observed>,
     }
 }
@@ -127,16 +132,49 @@ impl Recipe {
         Self { spec, manifest, paths, files, pins, folder: None }
     }
 
+    /// conda-forge's Python for this machine, in the series of `version`.
+    pub fn of_python(version: &str) -> Self {
+        let version = version.split('.').take(2).collect::<Vec<_>>().join(".");
+        let mut manifest = Manifest::default();
+        manifest.conda.packages.push(format!("python ={version}"));
+        Self::new(
+            Id {
+                name: "python".into(),
+                platform: super::Platform::HOST,
+                version,
+                variants: [].into(),
+            },
+            manifest,
+        )
+    }
+
     pub fn conda_pins(&self) -> &[CondaPin] {
         self.pins.conda.as_ref().map_or(&[], |pins| &pins.files)
     }
 
+    /// The version of the Python that the package puts on `PATH`.
+    pub fn python_version(&self) -> Option<&str> {
+        let (_, version) =
+            self.conda_pins().iter().map(CondaPin::package).find(|(name, _)| *name == "python")?;
+        (self.manifest.build.is_none() && self.manifest.layout.keeps("bin/python3"))
+            .then_some(version)
+    }
+
+    /// `None` for a path, and while a publisher's hash is not recorded.
+    pub fn download_of(&self, source: &Source) -> Option<Download> {
+        match &source.location {
+            Location::Remote(download) => Some(download.clone()),
+            Location::Published(file) => Some(Download::new(
+                file.addresses.clone(),
+                *self.pins.checksums.get(&file.checksums_key())?,
+            )),
+            Location::Path(_) => None,
+        }
+    }
+
     /// The pinned files, but for those of a fetch step.
     pub fn downloads(&self) -> Vec<Download> {
-        let sources = self.manifest.source.iter().filter_map(|source| match &source.location {
-            Location::Remote(download) => Some(download.clone()),
-            Location::Path(_) => None,
-        });
+        let sources = self.manifest.source.iter().filter_map(|source| self.download_of(source));
         sources.chain(self.conda_pins().iter().map(CondaPin::download)).collect()
     }
 
@@ -148,6 +186,7 @@ impl Recipe {
             }
             paths.extend(source.patches.iter().cloned());
         }
+        paths.extend(self.manifest.python.sdist.values().flat_map(|sdist| sdist.patches.clone()));
         paths
     }
 

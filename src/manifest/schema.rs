@@ -8,6 +8,7 @@ use mlstore_store::RelPath;
 use serde::{Deserialize, Serialize};
 
 use super::audit::Audit;
+use super::python::Python;
 use super::{Platform, Source, Spec};
 use crate::error::{Error, Result, bail};
 
@@ -45,6 +46,7 @@ table! {
         source: Vec<Source>,
         deps: Deps,
         conda: Conda,
+        python: Python,
         fetch: Option<Script>,
         build: Option<Script>,
         layout: Layout,
@@ -52,6 +54,8 @@ table! {
         export: Export,
         audit: Audit,
         unset: Vec<String>,
+        /// Variants that an overlay brings with it.
+        implies: Vec<String>,
         platform: BTreeMap<Platform, Manifest>,
         variant: BTreeMap<String, Manifest>,
     }
@@ -116,6 +120,10 @@ table! {
         /// Folders to put in front of a search path, in place of the automatic ones.
         search: BTreeMap<Variable, Vec<RelPath>>,
         pkg_config: BTreeMap<RelPath, PkgConfig>,
+        /// Folders of Python code for the environment's interpreter.
+        python_path: Vec<RelPath>,
+        /// A folder that holds an unzipped wheel, to be installed there.
+        wheel: Option<RelPath>,
     }
 }
 

@@ -21,11 +21,22 @@ pub struct Download {
 
 impl Download {
     pub fn new(addresses: Vec<String>, sha256: Digest) -> Self {
-        let path = addresses.first().and_then(|address| address.split(['?', '#']).next());
-        let last = path.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        Self {
+            name: Self::name_in(addresses.first().map_or("", String::as_str)),
+            addresses,
+            sha256,
+            size: None,
+        }
+    }
+
+    pub fn name_in(address: &str) -> String {
+        let last = address
+            .split(['?', '#'])
+            .next()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default();
         let name = percent_encoding::percent_decode_str(last).decode_utf8_lossy();
-        let name = name.parse::<RelPath>().map_or("download".into(), |p| p.file_name().into());
-        Self { name, addresses, sha256, size: None }
+        name.parse::<RelPath>().map_or("download".into(), |p| p.file_name().into())
     }
 
     pub fn is_named_as_archive(&self) -> bool {
@@ -37,9 +48,28 @@ impl Download {
     }
 }
 
+/// A file whose hash is to be read from its publisher's checksum file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Published {
+    pub addresses: Vec<String>,
+    pub checksums: String,
+}
+
+impl Published {
+    pub fn name(&self) -> String {
+        Download::name_in(&self.addresses[0])
+    }
+
+    /// What tells it from every other file, in place of its hash.
+    pub fn checksums_key(&self) -> String {
+        format!("{} in {}", self.name(), self.checksums)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
     Remote(Download),
+    Published(Published),
     /// A file or folder beside the manifest.
     Path(RelPath),
 }
@@ -68,6 +98,9 @@ struct Written {
     url: Option<Addresses>,
     path: Option<RelPath>,
     sha256: Option<Digest>,
+    #[serde(rename = "sha256-url")]
+    checksums: Option<String>,
+    size: Option<u64>,
     strip: Option<usize>,
     patches: Option<Vec<RelPath>>,
     dest: Option<String>,
@@ -83,16 +116,26 @@ impl TryFrom<Written> for Source {
             Addresses::One(address) => vec![address],
             Addresses::Many(addresses) => addresses,
         });
-        let location = match (addresses, written.path, written.sha256) {
-            (Some(addresses), None, Some(sha256)) if !addresses.is_empty() => {
-                addresses.iter().try_for_each(|address| check_address(address))?;
-                Location::Remote(Download::new(addresses, sha256))
-            }
-            (None, Some(path), None) => Location::Path(path),
-            (Some(_), None, None) => bail!("a source with a `url` needs its `sha256`"),
-            (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
-            _ => bail!("a source needs either a `url` or a `path`"),
-        };
+        addresses
+            .iter()
+            .flatten()
+            .chain(&written.checksums)
+            .try_for_each(|address| check_address(address))?;
+        let location =
+            match (addresses.filter(|list| !list.is_empty()), written.path, written.sha256) {
+                (Some(addresses), None, Some(sha256)) => Location::Remote(Download {
+                    size: written.size,
+                    ..Download::new(addresses, sha256)
+                }),
+                (Some(addresses), None, None) => match written.checksums {
+                    Some(checksums) => Location::Published(Published { addresses, checksums }),
+                    None => bail!("a source with a `url` needs its `sha256`"),
+                },
+                (None, Some(path), None) => Location::Path(path),
+
+                (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
+                _ => bail!("a source needs either a `url` or a `path`"),
+            };
         Ok(Self {
             location,
             strip: written.strip.unwrap_or_default(),
@@ -106,21 +149,23 @@ impl TryFrom<Written> for Source {
 
 impl From<Source> for Written {
     fn from(source: Source) -> Self {
-        let (url, sha256, path) = match source.location {
+        let listed = |addresses| Self { url: Some(Addresses::Many(addresses)), ..Self::default() };
+        let location = match source.location {
             Location::Remote(file) => {
-                (Some(Addresses::Many(file.addresses)), Some(file.sha256), None)
+                Self { sha256: Some(file.sha256), size: file.size, ..listed(file.addresses) }
             }
-            Location::Path(path) => (None, None, Some(path)),
+            Location::Published(file) => {
+                Self { checksums: Some(file.checksums), ..listed(file.addresses) }
+            }
+            Location::Path(path) => Self { path: Some(path), ..Self::default() },
         };
         Self {
-            url,
-            path,
-            sha256,
             strip: Some(source.strip).filter(|strip| *strip > 0),
             patches: Some(source.patches).filter(|patches| !patches.is_empty()),
             dest: source.dest.map(String::from),
             unpack: (!source.unpack).then_some(false),
             substitute: source.substitute.then_some(true),
+            ..location
         }
     }
 }

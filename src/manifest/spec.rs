@@ -107,6 +107,17 @@ impl fmt::Display for Spec {
     }
 }
 
+impl From<Id> for Spec {
+    fn from(id: Id) -> Self {
+        Self {
+            name: id.name,
+            platform: Some(id.platform),
+            version: Some(id.version),
+            variants: id.variants,
+        }
+    }
+}
+
 impl FromStr for Id {
     type Err = Error;
 

@@ -1,6 +1,6 @@
 //! What a wheel's file name says about where it runs.
 
-use super::{Arch, Os, Platform};
+use super::{Arch, Distribution, Os, Platform, system_version};
 
 /// One of the platforms in a wheel's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,5 +67,61 @@ impl WheelTag {
                 .map(|&arch| Self { platform: Some(Platform { os, arch }), min_os: oldest(arch) })
                 .collect(),
         )
+    }
+}
+
+/// `name-version[-build]-python-abi-platform.whl`.
+pub struct WheelName {
+    pub name: Distribution,
+    pub version: String,
+    pythons: String,
+    abi: String,
+    tags: Vec<WheelTag>,
+}
+
+impl WheelName {
+    pub fn parse(file_name: &str) -> Option<Self> {
+        let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
+        let [name, version, .., pythons, abi, _] = parts[..] else { return None };
+        Some(Self {
+            name: name.parse().ok()?,
+            version: version.into(),
+            pythons: pythons.into(),
+            abi: abi.into(),
+            tags: WheelTag::all(file_name),
+        })
+    }
+
+    /// Higher is better. `None` if it does not run on CPython 3.`minor` on that system.
+    pub fn fitness(
+        &self,
+        minor: u32,
+        platform: Platform,
+        min_os: &str,
+    ) -> Option<impl Ord + use<>> {
+        let of_python = |tag: &str| {
+            let (kind, digits) = (tag.get(..3)?, tag.get(3..)?);
+            let since = if digits.is_empty() { 0 } else { digits.parse().ok()? };
+            match (kind, self.abi.as_str()) {
+                ("cp3", abi) if since == minor && abi.trim_end_matches('m') == tag => {
+                    Some((2, since))
+                }
+                ("cp3", "abi3") if since <= minor => Some((1, since)),
+                ("cp3", "none") if since == minor => Some((1, since)),
+                ("py3", "none") if since <= minor => Some((0, since)),
+                _ => None,
+            }
+        };
+        let of_system = |tag: &WheelTag| {
+            let oldest = system_version(tag.min_os.as_deref().unwrap_or_default());
+            let fits =
+                tag.platform.is_none_or(|its| its == platform) && oldest <= system_version(min_os);
+            fits.then_some((tag.platform.is_some(), oldest))
+        };
+        let python = self.pythons.split('.').filter_map(of_python).max()?;
+        let (is_native, oldest) = self.tags.iter().filter_map(of_system).max()?;
+        // A wheel for one processor is smaller than a universal one.
+        let is_thin = self.tags.iter().all(|tag| tag.platform.is_none_or(|its| its == platform));
+        Some((is_native, python, is_thin, oldest))
     }
 }

@@ -35,6 +35,7 @@ pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>
         let mut add = |name: &str, value| add(&format!("source {}: {name}", index + 1), value);
         match &source.location {
             Location::Path(path) => add("content", json!(recipe.paths.get(path))),
+            Location::Published(file) => add("publisher's hash of", json!(file.checksums_key())),
             Location::Remote(file) => {
                 add("sha256", json!(file.sha256));
                 // An archive's name leaves no trace, so its mirrors may name it as they like.

@@ -4,9 +4,11 @@ mod diff;
 mod graph;
 mod inputs;
 mod memory;
+mod python;
 mod resolve;
 
 pub use diff::explain;
 pub use graph::{Edge, Node, Plan};
 pub use memory::{Detached, recall, remember};
-pub use resolve::{Resolver, of_lock};
+pub use python::{Given, sdist_template};
+pub use resolve::{Resolver, Solvers, of_lock};

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::python::{self, Given, SolvePython};
 use super::{Edge, Plan};
 use crate::error::{Context, Result, bail};
 use crate::manifest::{
-    Catalogue, CondaPin, CondaPins, Id, LockFile, Os, Pins, Platform, Recipe, Spec,
+    Catalogue, CondaPin, CondaPins, Id, LockFile, Os, Pins, Platform, PythonPin, Recipe, Spec,
 };
 
 /// The package that scripts on Linux run with. On macOS the system provides the same.
@@ -13,14 +14,18 @@ const BASE_SET: &str = "base";
 /// Far above real use, and far below what the stack holds.
 const MAX_DEPTH: usize = 1000;
 
-/// Solves a recipe's `[conda]` table.
-pub type Solve<'a> = dyn Fn(&Recipe) -> Result<Vec<CondaPin>> + 'a;
+/// What turns a recipe's `[conda]` and `[python]` tables into pins.
+#[derive(Clone, Copy)]
+pub struct Solvers<'a> {
+    pub conda: &'a dyn Fn(&Recipe) -> Result<Vec<CondaPin>>,
+    pub python: &'a SolvePython<'a>,
+}
 
 pub struct Resolver<'a> {
     catalogue: &'a Catalogue,
     /// A project's lock, whose recipes stand in for the built-in ones.
     locked: &'a LockFile,
-    solve: &'a Solve<'a>,
+    solve: Solvers<'a>,
     /// Solve again the manifests in folders that this picks, whatever their locks say.
     pub refresh: &'a dyn Fn(&Id) -> bool,
     plan: Plan,
@@ -31,8 +36,14 @@ pub struct Resolver<'a> {
 
 /// The plan of all that a project's lock holds.
 pub fn of_lock(lock: &LockFile, catalogue: &Catalogue) -> Result<Plan> {
-    let mut resolver =
-        Resolver::new(catalogue, lock, &|recipe| bail!("it lacks the pins of `{}`", recipe.spec));
+    let lacking = |recipe: &Recipe| {
+        crate::error::Error::new(format!("it lacks the pins of `{}`", recipe.spec))
+    };
+    let solve = Solvers {
+        conda: &|recipe| Err(lacking(recipe)),
+        python: &|recipe, _, _| Err(lacking(recipe)),
+    };
+    let mut resolver = Resolver::new(catalogue, lock, solve);
     let roots = lock
         .recipes()
         .iter()
@@ -42,7 +53,7 @@ pub fn of_lock(lock: &LockFile, catalogue: &Catalogue) -> Result<Plan> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(catalogue: &'a Catalogue, locked: &'a LockFile, solve: &'a Solve<'a>) -> Self {
+    pub fn new(catalogue: &'a Catalogue, locked: &'a LockFile, solve: Solvers<'a>) -> Self {
         let (plan, resolved, by_id, chain) = Default::default();
         Self { catalogue, locked, solve, refresh: &|_| false, plan, resolved, by_id, chain }
     }
@@ -65,7 +76,10 @@ impl<'a> Resolver<'a> {
     /// Adds a recipe that has no manifest file.
     pub fn add_recipe(&mut self, mut recipe: Recipe) -> Result<usize> {
         self.pin(&mut recipe, &[])?;
-        self.insert(recipe)
+        let spec = recipe.spec.clone().into();
+        let index = self.insert(recipe)?;
+        self.resolved.insert(spec, index);
+        Ok(index)
     }
 
     /// The plan, and a lock of all that is in it.
@@ -79,8 +93,9 @@ impl<'a> Resolver<'a> {
         (self.plan, lock)
     }
 
-    fn find(&self, spec: &Spec, platform: Platform) -> Result<Recipe> {
-        let locked = self.locked.resolved.get(spec).and_then(|id| self.locked.recipe(id));
+    fn find(&mut self, spec: &Spec, platform: Platform) -> Result<Recipe> {
+        let lock = self.locked;
+        let locked = lock.resolved.get(spec).and_then(|id| lock.recipe(id));
         // A newer manifest in a folder waits for `update`, like a newer built-in one.
         let exact = locked
             .map(|recipe| Spec { version: Some(recipe.spec.version.clone()), ..spec.clone() });
@@ -104,7 +119,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Fills in the pins from the first lock that is current. True if it had to solve.
-    fn pin(&self, recipe: &mut Recipe, locks: &[LockFile]) -> Result<bool> {
+    fn pin(&mut self, recipe: &mut Recipe, locks: &[LockFile]) -> Result<bool> {
         let mut request = recipe.manifest.conda.packages.clone();
         request.sort();
         let refresh = recipe.folder.is_some() && (self.refresh)(&recipe.spec);
@@ -122,9 +137,57 @@ impl<'a> Resolver<'a> {
         recipe.pins.conda = solved.find(|pins| pins.request == request && !refresh).cloned();
         let stale = recipe.pins.conda.is_none() && !request.is_empty();
         if stale {
-            recipe.pins.conda = Some(CondaPins { request, files: (self.solve)(recipe)? });
+            recipe.pins.conda = Some(CondaPins { request, files: (self.solve.conda)(recipe)? });
         }
-        Ok(stale)
+        recipe.pins.checksums = known
+            .iter()
+            .map(|pins| &pins.checksums)
+            .find(|hashes| !hashes.is_empty())
+            .cloned()
+            .unwrap_or_default();
+        if recipe.manifest.python.requirements.is_empty() {
+            return Ok(stale);
+        }
+
+        let given = self.below(&recipe.spec, |resolver| resolver.given(recipe))?;
+        let request = given.request(recipe);
+        let mut solved = known.iter().filter_map(|pins| pins.python.as_ref()).filter(|_| !refresh);
+        recipe.pins.python = solved.clone().find(|pins| pins.request == request).cloned();
+        if recipe.pins.python.is_some() {
+            return Ok(stale);
+        }
+        let pins = (self.solve.python)(recipe, &given, solved.next());
+        let pins =
+            pins.context(|| format!("cannot solve the Python requirements of `{}`", recipe.spec))?;
+        recipe.pins.python = Some(crate::manifest::PythonPins { request, ..pins });
+        Ok(true)
+    }
+
+    fn given(&mut self, recipe: &Recipe) -> Result<Given> {
+        let specs = recipe.manifest.deps.run.iter();
+        let dependencies =
+            specs.map(|spec| self.add(spec, recipe.spec.platform)).collect::<Result<Vec<_>>>()?;
+        Given::by(&self.plan, &dependencies, &recipe.spec, self.catalogue)
+    }
+
+    /// Adds the recipe of a wheel or an sdist. The lock's stands, whatever the catalogue says today.
+    fn add_pin(&mut self, pin: &PythonPin, owner: &Recipe) -> Result<usize> {
+        let fresh = match pin.is_wheel() {
+            true => python::wheel_recipe(pin, owner.spec.platform)?,
+            false => python::sdist_recipe(
+                pin,
+                owner,
+                &self.given(owner)?.interpreter.spec,
+                self.catalogue,
+            )?,
+        };
+        let Some(mut locked) = self.locked.recipe(&fresh.spec).cloned() else {
+            return self.insert(fresh);
+        };
+        if !pin.is_wheel() && owner.folder.is_some() {
+            (locked.folder, locked.manifest.audit) = (fresh.folder, fresh.manifest.audit);
+        }
+        self.insert(locked)
     }
 
     fn insert(&mut self, recipe: Recipe) -> Result<usize> {
@@ -132,19 +195,24 @@ impl<'a> Resolver<'a> {
         if let Some(&index) = self.by_id.get(&id) {
             return Ok(index);
         }
-        if let Some(start) = self.chain.iter().position(|other| *other == id) {
-            let cycle: Vec<_> =
-                self.chain[start..].iter().chain([&id]).map(Id::to_string).collect();
+        let edges = self.below(&id, |resolver| resolver.edges(&recipe))?;
+        let index = self.plan.push(recipe, edges)?;
+        self.by_id.insert(id, index);
+        Ok(index)
+    }
+
+    /// Runs `work`, which resolves dependencies of `id`.
+    fn below<T>(&mut self, id: &Id, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(start) = self.chain.iter().position(|other| other == id) {
+            let cycle: Vec<_> = self.chain[start..].iter().chain([id]).map(Id::to_string).collect();
             bail!("dependency cycle: {}", cycle.join(" -> "); "remove one of these from `[deps]`");
         } else if self.chain.len() >= MAX_DEPTH {
             bail!("`{id}` lies more than {MAX_DEPTH} dependencies deep");
         }
         self.chain.push(id.clone());
-        let edges = self.edges(&recipe)?;
+        let outcome = work(self);
         self.chain.pop();
-        let index = self.plan.push(recipe, edges)?;
-        self.by_id.insert(id, index);
-        Ok(index)
+        outcome
     }
 
     fn edges(&mut self, recipe: &Recipe) -> Result<Vec<(Edge, usize)>> {
@@ -173,6 +241,12 @@ impl<'a> Resolver<'a> {
         // The base set is checked with itself.
         if platform.os == Os::Linux && (builds || checks && recipe.spec.name != BASE_SET) {
             link(self, Edge::Base, &BASE_SET.parse()?)?;
+        }
+        for pin in recipe.pins.python.iter().flat_map(|pins| &pins.files) {
+            edges.push((Edge::Run, self.add_pin(pin, recipe)?));
+        }
+        for pin in &recipe.pins.tools {
+            edges.push((Edge::Build, self.add_pin(pin, recipe)?));
         }
         Ok(edges)
     }

@@ -76,6 +76,9 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// Gives an open file or folder its mode and the fixed time.
 pub(crate) fn seal(file: &fs_err::File, mode: u32) -> io::Result<()> {
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(FIXED_TIME);
+    // Files are written anew, so they are marked only if the application that started us asks for it.
+    #[cfg(target_os = "macos")]
+    let _ = rustix::fs::fremovexattr(file, "com.apple.quarantine");
     file.set_permissions(Permissions::from_mode(mode))?;
     let times = FileTimes::new().set_accessed(time).set_modified(time);
     file.file().set_times(times).map_err(naming("set the time of", file.path()))

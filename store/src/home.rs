@@ -117,6 +117,11 @@ impl Store {
         Ok(Some(record))
     }
 
+    /// The record, unless its prefix was deleted by hand.
+    pub fn present(&self, key: &Digest) -> Result<Option<Record>> {
+        Ok(self.record(key)?.filter(|record| self.prefix(&record.prefix).exists()))
+    }
+
     pub fn write_record(&self, record: &Record) -> Result<()> {
         Ok(files::write_atomically(&self.record_path(&record.key), record.encode()?)?)
     }

@@ -24,7 +24,7 @@ pub use gc::{Collected, GcOptions};
 pub use home::{Signer, Store};
 pub use lock::{Hold, Lock, Scratch};
 pub use path::{PrefixName, RelPath};
-pub use record::{Exports, Origin, Provenance, Record, Reference};
+pub use record::{Exports, Origin, Provenance, PythonExports, Record, Reference};
 pub use staging::{Candidate, Staging};
 pub use tree::{Blob, Entry, Mark, Tree};
 pub use verify::{Damage, Verified};

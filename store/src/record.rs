@@ -35,6 +35,25 @@ pub struct Exports {
     pub search: BTreeMap<String, Vec<String>>,
     /// Variable → value, in which `{out}` is the prefix.
     pub env: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "PythonExports::is_empty")]
+    pub python: PythonExports,
+}
+
+/// What a prefix adds to an environment's Python.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PythonExports {
+    /// `3.9`, if it has the interpreter itself.
+    pub interpreter: Option<String>,
+    /// The folder of an unzipped wheel.
+    pub wheel: Option<String>,
+    /// Folders of code.
+    pub path: Vec<String>,
+}
+
+impl PythonExports {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +81,23 @@ pub struct Provenance {
     pub pulled_from: Option<String>,
     /// The trusted public keys that vouched for a pulled package.
     pub signers: Vec<String>,
+}
+
+impl Provenance {
+    /// Made in this store, by no script, and not checked.
+    pub fn new(origin: Origin, time: u64) -> Self {
+        let (sandbox, host_tools, pulled_from, signers) = Default::default();
+        Self {
+            origin,
+            time,
+            sandbox,
+            checked: false,
+            resumed: false,
+            host_tools,
+            pulled_from,
+            signers,
+        }
+    }
 }
 
 impl Record {

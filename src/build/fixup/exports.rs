@@ -1,7 +1,7 @@
 //! What a package puts in an environment, and the `.pc` files that it asks for.
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Entry, Exports, RelPath, Staging, Tree};
+use mlstore_store::{Entry, Exports, PythonExports, RelPath, Staging, Tree};
 
 use crate::error::{Result, bail};
 use crate::manifest::PkgConfig;
@@ -9,7 +9,7 @@ use crate::plan::Node;
 
 /// Read by the catalogue's compilers. `CPATH` and `LIBRARY_PATH` would reach the host's too.
 pub const LINK_PATH: &str = "MLSTORE_LINK_PATH";
-const INCLUDE_PATH: &str = "MLSTORE_INCLUDE_PATH";
+pub const INCLUDE_PATH: &str = "MLSTORE_INCLUDE_PATH";
 
 pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> {
     let export = &node.recipe.manifest.export;
@@ -20,7 +20,12 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
         tree.insert(format!("lib/pkgconfig/{name}.pc").parse()?, Entry::File(blob))?;
     }
     let is_folder = |path: &str| matches!(tree.resolve(path), Some((_, Entry::Folder)));
-    let mut named = export.library_path.iter().chain(export.search.values().flatten());
+    let mut named = export
+        .library_path
+        .iter()
+        .chain(export.search.values().flatten())
+        .chain(&export.python_path)
+        .chain(&export.wheel);
     if let Some(missing) = named.find(|folder| !is_folder(folder.as_str())) {
         bail!("`[export]` names `{missing}`, which is no folder of the package"; "correct the path, or have the script fill it");
     }
@@ -44,6 +49,14 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
     exports.search.retain(|_, folders| !folders.is_empty());
     exports.env =
         export.env.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+    exports.python = PythonExports {
+        interpreter: node
+            .recipe
+            .python_version()
+            .map(|version| version.split('.').take(2).collect::<Vec<_>>().join(".")),
+        wheel: export.wheel.clone().map(String::from),
+        path: export.python_path.iter().map(RelPath::to_string).collect(),
+    };
     Ok(exports)
 }
 

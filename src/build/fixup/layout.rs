@@ -42,3 +42,14 @@ pub fn apply(layout: &Layout, all: Tree) -> Result<Tree> {
     }
     Ok(tree)
 }
+
+/// A Mac's disk usually ignores case, and a Linux host would not notice.
+pub fn check_case(tree: &Tree) -> Result<()> {
+    let mut seen = std::collections::HashMap::new();
+    for (path, _) in tree.iter() {
+        if let Some(other) = seen.insert(path.as_str().to_lowercase(), path) {
+            bail!("`{other}` and `{path}` differ only in case, and a Mac cannot hold both"; "drop one with `layout.remove`");
+        }
+    }
+    Ok(())
+}

@@ -7,9 +7,10 @@ mod run_paths;
 use mlstore_store::{Exports, Record, Staging, Tree};
 
 use crate::error::Result;
+use crate::manifest::Os;
 use crate::plan::Node;
 
-pub use exports::LINK_PATH;
+pub use exports::{INCLUDE_PATH, LINK_PATH};
 
 pub struct Subject<'a> {
     pub node: &'a Node,
@@ -21,6 +22,9 @@ pub struct Subject<'a> {
 
 pub fn fix_up(subject: &Subject, tree: Tree, staging: &Staging) -> Result<(Tree, Exports)> {
     let mut tree = layout::apply(&subject.node.recipe.manifest.layout, tree)?;
+    if subject.node.id().platform.os == Os::Darwin {
+        layout::check_case(&tree)?;
+    }
     run_paths::set(subject, &mut tree, staging)?;
     let exports = exports::make(subject.node, &mut tree, staging)?;
     Ok((tree, exports))

@@ -16,8 +16,9 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
     let is_exported = |path: &RelPath| {
         path.parent().is_some_and(|folder| recipe.manifest.export.library_path.contains(&folder))
     };
-    // The files of a conda set find each other as they are.
-    let is_whole = subject.build_folder.is_none() && !recipe.conda_pins().is_empty();
+    // The files of a conda set, or of a wheel, find each other as they are.
+    let is_whole = subject.build_folder.is_none()
+        && (!recipe.conda_pins().is_empty() || recipe.manifest.export.wheel.is_some());
     let files: Vec<_> = tree.files().filter(|(path, _)| !is_whole || is_exported(path)).collect();
     let mut folders = HashMap::<_, Vec<_>>::new();
     for (path, _) in tree.iter().filter(|(path, _)| {

@@ -115,7 +115,7 @@ fn sources(app: &App, plan: &Plan) -> Result<Vec<(mlstore_store::Digest, Sources
     let workshop = app.workshop(plan, Options::default());
     let of_node = |index: usize| {
         let node = &plan.nodes[index];
-        let mut files = node.recipe.downloads();
+        let mut files = app.fetcher.with_published_hashes(&node.recipe, true)?.downloads();
         app.fetcher.fetch_all(&node.id().to_string(), &files)?;
         files.extend(workshop.gather(node)?.iter().map(Fetched::download));
         let packages = plan.keys(&node.needs(&Edge::ALL)).into_iter().collect();

@@ -1,0 +1,176 @@
+//! One Python for an environment: its wheels and the packages' own code, joined in one prefix.
+//!
+//! The prefix is links to blobs that the store has already, so it is made here and never pushed.
+
+use std::collections::BTreeMap;
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{
+    Digest, Entry, Exports, Origin, PrefixName, Provenance, Record, Staging, Store, Tree,
+};
+
+use super::Workshop;
+use crate::error::{Context, Result, bail};
+use crate::fetch::{self, Wheel};
+use crate::manifest::Id;
+use crate::report::Reporter;
+use crate::settings;
+
+const NAME: &str = "python-environment";
+/// Raised whenever joining gives another result.
+const EPOCH: u32 = 1;
+/// Wheels count on the system for these. The interpreter's own are pinned, and new enough for all.
+const PRELOADED: [&str; 3] = ["libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"];
+
+/// The Python parts of an environment.
+pub struct Joining<'a> {
+    interpreter: &'a Record,
+    version: &'a str,
+    wheels: Vec<&'a Record>,
+    /// Folders of the packages' own code, from the store's top.
+    code: Vec<String>,
+    pub key: Digest,
+}
+
+impl<'a> Joining<'a> {
+    /// `None` if there is nothing to join.
+    pub fn of(records: &'a [Record]) -> Result<Option<Self>> {
+        let mut pythons = records
+            .iter()
+            .filter_map(|record| Some((record, record.exports.python.interpreter.as_deref()?)));
+        let first = pythons.next();
+        if let Some(((one, _), (other, _))) = first.zip(pythons.next()) {
+            bail!("`{}` and `{}` each bring a Python, and an environment has one", one.spec, other.spec; "`mlstore why` shows what needs each; keep one");
+        }
+        let wheels: Vec<_> =
+            records.iter().filter(|record| record.exports.python.wheel.is_some()).collect();
+        let folders = |record: &'a Record| {
+            record
+                .exports
+                .python
+                .path
+                .iter()
+                .map(move |folder| format!("{}/{folder}", record.prefix))
+        };
+        let code: Vec<_> = records.iter().flat_map(folders).collect();
+        let Some((interpreter, version)) = first.filter(|_| !wheels.is_empty() || !code.is_empty())
+        else {
+            return Ok(None);
+        };
+        let members: Vec<_> =
+            [interpreter].iter().chain(&wheels).map(|record| (record.key, record.tree)).collect();
+        let key = Digest::of(serde_json::to_vec(&(NAME, EPOCH, members, &code))?);
+        Ok(Some(Self { interpreter, version, wheels, code, key }))
+    }
+
+    /// The caller holds the key against `gc`.
+    pub fn realise(&self, store: &Store, reporter: &dyn Reporter) -> Result<Record> {
+        if let Some(record) = store.present(&self.key)? {
+            return Ok(record);
+        }
+        let _lock = store.lock_key(&self.key, || ())?;
+        if let Some(record) = store.present(&self.key)? {
+            return Ok(record);
+        }
+        store.remove_record(&self.key)?;
+        let _task = reporter.start(
+            &format!(
+                "joining {} for Python {}",
+                crate::words::count(self.wheels.len(), "wheel"),
+                self.version
+            ),
+            None,
+        );
+        let (prefix, staging) = (PrefixName::new(&self.key, NAME, self.version)?, store.stage()?);
+        let tree = self.tree(&prefix, store, &staging, reporter)?;
+        let platform = self.interpreter.spec.parse::<Id>()?.platform;
+        let record = Record {
+            version: Record::VERSION,
+            key: self.key,
+            spec: format!("{NAME}-{platform}@{}", self.version),
+            prefix: prefix.clone(),
+            tree: tree.digest(),
+            size: tree.size(),
+            description: "The Python packages of one environment, joined".into(),
+            references: [self.interpreter]
+                .iter()
+                .chain(&self.wheels)
+                .map(|record| record.reference())
+                .collect(),
+            exports: Exports {
+                search: [("PATH".into(), vec!["bin".into()])].into(),
+                ..Exports::default()
+            },
+            made: Provenance::new(Origin::Unpack, settings::now()),
+        };
+        staging.lay_out(tree, &prefix)?.admit(&record)?;
+        Ok(record)
+    }
+
+    fn tree(
+        &self,
+        prefix: &PrefixName,
+        store: &Store,
+        staging: &Staging,
+        reporter: &dyn Reporter,
+    ) -> Result<Tree> {
+        let (version, base) = (self.version, format!("{PLACEHOLDER}/{}", self.interpreter.prefix));
+        let (mut tree, site_packages) =
+            (Tree::default(), format!("lib/python{version}/site-packages"));
+        for name in ["python", "python3", &format!("python{version}")] {
+            tree.insert(
+                format!("bin/{name}").parse()?,
+                Entry::Link(format!("{base}/bin/python{version}")),
+            )?;
+        }
+        let libraries = store.prefix(&self.interpreter.prefix).join("lib");
+        let preloads = PRELOADED.into_iter().filter(|name| libraries.join(name).exists());
+        let preloads: String = preloads
+            .map(|name| format!("import _ctypes; _ctypes.dlopen(\"{base}/lib/{name}\", 0)\n"))
+            .collect();
+        let code: String =
+            self.code.iter().map(|folder| format!("{PLACEHOLDER}/{folder}\n")).collect();
+        // The usual way to the base's packages would let the user's own `~/.local` in too.
+        let paths =
+            format!("{preloads}{code}import site; site.addsitedir(\"{base}/{site_packages}\")\n");
+        let settings = format!("home = {base}/bin\ninclude-system-site-packages = false\n");
+        for (path, text) in
+            [("pyvenv.cfg".into(), settings), (format!("{site_packages}/01-mlstore.pth"), paths)]
+        {
+            tree.insert(path.parse()?, Entry::File(staging.add_bytes(text.as_bytes(), false)?))?;
+        }
+        let mut installed = BTreeMap::new();
+        for record in &self.wheels {
+            let wheel = Wheel {
+                tree: store.tree(&record.tree)?,
+                folder: record.exports.python.wheel.as_deref().unwrap_or_default(),
+            };
+            let (name, version) =
+                wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
+            match installed.get(&name) {
+                Some(first) if first != version => reporter.warn(&format!(
+                    "the packages bring {name} in versions {first} and {version}; the first is used, so list first the package that needs its own"
+                )),
+                Some(_) => {}
+                None => {
+                    installed.insert(name, version.to_string());
+                    let python = format!("{PLACEHOLDER}/{prefix}/bin/python");
+                    wheel.install(&mut tree, &site_packages, &python, staging).context(|| format!("cannot install `{}`", record.spec))?;
+                }
+            }
+        }
+        fetch::settle_bytecode(&mut tree, &site_packages, staging)?;
+        Ok(tree)
+    }
+}
+
+impl Workshop<'_> {
+    /// `records`, led by their joined Python if they need one.
+    pub(super) fn with_python(&self, mut records: Vec<Record>) -> Result<Vec<Record>> {
+        if let Some(joining) = Joining::of(&records)? {
+            crate::parallel::locked(&self.holds).push(self.store.hold(&[joining.key])?);
+            records.insert(0, joining.realise(self.store, self.reporter)?);
+        }
+        Ok(records)
+    }
+}
