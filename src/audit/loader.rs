@@ -81,9 +81,12 @@ enum Found {
     Nowhere(Vec<PathBuf>),
 }
 
+/// A device, and a file on it.
+type Inode = (u64, u64);
+
 pub struct Loader {
     pub search: Search,
-    files: Mutex<HashMap<(u64, u64), Result<Arc<Loaded>>>>,
+    files: Mutex<HashMap<Inode, Result<Arc<Loaded>>>>,
 }
 
 impl Loader {

@@ -148,7 +148,8 @@ impl Workshop<'_> {
                 && !manifest.audit.excuses(finding.kind, &finding.file)
         });
         // What a prebuilt wheel lacks may be in another, which only the environment joins it with.
-        let lacks = [Kind::MissingLibrary, Kind::UndefinedSymbol];
+        // Nearly every one also keeps a dead run path of its builder's.
+        let lacks = [Kind::MissingLibrary, Kind::UndefinedSymbol, Kind::HostReference];
         let is_alone = is_wheel && manifest.build.is_none();
         findings.retain(|finding| {
             finding.kind != Kind::HostSymbol && !(is_alone && lacks.contains(&finding.kind))

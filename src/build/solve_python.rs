@@ -168,9 +168,10 @@ impl Solver<'_> {
     fn ask(&self, question: &Question) -> Result<Vec<Solved>> {
         let (workshop, folder) = (self.workshop, self.top.path().join("source"));
         let fixed = question.fixed.iter().map(|(name, version)| format!("{name}=={version}\n"));
-        let preferred = question.preferred.iter().map(|pin| {
-            format!("{{ name = \"{}\", version = {:?} }},", pin.name, pin.version)
-        });
+        let preferred = question
+            .preferred
+            .iter()
+            .map(|pin| format!("{{ name = \"{}\", version = {:?} }},", pin.name, pin.version));
         let pylock = format!(
             "lock-version = \"1.0\"\ncreated-by = \"mlstore\"\npackages = [{}]",
             preferred.collect::<String>()

@@ -71,8 +71,13 @@ impl<'a> Unpacker<'a> {
             self.deb(file)?;
         } else {
             let (stream, was_compressed) = decompress::open(file)?;
-            let (start, stream) = decompress::peek(stream, 512)?;
+            let (start, mut stream) = decompress::peek(stream, 512)?;
             if is_tar(&start) {
+                // A volume label has a blank size, which the tar reader refuses.
+                io::copy(
+                    &mut (&mut stream).take(if start[156] == b'V' { 512 } else { 0 }),
+                    &mut io::sink(),
+                )?;
                 self.tar(stream)?;
             } else if was_compressed && !name.contains(".tar.") {
                 let name = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
@@ -137,7 +142,7 @@ impl<'a> Unpacker<'a> {
 
     fn tar_entry(&mut self, item: &mut tar::Entry<impl Read>) -> Result<()> {
         let kind = item.header().entry_type();
-        if kind == EntryType::XGlobalHeader || kind.as_byte() == b'V' {
+        if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
         let mut attributes = item.pax_extensions()?.into_iter().flatten().flatten();

@@ -1,0 +1,131 @@
+//! Archives from real tools, and hostile ones.
+
+use crate::support::{Outcome, Site, sha256, tar_of, zip_of};
+
+fn build(site: &Site, file: &str, options: &str) -> Outcome {
+    let (path, hash) = (site.path(file), sha256(std::fs::read(site.path(file)).unwrap()));
+    site.manifest(
+        "a",
+        &format!("[[source]]\nurl = 'file://{}'\nsha256 = '{hash}'\n{options}", path.display()),
+    );
+    site.sh("mlstore build a")
+}
+
+fn site() -> Site {
+    Site::new().with("MLSTORE_DOWNLOADS", "")
+}
+
+#[test]
+fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
+    let site = site().using("test-tools");
+    site.ok(r#"mkdir -p top/{doc,empty,lib,"a b"}; cd top
+        echo text > README; : > nothing; echo é > 'a b/naïve 名前'; printf '#!/bin/sh\n' > run; chmod 755 run
+        seq 200000 > lib/libx.so.1; ln -s libx.so.1 lib/libx.so; ln -s ../README doc/README; ln README hard; ln -s top/gone dangling
+        echo long > "doc/$(printf 'n%.0s' {1..90})"; mkdir "$(printf 'd%.0s' {1..60})"; cp -P doc/n* ddd*
+        truncate -s 3M holes; echo end >> holes"#);
+    let cases = [
+        ("gnu.tar", "tar -cf $0 top"),
+        ("posix.tar.gz", "tar --format=posix -czf $0 top"),
+        ("ustar.tar.xz", "tar --format=ustar -cJf $0 top"),
+        ("sparse.tar.bz2", "tar --format=gnu --sparse -cjf $0 top"),
+        ("label.tar.zst", "tar --label=disk --zstd -cf $0 top"),
+        ("bsd.tar.gz", "bsdtar --no-read-sparse -czf - top > $0"),
+        ("members.tar.gz", "(head -c 9000 gnu.tar | gzip; tail -c +9001 gnu.tar | gzip) > $0"),
+        (
+            "members.tar.bz2",
+            "(head -c 9000 gnu.tar | bzip2; tail -c +9001 gnu.tar | bzip2 -1) > $0",
+        ),
+        ("blocks.tar.bz2", "bzip2 -1 < gnu.tar > $0"),
+        ("threads.tar.xz", "xz -T2 --block-size=100KiB < gnu.tar > $0"),
+        ("misnamed.tar.gz", "xz < gnu.tar > $0"),
+        (
+            "appended.tar",
+            "cp gnu.tar $0; cp -r top/doc kept; echo new > top/nothing; tar -rf $0 top/nothing; : > top/nothing",
+        ),
+        (
+            "git.tar.gz",
+            "git init -q repo; cp -a top repo; cd repo; git add .; git -c user.name=t -c user.email=t@example.org commit -qm t; git archive -o ../$0 HEAD",
+        ),
+        ("info.zip", "zip -qry $0 top"),
+        ("stored.zip", "zip -qryD0 $0 top"),
+        ("wide.zip", "zip -qry -fz $0 top"),
+        ("streamed.zip", "zip -qry - top | cat > $0"),
+        ("bsd.zip", "bsdtar --format zip -cf $0 top"),
+    ];
+    for (name, command) in cases {
+        let extract = if name.ends_with(".zip") {
+            "unzip -q ../$0"
+        } else {
+            "tar -xf - < <(bsdcat ../$0 || true)"
+        };
+        let run =
+            |script: &str| site.with("SCRIPT", script).ok(&format!("bash -ec \"$SCRIPT\" {name}"));
+        run(command);
+        run(&format!("rm -rf theirs; mkdir theirs; cd theirs; {extract}"));
+        let ours = build(&site, name, "strip = 1").exits(0).text();
+        site.ok(&format!("list() {{ (cd $1; find . -printf '%y %p %l\\n' -type f -perm -100 -print | sort); }}
+            diff -r --no-dereference theirs/top {ours}; diff <(list theirs/top) <(list {ours}) # {name}"));
+    }
+    for (name, command, cause) in [
+        ("pax.tar", "tar --format=posix --sparse -cf pax.tar top", "sparse"),
+        ("secret.zip", "zip -qry -P word secret.zip top", "assword"),
+        ("short.tar", "head -c 700000 gnu.tar > short.tar", "cannot unpack"),
+        ("short.tar.gz", "head -c -6 posix.tar.gz > short.tar.gz", "cannot unpack"),
+        ("short.tar.bz2", "head -c -6 blocks.tar.bz2 > short.tar.bz2", "cannot unpack"),
+        ("short.tar.xz", "head -c -20 ustar.tar.xz > short.tar.xz", "cannot unpack"),
+        ("short.zip", "head -c 5000 info.zip > short.zip", "cannot unpack"),
+        ("page.tar.gz", "echo '<html>' > page.tar.gz", "not a tar"),
+    ] {
+        site.ok(command);
+        build(&site, name, "").exits(1).says(cause);
+    }
+}
+
+#[test]
+fn hostile_archives_are_refused_and_nothing_lands_outside() {
+    let site = site();
+    let outside = site.path("outside").display().to_string();
+    let deep = "a/".repeat(200) + "b";
+    let mut bomb = tar::Header::new_gnu();
+    bomb.set_path("zeros").unwrap();
+    bomb.set_size(1 << 40);
+    bomb.set_cksum();
+    let cases = [
+        (tar_of(&[(b'0', "../../../../work/outside", "x")]), "`..`"),
+        (tar_of(&[(b'0', &outside, "x")]), "is absolute"),
+        (
+            tar_of(&[(b'2', "link", site.folder.to_str().unwrap()), (b'0', "link/outside", "x")]),
+            "not a folder",
+        ),
+        (tar_of(&[(b'1', "hard", "/etc/passwd")]), "is absolute"),
+        (tar_of(&[(b'1', "hard", "later")]), "hard link"),
+        (tar_of(&[(b'3', "null", "")]), "device"),
+        (tar_of(&[(b'6', "pipe", "")]), "pipe"),
+        (tar_of(&[(b'5', "both", ""), (b'2', "both", "/")]), "both a folder and a file"),
+        (tar_of(&[(b'L', "././@LongLink", &"n".repeat(9 << 20)), (b'0', "n", "")]), "8 MiB"),
+        (bomb.as_bytes().to_vec(), "unpacks to more than"),
+        (zip_of(&[("../outside", "x")]), "`..`"),
+        (zip_of(&[("..\\outside", "x")]), "`..`"),
+        (zip_of(&[(&deep, "x")]), "nested more than 128"),
+    ];
+    for (bytes, cause) in cases {
+        site.write("bad.tar", bytes);
+        build(&site, "bad.tar", "").exits(1).says(cause);
+        site.assert_empty_store();
+        assert!(!site.path("outside").exists());
+    }
+}
+
+#[test]
+fn set_uid_bits_are_dropped_and_the_last_of_two_entries_wins() {
+    let site = site();
+    let outside = site.path("outside").display().to_string();
+    site.write(
+        "odd.tar",
+        tar_of(&[(b'0', "su", "#!/bin/sh"), (b'2', "twice", &outside), (b'0', "twice", "last")]),
+    );
+    let prefix = build(&site, "odd.tar", "").exits(0).text();
+    site.ok(&format!("cd {prefix}; find su twice -perm 555 -o -perm 444 | xargs cat"))
+        .prints("#!/bin/shlast");
+    assert!(!site.path("outside").exists());
+}

@@ -1,0 +1,84 @@
+//! Compiled packages: run paths, relocation, and TensorFlow from C.
+
+use crate::support::Site;
+
+pub const CLANG: &str = "deps.build = ['clang@18']";
+
+#[test]
+fn a_program_linked_in_a_shell_runs_outside_it() {
+    let site = Site::warm();
+    site.scripted("libb", CLANG, "mkdir $out/lib; cd $out/lib
+        cc -shared -fPIC -Wl,-soname,libb.so.2 -o libb.so.2 -xc - <<< 'int b(void) { return 42; }'; ln -s libb.so.2 libb.so");
+    let manifest = format!(
+        "{CLANG}\ndeps.run = ['libb']\nexport = {{ library-path = ['lib'], pkg-config.a.libs = ['a'] }}"
+    );
+    site.scripted("liba", &manifest, "mkdir $out/lib; cc -shared -fPIC -o $out/lib/liba.so -xc - -lb <<< 'int b(void); int a(void) { return b(); }'");
+    site.write("main.c", "int a(void); int main(void) { return a(); }");
+    site.sh("mlstore run liba pkg-config -- sh -c 'cc main.c $(pkg-config --cflags --libs a) -o main'; env -i ./main").exits(42);
+}
+
+#[test]
+fn strings_that_share_a_tail_with_the_prefix_survive_relocation() {
+    for backend in ["namespaces", "landlock"] {
+        let site = Site::warm().with("MLSTORE_SANDBOX", backend);
+        site.write("manifests/a/a.c", r#"#include <stdio.h>
+            int main(void) { puts(OUT "/share/demo/"); puts("demo/"); printf(OUT "\n%d\n", fopen(OUT "/share/demo/file", "r") != 0); }"#);
+        site.scripted(
+            "a",
+            &format!("{CLANG}\nsource = [{{ path = 'a.c' }}]"),
+            r#"mkdir -p $out/{bin,share/demo}; touch $out/share/demo/file
+            cc -O2 -g -Wl,-O2 -DOUT="\"$out\"" a.c -o $out/bin/a"#,
+        );
+        let prefix = site.ok("mlstore build a --check").text();
+        site.ok("mlstore run a -- a | tr -s /")
+            .prints(&format!("{prefix}/share/demo/\ndemo/\n{prefix}\n1"));
+    }
+}
+
+#[test]
+fn a_prefix_that_cannot_be_rewritten_is_refused_unless_excused() {
+    let site = Site::warm();
+    let script = r#"mkdir $out/lib; cc -shared -o $out/lib/wide.so -xc - <<< "const void *path = L\"$out\";""#;
+    site.scripted("a", CLANG, script);
+    site.fails("mlstore build a").says("hidden-prefix").says("lib/wide.so");
+    site.scripted(
+        "a",
+        &format!(
+            "{CLANG}\naudit.excuse = [{{ finding = 'hidden-prefix', reason = 'never read' }}]"
+        ),
+        script,
+    );
+    site.ok("mlstore build a");
+}
+
+#[test]
+fn march_native_is_refused_with_the_reason() {
+    let site = Site::warm();
+    site.scripted("a", CLANG, "cc -march=native -c -xc /dev/null -o $out/a.o");
+    site.fails("mlstore build a")
+        .says("-march=native is refused: the result would depend on the processor");
+}
+
+#[test]
+fn a_librarys_stub_does_not_reach_the_hosts_programs() {
+    let site = Site::warm();
+    let script = "mkdir $out/lib; cc -shared -o $out/lib/libz.so.1 -xc /dev/null";
+    site.scripted("stub", CLANG, script);
+    site.ok("mlstore run stub -- sh -c 'echo ${LD_LIBRARY_PATH-unset}'").prints("unset");
+    site.scripted("exported", &format!("{CLANG}\nexport.library-path = ['lib']"), script);
+    site.fails("mlstore build exported").says("shadows-system");
+}
+
+#[test]
+fn tensorflow_is_alone_on_the_loader_path() {
+    let site = Site::warm();
+    let names = site.ok("mlstore run tensorflow-cpu@2.8.0 -- sh -c 'ls $LD_LIBRARY_PATH'").text();
+    assert!(
+        names.lines().count() == 6 && names.lines().all(|name| name.starts_with("libtensorflow")),
+        "{names}"
+    );
+    // Every program of the host, so git, curl and ssh wherever they are installed.
+    site.write("libraries", "#!/bin/sh\nldd /usr/bin/[cgs]* 2> /dev/null | sed 's/ (0x.*//'\n");
+    let outside = site.ok("./libraries").says("libc.so").text();
+    assert_eq!(site.ok("mlstore run tensorflow-cpu@2.8.0 -- ./libraries").text(), outside);
+}

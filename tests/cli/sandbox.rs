@@ -1,0 +1,155 @@
+//! What a build can see, and what it cannot.
+
+use crate::support::{Server, Site, wait_until};
+
+#[cfg(target_os = "linux")]
+const BACKENDS: [&str; 2] = ["namespaces", "landlock"];
+#[cfg(target_os = "macos")]
+const BACKENDS: [&str; 1] = ["seatbelt"];
+
+fn sites() -> impl Iterator<Item = Site> {
+    BACKENDS.into_iter().map(|backend| Site::warm().with("MLSTORE_SANDBOX", backend))
+}
+
+#[test]
+fn a_build_sees_and_changes_nothing_of_the_host() {
+    let server = Server::start(|request| request.send_file(b"reached"));
+    for (site, backend) in sites().zip(BACKENDS) {
+        site.write("secret", "secret");
+        site.plain("tool", &[("bin/tool", "#!/bin/sh\necho tool\n")], "");
+        site.plain("undeclared", &[("file", "undeclared")], "");
+        let (folder, other) = (site.folder.display(), site.ok("mlstore build undeclared").text());
+        let attempts = [
+            "cat /usr/include/stdio.h".into(),
+            format!("cat {folder}/secret"),
+            format!("ls {folder}"),
+            format!("cat {other}/file"),
+            "printenv USERS_VARIABLE".into(),
+            "cat /proc/*/environ | grep -a USERS_VARIABL[E]=".into(),
+            format!("exec 3<> /dev/tcp/{}", server.url[7..].replace(':', "/")),
+            format!("echo x > {folder}/written"),
+            format!("rm {folder}/secret"),
+            "file=$(command -v tool); chmod u+w $file; echo x >> $file".into(),
+            "mkdir $out/../neighbour".into(),
+        ];
+        let script: String = attempts
+            .iter()
+            .map(|attempt| {
+                format!("if ({attempt}); then echo 'got through: {attempt}'; exit 1; fi\n")
+            })
+            .collect();
+        site.scripted("a", "deps.build = ['tool']", &(script + "tool > $out/file"));
+        site.with("USERS_VARIABLE", 1)
+            .ok("cat $(mlstore build a)/file; mlstore run tool -- tool")
+            .prints("tool\ntool");
+        site.ok("mlstore info a").says(&format!("built under {backend}"));
+        assert!(site.path("secret").exists() && !site.path("written").exists());
+    }
+    assert_eq!(server.requests(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_process_outlives_its_build_or_mlstore() {
+    for site in sites() {
+        let mark = format!(
+            "9{}",
+            u64::from_str_radix(&crate::support::sha256(&site.version)[..7], 16).unwrap()
+        );
+        let is_alive =
+            || site.sh(&format!("grep -qsxz ^{mark} /proc/[0-9]*/cmdline")).code == Some(0);
+        site.scripted(
+            "a",
+            "",
+            &format!("set -m; (nohup sleep {mark} &) & sleep 0.2; touch $out/file"),
+        );
+        site.ok("mlstore build a");
+        assert!(!is_alive());
+        site.scripted("b", "", &format!("set -m; sleep {mark} & wait"));
+        let build = site.spawn("mlstore build b");
+        wait_until(is_alive);
+        drop(build);
+        wait_until(|| !is_alive());
+    }
+}
+
+#[test]
+fn an_undeclared_dependency_fails_the_build_with_the_end_of_its_log() {
+    for site in sites() {
+        site.scripted("a", "", "seq 100\ncmake --version");
+        site.fails("mlstore build a")
+            .says("| 100")
+            .never_says("| 50")
+            .says("`cmake` is in `cmake@3.31`: add it to `deps.build`")
+            .says("mlstore log");
+        site.ok("mlstore log a").says("\n50\n");
+    }
+}
+
+#[test]
+fn a_package_that_fails_its_check_is_not_admitted() {
+    for site in sites() {
+        site.plain("a", &[("file", "x")], "[check]\nscript = 'cat $out/file; echo y > $out/file'");
+        site.fails("mlstore build a").says("check script failed");
+        site.ok("mlstore info a").says("not in the store");
+    }
+}
+
+#[test]
+fn output_is_copied_without_following_links() {
+    for site in sites() {
+        site.write("secret", "secret");
+        site.scripted(
+            "a",
+            "",
+            &format!("ln -s {} $out/link; mkdir -m 0 $out/closed", site.path("secret").display()),
+        );
+        site.ok("test -L $(mlstore build a)/link");
+        site.scripted("b", "", "mkfifo $out/pipe");
+        site.fails("mlstore build b").says("pipe");
+    }
+}
+
+#[test]
+fn the_clock_locale_umask_and_host_name_are_fixed() {
+    for site in sites() {
+        site.scripted(
+            "a",
+            "",
+            "echo $(umask) $LC_ALL $TZ $HOSTNAME $USER $SOURCE_DATE_EPOCH > $out/facts",
+        );
+        site.with("TZ", "Asia/Tokyo")
+            .ok("umask 077; cat $(mlstore build a)/facts")
+            .prints("0022 C UTC localhost builder 315619200");
+    }
+}
+
+#[test]
+fn independent_packages_are_built_side_by_side() {
+    let site = Site::warm();
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| site.scripted(name, "", &format!("echo {name} has started; sleep 600")));
+    let mut build = site.spawn("mlstore -v build a b");
+    build.wait_for("a has started");
+    build.wait_for("b has started");
+}
+
+#[test]
+fn a_build_never_runs_unconfined() {
+    let site = Site::warm();
+    site.scripted("a", "", "touch $out/file");
+    site.with("MLSTORE_SANDBOX", "none").fails("mlstore build a").says("no sandbox `none`");
+    site.fails("mlstore build a --no-build").says("--no-build");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn landlock_is_chosen_where_user_namespaces_are_off() {
+    let site = Site::warm();
+    site.scripted("a", "", "touch $out/file");
+    site.ok("unshare --user --map-root-user sh -ec 'echo 0 > /proc/sys/user/max_user_namespaces; mlstore build a; mlstore info a'").says("built under landlock");
+    site.with_team_key()
+        .fails("mlstore cache push a --to cache --key team.key")
+        .says("--allow-landlock");
+}

@@ -1,0 +1,127 @@
+//! A web server on loopback that does exactly what a test says, well or badly.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+pub struct Request {
+    /// How many came before it.
+    pub number: usize,
+    pub path: String,
+    headers: BTreeMap<String, String>,
+    pub stream: TcpStream,
+    sent: Arc<AtomicUsize>,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
+
+    /// The head promises `length` bytes, whatever `body` holds.
+    pub fn send_part(&mut self, status: &str, headers: &str, length: usize, body: &[u8]) {
+        self.sent.fetch_add(body.len(), SeqCst);
+        let head = format!(
+            "HTTP/1.1 {status}\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n"
+        );
+        let _ = self.stream.write_all(head.as_bytes()).and_then(|()| self.stream.write_all(body));
+    }
+
+    pub fn send(&mut self, status: &str, headers: &str, body: &[u8]) {
+        self.send_part(status, headers, body.len(), body);
+    }
+
+    /// The range that was asked for, or all.
+    pub fn send_file(&mut self, content: &[u8]) {
+        let Some((first, last)) = self.header("range").trim_start_matches("bytes=").split_once('-')
+        else {
+            let kind =
+                if self.path.ends_with('/') { "text/html" } else { "application/octet-stream" };
+            return self.send("200 OK", &format!("Content-Type: {kind}\r\n"), content);
+        };
+        let (first, last): (usize, usize) =
+            (first.parse().unwrap_or(0), last.parse().unwrap_or(usize::MAX).min(content.len() - 1));
+        match content.get(first..=last) {
+            Some(part) => self.send(
+                "206 Partial Content",
+                &format!("Content-Range: bytes {first}-{last}/{}\r\n", content.len()),
+                part,
+            ),
+            None => self.send("416 Range Not Satisfiable", "", b""),
+        }
+    }
+
+    pub fn send_from(&mut self, folder: &Path) {
+        let index = if self.path.ends_with('/') { "index.html" } else { "" };
+        match std::fs::read(folder.join(format!("{}{index}", &self.path[1..]))) {
+            Ok(content) => self.send_file(&content),
+            Err(_) => self.send("404 Not Found", "", b""),
+        }
+    }
+}
+
+pub struct Server {
+    pub url: String,
+    paths: Arc<Mutex<Vec<String>>>,
+    sent: Arc<AtomicUsize>,
+}
+
+impl Server {
+    pub fn start(answer: impl Fn(&mut Request) + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            paths: Arc::default(),
+            sent: Arc::default(),
+        };
+        let (answer, paths, sent) = (Arc::new(answer), server.paths.clone(), server.sent.clone());
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (answer, paths, sent) = (answer.clone(), paths.clone(), sent.clone());
+                std::thread::spawn(move || {
+                    let lines: Vec<_> = BufReader::new(&stream)
+                        .lines()
+                        .map_while(Result::ok)
+                        .take_while(|line| !line.is_empty())
+                        .collect();
+                    let Some(path) =
+                        lines.first().and_then(|line| line.split(' ').nth(1)).map(String::from)
+                    else {
+                        return;
+                    };
+                    let headers = lines
+                        .iter()
+                        .filter_map(|line| line.split_once(": "))
+                        .map(|(name, value)| (name.to_lowercase(), value.into()))
+                        .collect();
+                    let mut seen = paths.lock().unwrap();
+                    let number = seen.len();
+                    seen.push(path.clone());
+                    drop(seen);
+                    answer(&mut Request { number, path, headers, stream, sent });
+                });
+            }
+        });
+        server
+    }
+
+    pub fn of_folder(folder: PathBuf) -> Self {
+        Self::start(move |request| request.send_from(&folder))
+    }
+
+    pub fn requests(&self) -> usize {
+        self.paths.lock().unwrap().len()
+    }
+
+    pub fn sent_bytes(&self) -> usize {
+        self.sent.load(SeqCst)
+    }
+}
+
+/// A port that was free a moment ago.
+pub fn closed_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
