@@ -3,7 +3,9 @@
 use super::App;
 use super::planning::Solving;
 use crate::error::Result;
-use crate::manifest::{LockFile, Platform, Project};
+use crate::manifest::{Imported, LockFile, Platform, Project};
+
+const DEFAULT_PYTHON: &str = "python =3.10";
 
 /// Start a project in this folder
 #[derive(clap::Args)]
@@ -15,6 +17,9 @@ pub struct Init {
     /// A platform to lock for; by default, this machine's
     #[arg(long)]
     platform: Vec<Platform>,
+    /// Take over the packages of a requirements.txt or an environment.yml
+    #[arg(long, value_name = "FILE")]
+    from: Option<std::path::PathBuf>,
 }
 
 /// Add packages to the project, and lock them
@@ -41,6 +46,18 @@ impl Init {
             if self.platform.is_empty() { &[Platform::HOST][..] } else { &self.platform };
         let mut project = Project::new(&std::env::current_dir()?, platforms)?;
         self.packages.iter().try_for_each(|package| project.add(package))?;
+        if let Some(path) = &self.from {
+            let mut imported = Imported::read(path)?;
+            imported
+                .left
+                .iter()
+                .for_each(|line| app.reporter.warn(&format!("not carried over: {line}")));
+            if self.packages.is_empty() && imported.conda.is_empty() {
+                app.reporter.note(&format!("the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; a SPEC would choose another"));
+                imported.conda.push(DEFAULT_PYTHON.into());
+            }
+            project.take_over(&imported)?;
+        }
         save(app, &project)
     }
 }

@@ -15,8 +15,10 @@ mod info;
 mod list;
 mod lock;
 mod log;
+mod manual;
 mod output;
 mod planning;
+mod sbom;
 mod search;
 mod terminal;
 mod verify;
@@ -26,7 +28,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::app::App;
 use self::terminal::Terminal;
@@ -74,12 +76,15 @@ enum Command {
     Log(log::Log),
     Debug(debug::Debug),
     Doctor(doctor::Doctor),
+    Sbom(sbom::Sbom),
     Verify(verify::Verify),
     Gc(gc::Gc),
     #[command(subcommand)]
     Cache(cache::Cache),
     Export(cache::bundle::Export),
     Import(cache::bundle::Import),
+    Completions(manual::Completions),
+    Man(manual::Man),
     #[command(name = crate::build::BUILDER_COMMAND, hide = true)]
     Builder,
     #[command(name = sandbox::HELPER_COMMAND, hide = true)]
@@ -145,6 +150,9 @@ fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
         Command::Export(command) => with_app(&|app| command.run(app)),
         Command::Import(command) => with_app(&|app| command.run(app)),
         Command::Builder => with_app(&cache::bundle::act_as_builder),
+        Command::Sbom(command) => with_app(&|app| command.run(app)),
+        Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),
+        Command::Man(command) => command.run(Arguments::command()).map(|()| 0),
         Command::Gc(command) => with_app(&|app| command.run(app)),
     }
 }

@@ -70,7 +70,7 @@ impl<'a> Unpacker<'a> {
         } else if magic == b"!<arch>\ndebian-binary" {
             self.deb(file)?;
         } else {
-            let (stream, was_compressed) = decompress::open(file)?;
+            let (stream, was_compressed) = decompress::open_file(file, &magic)?;
             let (start, mut stream) = decompress::peek(stream, 512)?;
             if is_tar(&start) {
                 // A volume label has a blank size, which the tar reader refuses.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::archive::Unpacker;
 use super::download::CONNECTIONS;
-use super::{Fetcher, bytecode};
+use super::{Fetcher, bytecode, unpacked};
 use crate::error::{Context, Result, bail};
 use crate::manifest::Recipe;
 use crate::parallel;
@@ -53,10 +53,13 @@ pub fn install(
     };
     let width = if task.is_some() { CONNECTIONS } else { 1 }.max(parallel::cores());
     let mut parts = parallel::map(&pins, width, |pin| {
-        let file = fetcher.fetch(&pin.download(), task)?;
-        let (_slot, name) = (fetcher.unpackers.take(), pin.path.file_name());
-        let tree = Unpacker::unpack(&file, name, staging, 0, &is_wanted)?;
-        Ok((pin.package(), tree.context(|| format!("`{name}` is not a conda package"))?))
+        let tree = unpacked::remembered(&pin.sha256, staging, &is_wanted, |keep| {
+            let file = fetcher.fetch(&pin.download(), task)?;
+            let (_slot, name) = (fetcher.unpackers.take(), pin.path.file_name());
+            Unpacker::unpack(&file, name, staging, 0, keep)?
+                .context(|| format!("`{name}` is not a conda package"))
+        });
+        Ok((pin.package(), tree?))
     })?;
     parts.sort_by_key(|(package, _)| *package);
     let python = parts.iter().find(|((name, _), _)| *name == "python");

@@ -15,6 +15,16 @@ pub fn peek<'a>(mut source: impl Read + 'a, length: u64) -> io::Result<(Vec<u8>,
     Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
 }
 
+/// As `open`, for a file that starts with `magic`.
+pub fn open_file(file: fs_err::File, magic: &[u8]) -> io::Result<(Stream<'static>, bool)> {
+    match magic {
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
+            Ok((Box::new(super::bzip2_blocks::Blocks::new(file)), true))
+        }
+        _ => open(file),
+    }
+}
+
 /// The stream's content, and whether it was compressed.
 pub fn open<'a>(source: impl Read + 'a) -> io::Result<(Stream<'a>, bool)> {
     let (magic, source) = peek(source, 6)?;

@@ -2,12 +2,14 @@
 
 mod archive;
 mod bytecode;
+mod bzip2_blocks;
 mod conda_install;
 mod conda_solve;
 mod declared;
 mod decompress;
 mod download;
 pub mod http;
+mod label;
 mod mirrors;
 mod netrc;
 mod patch;
@@ -15,6 +17,7 @@ mod published;
 mod pylock;
 mod pypi;
 mod sources;
+mod unpacked;
 mod wheel;
 
 pub use archive::unpack;
@@ -22,6 +25,7 @@ pub use bytecode::settle as settle_bytecode;
 pub use conda_solve::solve_conda;
 pub use declared::Declared;
 pub use download::{Fetcher, Spare};
+pub use label::Label;
 pub use pylock::{Solved, Target, explain_failure};
 pub use pypi::with_logins as indexes_with_logins;
 pub use sources::{Destination, assemble};

@@ -2,6 +2,7 @@
 
 mod audit;
 mod catalogue;
+mod import;
 mod lockfile;
 mod overlay;
 mod platform;
@@ -15,6 +16,7 @@ mod wheel;
 
 pub use audit::FindingKind;
 pub use catalogue::{Catalogue, Listed};
+pub use import::Imported;
 pub use lockfile::LockFile;
 pub use platform::{Arch, Os, Platform, system_version};
 pub use project::Project;

@@ -9,7 +9,7 @@ use toml_edit::{Array, Item, Table, Value};
 
 use super::python::Python;
 use super::schema::{Conda, Variable, table};
-use super::{Id, Manifest, Platform, Recipe, Requirement, Spec};
+use super::{Id, Imported, Manifest, Platform, Recipe, Requirement, Spec};
 use crate::error::{Context, Result, bail};
 use crate::settings::CacheEntry;
 use crate::text::Text;
@@ -120,6 +120,22 @@ impl Project {
                 None => append(list, entry.text),
             }
         })
+    }
+
+    /// Unlike `add`, it keeps two entries of one name: they may have different markers.
+    pub fn take_over(&mut self, imported: &Imported) -> Result<()> {
+        let conda = imported.conda.iter().map(|text| (Kind::Conda, text.clone()));
+        for (kind, text) in
+            conda.chain(imported.pypi.iter().map(|text| (Kind::Pypi, text.to_string())))
+        {
+            self.edit(&Listing { text: &text, kind }, |list| {
+                if list.is_empty() {
+                    list.set_trailing("\n");
+                }
+                append(list, &text);
+            })?;
+        }
+        Ok(())
     }
 
     pub fn remove(&mut self, unwanted: &str) -> Result<()> {

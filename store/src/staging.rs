@@ -17,6 +17,7 @@ pub struct Staging<'a> {
     store: &'a Store,
     scratch: Scratch,
     staged: Mutex<HashSet<String>>,
+    retained: Mutex<Vec<Blob>>,
     drafts: AtomicU64,
     /// Keeps `gc` off the stored blobs that this package shares.
     _blobs: Lock,
@@ -25,13 +26,32 @@ pub struct Staging<'a> {
 impl Store {
     pub fn stage(&self) -> Result<Staging<'_>> {
         let (_blobs, scratch) = (Lock::shared(&self.lock_path("blobs"))?, self.scratch()?);
-        Ok(Staging { store: self, scratch, staged: Mutex::default(), drafts: 0.into(), _blobs })
+        Ok(Staging {
+            store: self,
+            scratch,
+            staged: Mutex::default(),
+            retained: Mutex::default(),
+            drafts: 0.into(),
+            _blobs,
+        })
     }
 }
 
 impl<'a> Staging<'a> {
     fn staged(&self) -> MutexGuard<'_, HashSet<String>> {
         self.staged.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn store(&self) -> &'a Store {
+        self.store
+    }
+
+    /// Lets the blobs of `tree` enter the store with the package, until `gc` finds them unused.
+    pub fn retain(&self, tree: &Tree) {
+        self.retained
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(tree.files().map(|(_, blob)| *blob));
     }
 
     fn staged_path(&self, blob: &Blob) -> PathBuf {
@@ -203,7 +223,9 @@ impl Candidate<'_> {
         for digit in "0123456789abcdef".chars() {
             files::create_folder(&store.home().join(format!("blobs/{digit}")))?;
         }
-        for (_, blob) in self.tree.files() {
+        let retained =
+            std::mem::take(self.staging.retained.get_mut().unwrap_or_else(PoisonError::into_inner));
+        for blob in self.tree.files().map(|(_, blob)| blob).chain(&retained) {
             if staged.remove(&blob.file_name()) {
                 fs_err::rename(self.staging.staged_path(blob), store.blob_path(blob))?;
             }

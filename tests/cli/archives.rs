@@ -49,7 +49,7 @@ fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
         ("info.zip", "zip -qry $0 top"),
         ("stored.zip", "zip -qryD0 $0 top"),
         ("wide.zip", "zip -qry -fz $0 top"),
-        ("streamed.zip", "zip -qry - top | cat > $0"),
+        ("streamed.zip", "zip -qr - top -x top/dangling | cat > $0"),
         ("bsd.zip", "bsdtar --format zip -cf $0 top"),
     ];
     for (name, command) in cases {

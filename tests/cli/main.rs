@@ -4,12 +4,28 @@
 mod support;
 
 mod archives;
+#[cfg(target_os = "linux")]
+mod audit;
+mod cache;
+mod cache_backends;
+mod catalogue;
 mod downloads;
+mod faults;
+#[cfg(target_os = "linux")]
+mod for_macs;
+mod formats;
 #[cfg(target_os = "linux")]
 mod linking;
 mod manifests;
+mod manual;
+#[cfg(target_os = "macos")]
+mod on_a_mac;
 mod projects;
+mod properties;
+#[cfg(target_os = "linux")]
+mod python;
 mod rebuilds;
 mod sandbox;
+mod serving;
 mod shells;
 mod store;

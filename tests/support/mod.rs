@@ -2,14 +2,18 @@
 
 #![allow(dead_code, unused_imports, reason = "each test program uses its own part")]
 
+mod caches;
 mod packages;
 mod process;
 mod server;
+mod signature;
 mod site;
 
+pub use caches::Backend;
 pub use packages::{noise, sha256, tar_of, wheel, zip_of};
 pub use process::{Outcome, Running, wait_until};
 pub use server::{Request, Server, closed_port};
+pub use signature::assert_signed;
 pub use site::Site;
 
 /// A path in the checkout.

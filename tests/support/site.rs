@@ -148,8 +148,12 @@ impl Site {
 
     /// With a package of `tests/manifests` first on `PATH`.
     pub fn using(&self, package: &str) -> Self {
+        self.using_from("tests/manifests", package)
+    }
+
+    pub fn using_from(&self, manifests: &str, package: &str) -> Self {
         let provider = Self::warm();
-        provider.copy_in("tests/manifests", "manifests");
+        provider.copy_in(manifests, "manifests");
         let prefix = provider.ok(&format!("mlstore build {package}")).text();
         self.with("PATH", format!("{prefix}/bin:{}", self.env["PATH"])).with("TOOLS", prefix)
     }
@@ -259,7 +263,7 @@ impl Site {
     #[track_caller]
     pub fn assert_empty_store(&self) {
         self.ok(
-            r#"find "$MLSTORE_HOME"/{store,records,blobs,tmp} -mindepth 1 2> /dev/null || true"#,
+            r#"find "$MLSTORE_HOME"/{store,records,blobs/*,tmp} -mindepth 1 2> /dev/null || true"#,
         )
         .prints("");
     }

@@ -1,0 +1,37 @@
+//! `cargo bench --bench peers [-- PART…]`. `docs/performance.md` describes the parts.
+
+#![allow(clippy::print_stdout, reason = "the figures are the output")]
+
+mod alone;
+mod measure;
+mod race;
+mod scale;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+const PARTS: [(&str, fn()); 6] = [
+    ("python", || race::run("python-numpy", "3.9")),
+    ("tensorflow", || race::run("tensorflow-cpu", "2.8.0")),
+    ("goals", alone::goals),
+    ("scale", scale::run),
+    ("stacks", alone::stacks),
+    ("rebuild", alone::rebuild),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for word in &wanted {
+        assert!(
+            PARTS.iter().any(|(name, _)| name == word),
+            "the parts are {:?}",
+            PARTS.map(|(name, _)| name)
+        );
+    }
+    for (name, run) in PARTS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n## {name}");
+        run();
+    }
+}

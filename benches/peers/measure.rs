@@ -1,0 +1,78 @@
+//! Timing commands in turns.
+
+use std::fmt;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use crate::support::Site;
+
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub time: Duration,
+    pub peak_bytes: u64,
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2?}, {} MB", self.time, self.peak_bytes / 1_000_000)
+    }
+}
+
+/// A site with pixi, micromamba and GNU time on its `PATH`.
+pub fn site() -> Site {
+    Site::new().using_from("benches/manifests", "peers")
+}
+
+/// Runs `command`, whose words are split at spaces, with no shell around it.
+fn time(site: &Site, command: &str) -> Duration {
+    let words: Vec<_> = command.split(' ').collect();
+    let mut process = site.command(site.ok(&format!("type -P {}", words[0])).text());
+    process.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null());
+    let started = Instant::now();
+    let output = process.output().unwrap();
+    let time = started.elapsed();
+    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    time
+}
+
+/// The peak is that of the largest process, scripts in the sandbox included.
+pub fn once(site: &Site, command: &str) -> Figure {
+    let time = time(site, &format!("time -f %M -o peak {command}"));
+    Figure { time, peak_bytes: site.read("peak").trim().parse::<u64>().unwrap() * 1024 }
+}
+
+/// Each contender is a script that prepares, and the command that is timed. Gives medians.
+pub fn in_turns<const N: usize>(
+    site: &Site,
+    rounds: usize,
+    contenders: [(&str, &str); N],
+) -> [Figure; N] {
+    let prepare =
+        |script: &str| drop((!script.is_empty()).then(|| site.ok(&format!("{script}; sync"))));
+    let peaks = contenders.map(|(script, command)| {
+        prepare(script);
+        once(site, command).peak_bytes
+    });
+    let mut times = [(); N].map(|()| Vec::new());
+    for _ in 0..rounds {
+        for ((script, command), times) in contenders.iter().zip(&mut times) {
+            prepare(script);
+            times.push(time(site, command));
+        }
+    }
+    std::array::from_fn(|at| {
+        times[at].sort();
+        Figure { time: times[at][rounds / 2], peak_bytes: peaks[at] }
+    })
+}
+
+/// A script that deletes read-only folders.
+pub fn wipe(folders: &str) -> String {
+    format!(
+        "for folder in {folders}; do find $folder -type d -exec chmod u+w {{}} + 2> /dev/null || true; rm -rf $folder; done"
+    )
+}
+
+pub fn disk_bytes(site: &Site, folder: &str) -> f64 {
+    site.ok(&format!("du -sB1 {folder} | cut -f1")).text().parse().unwrap()
+}

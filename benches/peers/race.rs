@@ -1,0 +1,204 @@
+//! mlstore beside pixi, micromamba and Nix, on the same files from the local disk.
+
+use mlstore_store::{Mark, Store};
+use serde_json::{Value, json};
+
+use crate::measure::{self, Figure, disk_bytes, in_turns, wipe};
+use crate::support::{Site, repository, sha256};
+
+const ROUNDS: usize = 5;
+/// What the second set has beyond the first.
+const EXTRA: (&str, &str) = ("pkg-config", "0.29.2");
+const NIX_SETTINGS: &str =
+    "experimental-features = nix-command\nsubstituters =\nbuild-users-group =";
+
+fn row(work: &str, goal: f64, ours: Figure, peers: &[(&str, Figure)]) {
+    let best = peers.iter().map(|(_, figure)| figure.time).min().unwrap();
+    let peers: Vec<_> = peers.iter().map(|(name, figure)| format!("{name}: {figure}")).collect();
+    println!(
+        "| {work} | {ours} | {} | {:.1} | {goal} |",
+        peers.join("; "),
+        best.div_duration_f64(ours.time)
+    );
+}
+
+/// The Linux pins of a catalogue package.
+fn pins(name: &str, version: &str) -> toml::Value {
+    let lock: toml::Table =
+        std::fs::read_to_string(repository(&format!("manifests/{name}/{version}.lock")))
+            .unwrap()
+            .parse()
+            .unwrap();
+    let is_ours = |package: &&toml::Value| {
+        package["spec"].as_str() == Some(&format!("{name}-linux-x86_64@{version}"))
+    };
+    lock["package"].as_array().unwrap().iter().find(is_ours).unwrap()["pins"]["conda"].clone()
+}
+
+fn file_name(pin: &toml::Value) -> &str {
+    pin.as_str().unwrap().split([' ', '/']).nth(2).unwrap()
+}
+
+/// Writes the catalogue's package again as `second`, with one more file, and gives both lists of files.
+fn write_second_set(site: &Site, name: &str, version: &str) -> [Vec<String>; 2] {
+    let names = |pins: &toml::Value| {
+        pins["files"].as_array().unwrap().iter().map(|pin| file_name(pin).to_string()).collect()
+    };
+    let mut set = pins(name, version);
+    let first = names(&set);
+    let extra = pins(EXTRA.0, EXTRA.1)["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|pin| file_name(pin).starts_with(EXTRA.0))
+        .cloned();
+    set["files"].as_array_mut().unwrap().extend(extra);
+    let lock = json!({ "version": 1, "package": [{ "spec": format!("second-linux-x86_64@{version}"), "pins": { "conda": set } }] });
+    site.write(&format!("manifests/second/{version}.lock"), toml::to_string(&lock).unwrap());
+    site.write(
+        &format!("manifests/second/{version}.toml"),
+        std::fs::read(repository(&format!("manifests/{name}/{version}.toml"))).unwrap(),
+    );
+    [first, names(&set)]
+}
+
+/// A local channel of the pinned files, and a locked pixi project for each set.
+fn prepare_peers(site: &Site, sets: &[Vec<String>; 2]) {
+    let channel = site.path("channel").display().to_string();
+    for (set, name) in sets.iter().zip(["first", "second"]) {
+        let line = |file: &String| {
+            format!(
+                "file://{channel}/linux-64/{file}#sha256:{}\n",
+                sha256(std::fs::read(format!("{channel}/linux-64/{file}")).unwrap())
+            )
+        };
+        site.write(
+            &format!("{name}.txt"),
+            format!("@EXPLICIT\n{}", set.iter().map(line).collect::<String>()),
+        );
+        let package =
+            |file: &String| format!("\"{}\" = '*'\n", file.rsplitn(3, '-').last().unwrap());
+        let head = format!(
+            "[workspace]\nchannels = ['file://{channel}']\nplatforms = ['linux-64']\n[dependencies]\n"
+        );
+        site.write(
+            &format!("{name}/pixi.toml"),
+            head + &set.iter().map(package).collect::<String>(),
+        );
+    }
+    site.ok("micromamba create -qy --offline -p $PWD/mamba/env -f second.txt");
+    let mut index = json!({ "packages": {}, "packages.conda": {} });
+    for file in &sets[1] {
+        let stem = file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
+        let mut record: Value = serde_json::from_str(
+            &site.ok(&format!("cat $(find mamba/pkgs -path '*/{stem}/info/index.json')")).stdout,
+        )
+        .unwrap();
+        let bytes = std::fs::read(format!("{channel}/linux-64/{file}")).unwrap();
+        (record["size"], record["sha256"], record["subdir"]) =
+            (bytes.len().into(), sha256(bytes).into(), "linux-64".into());
+        index[if file.ends_with(".conda") { "packages.conda" } else { "packages" }][file] = record;
+    }
+    site.write("channel/linux-64/repodata.json", index.to_string());
+    site.write("channel/noarch/repodata.json", r#"{"packages": {}}"#);
+    site.ok("pixi lock --manifest-path first; pixi lock --manifest-path second");
+}
+
+pub fn run(name: &str, version: &str) {
+    let install_nix = "command -v nix > /dev/null || $(command -v sudo) apt-get install -y nix-bin";
+    assert!(std::process::Command::new("sh").args(["-c", install_nix]).status().unwrap().success());
+    let (site, spec) = (measure::site().with_team_key(), format!("{name}@{version}"));
+    let site = site
+        .with("MAMBA_ROOT_PREFIX", site.path("mamba").display())
+        .with("PIXI_CACHE_DIR", site.path("pixi").display())
+        .with("NIX_CONFIG", NIX_SETTINGS);
+    let sets = write_second_set(&site, name, version);
+    site.ok("mlstore fetch second --to channel/linux-64");
+    prepare_peers(&site, &sets);
+    let site = site.with("MLSTORE_OFFLINE", 1);
+    println!("| Work | mlstore | Peer | Ratio | Goal |\n|---|---|---|---|---|");
+
+    let (build, empty) = (format!("mlstore build {spec}"), wipe("$MLSTORE_HOME"));
+    let [ours, pixi, mamba] = in_turns(
+        &site,
+        ROUNDS,
+        [
+            (&empty, &build),
+            (&wipe("pixi first/.pixi"), "pixi install -q --frozen --manifest-path first"),
+            (&wipe("mamba"), "micromamba create -qy --offline --no-pyc -n env -f first.txt"),
+        ],
+    );
+    row("install", 1.5, ours, &[("pixi", pixi), ("micromamba", mamba)]);
+
+    let before = disk_bytes(&site, "$MLSTORE_HOME");
+    let tree = site.built("second")["tree"].as_str().unwrap().parse().unwrap();
+    let tree = Store::open(&site.home, |_| Ok(())).unwrap().tree(&tree).unwrap();
+    // Each is there twice: as a blob, and laid out.
+    let rewritten: u64 = tree
+        .files()
+        .filter(|(_, blob)| blob.mark != Mark::Plain)
+        .map(|(_, blob)| 2 * blob.size.next_multiple_of(4096))
+        .sum();
+    let more = (disk_bytes(&site, "$MLSTORE_HOME") - before - rewritten as f64) / before * 100.0;
+    let [ours, pixi] = in_turns(
+        &site,
+        ROUNDS,
+        [
+            (&format!("{empty}; {build}"), "mlstore build second"),
+            (&wipe("second/.pixi"), "pixi install -q --frozen --manifest-path second"),
+        ],
+    );
+    row(&format!("second set ({more:.1}% more disk)"), 1.5, ours, &[("pixi", pixi)]);
+
+    site.ok(&format!("mlstore init {spec}; cp first/pixi.* .; pixi install --frozen; sleep 3; mlstore run -- true"));
+    let [ours, pixi] = in_turns(
+        &site,
+        101,
+        [("", "mlstore run -- /bin/true"), ("", "pixi run --frozen --no-install /bin/true")],
+    );
+    row("run", 10.0, ours, &[("pixi", pixi)]);
+    against_nix(&site, &spec);
+}
+
+fn against_nix(site: &Site, spec: &str) {
+    let [store, cache] = ["nix", "nix-cache"].map(|name| site.path(name).display().to_string());
+    let path = site.ok(&format!("nix key generate-secret --key-name team > nix.key; nix store add-path --store {store} $(mlstore build {spec})")).text();
+    let public = site.ok("nix key convert-secret-to-public < nix.key").text();
+
+    let to = format!(
+        "file://{cache}?compression=zstd&parallel-compression=true&secret-key={}",
+        site.path("nix.key").display()
+    );
+    let [ours, nix] = in_turns(
+        site,
+        ROUNDS,
+        [
+            ("rm -rf cache", &format!("mlstore cache push {spec} --to cache --key team.key")),
+            ("rm -rf nix-cache ~/.cache/nix", &format!("nix copy --from {store} --to {to} {path}")),
+        ],
+    );
+    row("push", 1.5, ours, &[("Nix", nix)]);
+    let [ours, nix] = in_turns(
+        site,
+        ROUNDS,
+        [
+            (&wipe("$MLSTORE_HOME"), &format!("mlstore build {spec} --cache cache")),
+            (
+                &wipe("nix"),
+                &format!(
+                    "nix copy --trusted-public-keys {public} --from file://{cache} --to {store} {path}"
+                ),
+            ),
+        ],
+    );
+    row("pull", 1.5, ours, &[("Nix", nix)]);
+    let [ours, nix] = in_turns(
+        site,
+        11,
+        [
+            ("", "mlstore verify"),
+            ("", &format!("nix store verify --no-trust --store {store} {path}")),
+        ],
+    );
+    row("verify", 1.5, ours, &[("Nix", nix)]);
+}

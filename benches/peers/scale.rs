@@ -1,0 +1,103 @@
+//! The usual size, and ten times that.
+
+use std::io::Write;
+
+use crate::measure::{self, in_turns, once, wipe};
+use crate::support::{Site, noise, sha256};
+
+/// Installs, pushes, pulls and verifies the archive that `fill` writes.
+fn cycle(label: &str, fill: impl FnOnce(&mut tar::Builder<std::fs::File>)) {
+    let site = measure::site().with_team_key().with("MLSTORE_DOWNLOADS", "");
+    let mut archive = tar::Builder::new(std::fs::File::create(site.path("a.tar")).unwrap());
+    fill(&mut archive);
+    archive.into_inner().unwrap().flush().unwrap();
+    let hash = mlstore_store::Digest::of_file(&site.path("a.tar")).unwrap();
+    site.manifest(
+        "a",
+        &format!("[[source]]\nurl = 'file://{}'\nsha256 = '{hash}'", site.path("a.tar").display()),
+    );
+    site.ok("mlstore fetch a; rm -f a.tar; sync");
+    let [install, push] = ["mlstore build a", "mlstore cache push a --to cache --key team.key"]
+        .map(|command| once(&site, command));
+    site.ok(&format!("{}; sync", wipe("$MLSTORE_HOME")));
+    let [pull, verify, gc] =
+        ["mlstore build a --cache cache", "mlstore verify", "mlstore gc --all"]
+            .map(|command| once(&site, command));
+    println!("| {label} | {install} | {push} | {pull} | {verify} | {gc} |");
+}
+
+fn header(size: usize) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(size as u64);
+    header.set_mode(0o644);
+    header
+}
+
+/// `count` packages, each of which needs the two before it.
+fn chain(site: &Site, name: &str, count: usize) {
+    for number in 0..count {
+        let before: Vec<_> =
+            (number.saturating_sub(2)..number).map(|other| format!("{name}{other}")).collect();
+        site.plain(
+            &format!("{name}{number}"),
+            &[("file", &sha256(format!("{name}{number}")))],
+            &format!("[deps]\nrun = {before:?}"),
+        );
+    }
+}
+
+pub fn run() {
+    println!("| Package | install | push | pull | verify | gc |\n|---|---|---|---|---|---|");
+    for count in [10_000, 100_000] {
+        cycle(&format!("{count} files"), |archive| {
+            for number in 0..count {
+                archive
+                    .append_data(
+                        &mut header(2000),
+                        format!("{}/{number}", number / 50),
+                        &noise(number, 2000)[..],
+                    )
+                    .unwrap();
+            }
+        });
+    }
+    for megabytes in [300, 3000] {
+        cycle(&format!("one file of {megabytes} MB"), |archive| {
+            let mut head = header(0);
+            let mut entry = archive.append_writer(&mut head, "large").unwrap();
+            let block = noise(0, 1_000_000);
+            for number in 0..megabytes as u16 {
+                let [low, high] = number.to_le_bytes();
+                entry
+                    .write_all(
+                        &block
+                            .iter()
+                            .map(|byte| (byte ^ low).wrapping_add(high))
+                            .collect::<Vec<_>>(),
+                    )
+                    .unwrap();
+            }
+        });
+    }
+
+    println!(
+        "\n| Packages in a graph, in the store | install | nothing to do | run, one package | verify | gc |\n|---|---|---|---|---|---|"
+    );
+    for count in [50, 500] {
+        let site = measure::site();
+        ["p", "q"].into_iter().for_each(|name| chain(&site, name, count));
+        let build = format!("mlstore build p{}", count - 1);
+        let install = once(&site, &build);
+        site.ok(&format!("mlstore build q{}; mlstore init p0; sleep 3", count - 1));
+        let [idle, run, verify] = in_turns(
+            &site,
+            21,
+            [("", &build), ("", "mlstore run -- /bin/true"), ("", "mlstore verify")],
+        );
+        println!(
+            "| {count}, {} | {install} | {idle} | {run} | {verify} | {} |",
+            2 * count,
+            once(&site, "mlstore gc --all")
+        );
+    }
+}

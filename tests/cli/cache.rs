@@ -1,0 +1,201 @@
+//! What a cache sends, what is trusted, and what is refused.
+
+use std::time::Duration;
+
+use crate::support::{Server, Site, closed_port, noise};
+
+const PUSH: &str = "mlstore cache push --to cache --key team.key";
+
+/// A site whose package `a` is in the folder `cache`.
+fn pushed() -> Site {
+    let site = Site::new().with_team_key();
+    site.plain("a", &[("file", "content")], "");
+    site.ok(&format!("mlstore build a; {PUSH} a"));
+    site
+}
+
+#[test]
+fn a_small_insertion_costs_a_small_download() {
+    let site = Site::new().with_team_key();
+    let server = Server::of_folder(site.path("cache"));
+    let teammate = site.teammate("two").with("MLSTORE_CACHES", &server.url);
+    let mut content = noise(3, 64 << 20);
+    site.plain("a", &[], "");
+    let sent = [0, 100].map(|inserted| {
+        content.splice(30 << 20..30 << 20, noise(4, inserted));
+        site.write("manifests/a/files/large", &content);
+        site.ok(&format!("mlstore build a; {PUSH} a"));
+        assert_eq!(teammate.built("a")["action"], "pull");
+        server.sent_bytes()
+    });
+    assert!(sent[0] > 64 << 20 && sent[1] - sent[0] < (64 << 20) / 20, "{sent:?}");
+    teammate.ok("mlstore verify");
+}
+
+#[test]
+fn a_server_that_ignores_ranges_will_do() {
+    let site = pushed();
+    site.plain("b", &[("file", "content"), ("other", "more")], "");
+    site.ok(&format!("mlstore build b; {PUSH} b"));
+    let folder = site.path("cache");
+    let server =
+        Server::start(move |request| match std::fs::read(folder.join(&request.path[1..])) {
+            Ok(content) => request.send("200 OK", "", &content),
+            Err(_) => request.send("404 Not Found", "", b""),
+        });
+    assert_eq!(site.teammate("two").built(&format!("b --cache {}", server.url))["action"], "pull");
+}
+
+#[test]
+fn a_changed_cache_file_is_refused_with_the_cause() {
+    let site = Site::new().with_team_key();
+    site.scripted("a", "", "echo built > $out/file");
+    site.plain("b", &[("file", "b")], "");
+    site.ok(&format!("mlstore build a b; {PUSH} a --allow-landlock; mlstore cache push b --to other --key team.key"));
+    let teammate = site.teammate("two");
+    let refused = |cause: &str| {
+        teammate.fails("mlstore build a --no-build --cache cache").says("is refused").says(cause);
+        teammate.assert_empty_store();
+    };
+    let only = |folder: &str| mlstore_store::files::list(&site.path(folder)).unwrap().remove(0);
+    for (shelf, cause) in
+        [("records", "record"), ("indexes", "hash is wrong"), ("packs", "checksum")]
+    {
+        let path = only(&format!("cache/v1/{shelf}"));
+        let whole = std::fs::read(&path).unwrap();
+        for at in (0..whole.len()).step_by(whole.len().div_ceil(40)).chain([whole.len() - 1]) {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            std::fs::write(&path, flipped).unwrap();
+            refused(cause);
+        }
+        std::fs::write(&path, whole).unwrap();
+    }
+    let record = only("cache/v1/records");
+    let whole = std::fs::read_to_string(&record).unwrap();
+    std::fs::write(&record, whole.replace(whole.lines().nth(1).unwrap(), "")).unwrap();
+    refused("signature is missing");
+    std::fs::copy(only("other/v1/records"), &record).unwrap();
+    refused("signed for another key");
+    site.ok("rm -r cache; mlstore cache keygen foreign.key; mlstore cache push a --to cache --key foreign.key --allow-landlock");
+    refused("a key that is not trusted");
+}
+
+#[test]
+fn dead_and_damaged_caches_cost_one_warning_each() {
+    let site = pushed();
+    site.plain("b", &[("file", "b")], "");
+    site.ok(&format!("mlstore build b; {PUSH} b; cp -r cache damaged; rm damaged/v1/packs/*"));
+    let silent = Server::start(|_| std::thread::sleep(Duration::from_secs(600)));
+    let caches = format!("http://127.0.0.1:{} {} damaged cache", closed_port(), silent.url);
+    let outcome = site
+        .teammate("two")
+        .with("MLSTORE_CACHES", caches)
+        .with("MLSTORE_TIMEOUT", 1)
+        .ok("mlstore build a b --json")
+        .never_says("\"unpack\"");
+    assert_eq!(outcome.stderr.matches("warning:").count(), 3, "{}", outcome.stderr);
+    assert!(silent.requests() <= 2);
+}
+
+#[test]
+fn a_projects_key_is_only_proposed_and_untrust_drops_what_it_vouched_for() {
+    let site = pushed();
+    let key = site.ok("echo $MLSTORE_TRUSTED_KEYS; cp -r cache elsewhere").text();
+    site.write(
+        "mlstore.toml",
+        format!("packages = ['a']\n[[cache]]\nurl = 'cache'\npublic-keys = ['{key}']"),
+    );
+    let teammate = site.teammate("two").with("MLSTORE_TRUSTED_KEYS", "");
+    teammate
+        .ok("mlstore build --dry-run")
+        .says("unpack")
+        .says(&format!("mlstore cache trust {key} --for"));
+    teammate.ok(&format!("mlstore cache trust {key} --for cache"));
+    assert_eq!(teammate.built("--dry-run --cache elsewhere")["action"], "unpack");
+    assert_eq!(teammate.built("")["action"], "pull");
+    teammate
+        .ok(&format!("mlstore cache untrust {key}; mlstore list"))
+        .says("deleted 1 package")
+        .says("the store is empty");
+}
+
+#[test]
+fn a_miss_is_explained_before_the_build_and_a_pull_needs_no_build_dependency() {
+    let site = Site::new().with_team_key().with("MLSTORE_CACHES", "cache");
+    site.plain("tool", &[("file", "tool")], "");
+    site.scripted("a", "deps.build = ['tool']", "echo -O2 > $out/flags");
+    let secret = site.ok("cat team.key").text();
+    let ci = site
+        .with("MLSTORE_PUSH_TO", "cache")
+        .with("MLSTORE_SECRET_KEY", &secret)
+        .with("MLSTORE_PUSH_LANDLOCK", 1);
+    ci.ok("mlstore -v build a").says("pushed 1 package").never_says(&secret);
+    let teammate = site.teammate("two");
+    teammate.ok("mlstore build a; mlstore list").never_says("tool").never_says("base");
+    site.scripted("a", "deps.build = ['tool']", "echo -O3 > $out/flags");
+    teammate
+        .ok("mlstore build a --dry-run")
+        .says("under another key")
+        .says("- echo -O2")
+        .says("+ echo -O3");
+}
+
+#[test]
+fn pushed_sources_outlive_their_links() {
+    let site = Site::new().with_team_key().with("MLSTORE_DOWNLOADS", "");
+    site.write("web/file", "source");
+    let source = format!(
+        "[[source]]\nurl = '{}/file'\nsha256 = '{}'\n",
+        Server::of_folder(site.path("web")).url,
+        crate::support::sha256("source")
+    );
+    site.manifest("a", &source);
+    site.ok(&format!("mlstore build a; {PUSH} a --with-sources; rm web/file"));
+    site.manifest("a", &(source + "dest = 'elsewhere'"));
+    site.teammate("two").ok("mlstore build a --cache cache").says("took `file` from a cache");
+}
+
+#[test]
+fn a_secret_key_is_private_and_never_repeated() {
+    let site = pushed();
+    site.ok("find team.key -perm 600").prints("team.key");
+    site.fails("mlstore cache keygen team.key").says("never overwritten");
+    let secret = site.ok("cat team.key").text();
+    site.sh("mlstore cache trust $(cat team.key) --for cache").exits(2).never_says(&secret);
+    site.fails("mlstore cache push a --to cache --key $(cat team.key)").never_says(&secret);
+}
+
+#[test]
+fn gc_beside_pushes_leaves_whole_packages() {
+    let site = pushed();
+    let pushes = (0..6).map(|round| {
+        site.plain(&format!("p{round}"), &[("file", "content")], "");
+        site.write(&format!("manifests/p{round}/files/large"), noise(round, 4 << 20));
+        format!("mlstore build p{round}; {PUSH} p{round}; ")
+    });
+    let mut pushing = site.spawn(&pushes.collect::<String>());
+    while !pushing.is_done() {
+        site.ok("mlstore cache gc cache --drop a");
+    }
+    pushing.finish().exits(0);
+    site.teammate("two").ok("mlstore build p{0..5} --cache cache --json").never_says("\"unpack\"");
+}
+
+#[test]
+fn a_closure_travels_as_one_signed_file() {
+    let site = pushed();
+    site.manifest("top", "deps.run = ['a']");
+    site.ok("mlstore build top; mlstore export top --to top.mlstore --key team.key; head -c 2048 top.mlstore > short.mlstore");
+    let teammate = site.teammate("two").with("MLSTORE_OFFLINE", 1);
+    teammate.with("MLSTORE_TRUSTED_KEYS", "").fails("mlstore import top.mlstore").says("--trust");
+    teammate.fails("mlstore import short.mlstore").says("cut short");
+    site.write(
+        "hostile.mlstore",
+        crate::support::tar_of(&[(b'0', "v1/packs/../../../../../../work/outside", "x")]),
+    );
+    teammate.fails("mlstore import hostile.mlstore").says("outside");
+    teammate.assert_empty_store();
+    teammate.ok("mlstore import top.mlstore; mlstore verify");
+    assert_eq!(teammate.built("top")["action"], "present");
+}

@@ -1,0 +1,176 @@
+//! `[python]`: solving, joining and compiling.
+
+use std::io::Write;
+
+use crate::support::{Server, Site, sha256, tar_of, wheel};
+
+/// A site whose only Python index is a server of its own.
+fn indexed() -> (Site, Server) {
+    let site = Site::warm();
+    let server = Server::of_folder(site.path("index"));
+    site.write("mlstore.toml", "packages = ['python-numpy@3.9']\n");
+    (site.with("PIP_INDEX_URL", &server.url), server)
+}
+
+fn publish(site: &Site, file: &str, content: &[u8]) {
+    let folder = format!("index/{}", file.split('-').next().unwrap());
+    site.write(&format!("{folder}/{file}"), content);
+    let mut page = mlstore_store::files::writable()
+        .append(true)
+        .open(site.path(&format!("{folder}/index.html")))
+        .unwrap();
+    writeln!(page, "<a href=\"{file}#sha256={}\">{file}</a>", sha256(content)).unwrap();
+}
+
+fn publish_wheel(site: &Site, name: &str, version: &str, requires: &[&str]) {
+    publish(site, &format!("{name}-{version}-py3-none-any.whl"), &wheel(name, version, requires));
+}
+
+#[test]
+fn one_python_imports_numpy_and_attrs_and_a_teammate_needs_no_solving() {
+    let site = Site::warm();
+    site.ok("mlstore init python-numpy@3.9; mlstore add pypi:attrs==22.1.0");
+    let lock = site.read("mlstore.lock");
+    site.ok("rm mlstore.lock; mlstore add pypi:attrs==22.1.0");
+    assert!(lock == site.read("mlstore.lock") && !lock.contains("http"));
+    let show = "python -c 'import attr, numpy; print(attr.__version__, numpy.__version__)'";
+    site.ok(&format!("mlstore run -- sh -c \"{show}; echo \\${{PYTHONPATH-unset}}\""))
+        .prints("22.1.0 1.22.3\nunset");
+    // Root could write bytecode into the store.
+    let teammate = site.as_tester("two").with("MLSTORE_OFFLINE", 1);
+    teammate
+        .ok(&format!("mlstore run --locked -- {show}; mlstore run -- {show}; mlstore verify"))
+        .says("22.1.0 1.22.3")
+        .never_says("solving");
+    teammate.ok("mlstore run -- python -v -c 'import attr, numpy' 2>&1 | grep '^# code object from' | grep -v \"pyc'\\|site.py\\|/os.py\" || true").prints("");
+}
+
+#[test]
+fn entry_points_work_and_changing_one_requirement_redoes_only_that_one() {
+    let (site, _server) = indexed();
+    publish_wheel(&site, "low", "1.0", &[]);
+    ["1.0", "2.0"].into_iter().for_each(|version| {
+        publish_wheel(
+            &site,
+            "top",
+            version,
+            &["low", "numpy>=1.20", &format!("absent; os_name == '{}'", site.version)],
+        )
+    });
+    publish(&site, "numpy-1.22.3-py3-none-any.whl", &wheel("numpy", "1.22.3", &[]));
+    site.ok("mlstore add pypi:top==1.0; mlstore run -- sh -c 'top; top-script; low'")
+        .prints("top 1.0\ntop 1.0\nlow 1.0");
+    publish_wheel(&site, "low", "1.1", &[]);
+    let outcome = site
+        .ok("mlstore add pypi:TOP==2.0; mlstore run -- sh -c 'top; low'")
+        .prints("top 2.0\nlow 1.0");
+    outcome.says("unpacking pypi-top").never_says("unpacking pypi-low").never_says("pypi-numpy");
+    site.ok("mlstore update; mlstore run -- low").prints("low 1.1");
+    site.sh("mlstore remove pypi:top; mlstore run -- low").exits(127);
+}
+
+#[test]
+fn a_conflict_names_its_cause_and_changes_nothing() {
+    let (site, _server) = indexed();
+    site.ok(
+        "echo 'platforms = [\"linux-x86_64\", \"darwin-arm64\"]' >> mlstore.toml; mlstore lock",
+    );
+    publish(&site, "flow-2.4.0-cp39-cp39-manylinux2010_x86_64.whl", &wheel("flow", "2.4.0", &[]));
+    publish_wheel(&site, "flowmac", "2.4.0", &[]);
+    publish_wheel(&site, "app", "1.0", &["flow==2.4.0"]);
+    publish_wheel(&site, "picky", "1.0", &["numpy>=2"]);
+    let before = [site.read("mlstore.toml"), site.read("mlstore.lock")];
+    site.fails("mlstore add pypi:app")
+        .says("flow 2.4.0 has no wheel for darwin-arm64; it has one for linux-x86_64");
+    site.fails("mlstore add pypi:picky").says("numpy");
+    site.fails("mlstore add pypi:absent").says("absent was not found");
+    assert_eq!(before, [site.read("mlstore.toml"), site.read("mlstore.lock")]);
+    site.ok("printf '[python.replace.darwin-arm64]\\nflow = \"flowmac\"\\n' >> mlstore.toml; mlstore add pypi:app");
+    let lock = site.read("mlstore.lock");
+    assert!(
+        lock.contains("pypi-flowmac-darwin-arm64")
+            && lock.contains("pypi-flow-linux-x86_64")
+            && !lock.contains("pypi-flow-darwin")
+    );
+}
+
+#[test]
+fn an_environment_has_one_python_and_takes_the_packages_own_code() {
+    let site = Site::warm();
+    site.plain("a", &[("code/mine.py", "print('mine')")], "[deps]\nrun = ['python-numpy@3.9']\n[export]\npython-path = ['code']\n[check]\nscript = 'python -m mine'");
+    site.ok("mlstore run a -- python -c 'import mine, numpy'").prints("mine");
+    site.fails("mlstore run a python-numpy@3.10 -- true").says("an environment has one");
+    site.fails("mlstore init pypi:attrs").says("python-numpy@3.9");
+}
+
+#[test]
+fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
+    let site = Site::warm();
+    let server = Server::of_folder(site.path("index"));
+    let site = site.with("PIP_EXTRA_INDEX_URL", &server.url);
+    site.write("secret", "");
+    let setup = format!(
+        "import os, setuptools\nassert not os.path.exists('{}')\nsetuptools.setup(name='mlstoredemo', version='1.0', ext_modules=[setuptools.Extension(\
+         'demo', ['demo.c'], libraries=['zstd'], define_macros=[('GIVEN', os.environ.get('GIVEN'))])])\n",
+        site.path("secret").display()
+    );
+    let code = "#include <Python.h>\n#include <zstd.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, \"demo\"};\n\
+        PyMODINIT_FUNC PyInit_demo(void) { printf(\"%s %d %d\\n\", ZSTD_versionString(), GIVEN,\n0\n); return PyModule_Create(&module); }\n";
+    let mut sdist = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    sdist
+        .write_all(&tar_of(&[
+            (b'0', "mlstoredemo-1.0/setup.py", &setup),
+            (b'0', "mlstoredemo-1.0/demo.c", code),
+        ]))
+        .unwrap();
+    publish(&site, "mlstoredemo-1.0.tar.gz", &sdist.finish().unwrap());
+    site.write("one.patch", "--- a/demo.c\n+++ b/demo.c\n@@ -5 +5 @@\n-0\n+1\n");
+    let project = "packages = ['python-numpy@3.9']\n[python]\nrequirements = ['mlstoredemo']\n[python.sdist.mlstoredemo]\nenv.GIVEN = '7'\npatches = ['one.patch']\n";
+    site.write("mlstore.toml", project);
+    site.fails("mlstore build").says("`zstd.h` is in `zstd@1.5.2`");
+    site.write("mlstore.toml", format!("{project}deps.run = ['zstd@1.5.2']"));
+    site.ok("mlstore build --dry-run")
+        .says("build    pypi-mlstoredemo")
+        .says("to compile: 1 package");
+    site.ok("mlstore run -- python -c 'import demo'; mlstore gc --dry-run > /dev/null")
+        .prints("1.5.2 7 1");
+}
+
+#[test]
+fn init_takes_over_a_requirements_file_and_lists_the_rest() {
+    let (site, _server) = indexed();
+    ["low", "top"].into_iter().for_each(|name| publish_wheel(&site, name, "1.0", &[]));
+    site.write("base.txt", "\u{feff}low == 1.0 \\\r\n    --hash=sha256:00  # pinned\r\n");
+    site.write("requirements.txt", "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-e .\n--extra-index-url https://me:hunter2@example.org\nx @ https://me:hunter2@example.org/x.zip");
+    let outcome = site.ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; mlstore run -- sh -c 'low; top'").prints("low 1.0\ntop 1.0");
+    outcome
+        .says("requirements.txt:5: the option `-e`")
+        .says("requirements.txt:7")
+        .never_says("hunter2");
+    site.write("bad.txt", "low\ntop 1.0\n");
+    site.fails("rm mlstore.*; mlstore init --from bad.txt").says("bad.txt:2");
+    assert!(!site.path("mlstore.toml").exists());
+
+    site.write("environment.yml", "name: ours\nchannels: [pytorch, conda-forge]\ndependencies:\n  - python=3.9.9\n  - pip:\n    - top\nvariables: {A: b}\n");
+    site.ok("mlstore init --from environment.yml; mlstore run -- top")
+        .prints("top 1.0")
+        .says("the channel `pytorch`")
+        .says("`variables`");
+}
+
+#[test]
+fn the_bill_of_materials_fits_the_cyclonedx_schema() {
+    let site = Site::warm();
+    site.write("mlstore.toml", "packages = ['python-numpy@3.10']\n[python]\nrequirements = ['cyclonedx-python-lib[json-validation]']\nexclude-newer = 2025-06-01");
+    site.ok("mlstore sbom --all > bom.json; cat bom.json")
+        .says("pkg:conda/numpy@1.23.5")
+        .says("pkg:pypi/cyclonedx-python-lib@")
+        .says("\"BSD-3-Clause\"")
+        .says("SHA-256");
+    site.ok(r#"mlstore run -- python -c '
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+check, text = JsonStrictValidator(SchemaVersion.V1_5).validate_str, open("bom.json").read()
+print(check(text), check(text.replace("SHA-256", "SHA-0")) is None)'"#)
+        .prints("None False");
+}

@@ -1,0 +1,95 @@
+//! `cache serve` and `--builder`.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use crate::support::{Backend, Site, closed_port, noise, sha256, wait_until};
+
+#[test]
+fn the_server_wants_tokens_and_checks_uploads() {
+    let site = Site::new().using("test-tools");
+    site.write("read", "read-token\n");
+    let backend = Backend::served(&site, "--read-token-file read");
+    let status = |token: &str, options: &str, path: &str| {
+        site.ok(&format!("curl -so /dev/null -w '%{{http_code}}' --path-as-is -H 'Authorization: Bearer {token}' {options} {}{path} || true", backend.write_to)).text()
+    };
+    let (pack, put) = (format!("/v1/packs/{}", sha256("pack")), "-X PUT -d pack");
+    for (token, options, path, expected) in [
+        ("none", "", "/health", "200"),
+        ("none", "", "/", "401"),
+        ("read-token", "", "/", "200"),
+        ("read-token", put, &pack, "401"),
+        ("write-token", "-X PUT -d other", &pack, "422"),
+        ("write-token", "-X PUT -d pack -H 'Content-Length: 999999999'", &pack, "413"),
+        ("write-token", put, &pack.replace("packs", "records"), "422"),
+        ("write-token", put, "/v1/pins/..%2f..%2foutside", "400"),
+        ("read-token", "", &pack, "404"),
+        ("write-token", put, &pack, "201"),
+        ("read-token", "-r 1-2", &pack, "206"),
+        ("read-token", "-X DELETE", &pack, "401"),
+    ] {
+        assert_eq!(status(token, options, path), expected, "{token} {options} {path}");
+    }
+}
+
+#[test]
+fn thirty_two_pulls_at_once_beside_slow_clients() {
+    let site = Site::new().with_team_key();
+    let backend = Backend::served(&site, "");
+    let site = backend.used_by(&site);
+    site.plain("a", &[], "");
+    site.write("manifests/a/files/large", noise(5, 10 << 20));
+    site.ok("mlstore build a; mlstore cache push a --key team.key");
+    let stall = |_| {
+        TcpStream::connect(&backend.write_to[7..])
+            .and_then(|mut stream| stream.write_all(b"GET / HT").map(|()| stream))
+            .unwrap()
+    };
+    let _slow: Vec<_> = (0..200).map(stall).collect();
+    let pulls: Vec<_> = (0..32)
+        .map(|number| site.teammate(&format!("h{number}")).spawn("mlstore build a --json"))
+        .collect();
+    for pull in pulls {
+        pull.finish().exits(0).says("\"pull\"").never_says("warning");
+    }
+}
+
+#[test]
+fn a_build_is_handed_to_another_machine_over_ssh() {
+    let (site, port) = (Site::new().using("test-tools"), closed_port());
+    let far = Site::warm();
+    site.ok("ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; echo \"[127.0.0.1]:PORT $(cat host.pub)\" > known".replace("PORT", &port.to_string()).as_str());
+    // In a user namespace the login gets a shell, which `nobody` lacks.
+    site.write("start-sshd", format!(r#"#!/bin/bash
+        exec "$TOOLS/bin/sshd" -De -f /dev/null -h "$PWD/host" -o ListenAddress=127.0.0.1:{port} -o PidFile=none -o StrictModes=no \
+          -o AuthorizedKeysFile="$PWD/user.pub" -o "SetEnv=PATH=$PATH MLSTORE_HOME={} MLSTORE_DOWNLOADS=$MLSTORE_DOWNLOADS"
+        "#, far.home.display()));
+    site.write("passwd", "builder:x:4242:4242::/tmp:/bin/sh\n");
+    let (start, login) = match site.ok("id -un").text().as_str() {
+        "nobody" => (
+            "unshare -Urm sh -c 'mount --bind passwd /etc/passwd; exec unshare -U --map-user=4242 --map-group=4242 ./start-sshd'",
+            "builder".into(),
+        ),
+        name => ("./start-sshd", name.to_string()),
+    };
+    let mut server = site.spawn(start);
+    server.wait_for("listening");
+    wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+
+    let site = site
+        .with("MLSTORE_SSH", "ssh -F none -i user -o UserKnownHostsFile=known -o BatchMode=yes");
+    let build = format!("mlstore build a --builder ssh://{login}@127.0.0.1:{port}");
+    site.write("manifests/a/input", site.folder.to_str().unwrap());
+    site.scripted(
+        "a",
+        "source = [{ path = 'input' }]",
+        "echo compiling far away; cp input $out; echo $out > $out/place",
+    );
+    let prefix = site.ok(&build).says("| compiling far away").text();
+    site.ok(&format!("cat {prefix}/place; mlstore verify")).prints(&prefix);
+    site.ok("mlstore list").never_says("base");
+    site.scripted("a", "", "echo it broke; false");
+    site.fails(&build).says("it broke").says("the builder");
+    drop(server);
+    site.fails(&build).says("ssh could not reach");
+}
