@@ -97,6 +97,8 @@ fn prepare_peers(site: &Site, sets: &[Vec<String>; 2]) {
         let bytes = std::fs::read(format!("{channel}/linux-64/{file}")).unwrap();
         (record["size"], record["sha256"], record["subdir"]) =
             (bytes.len().into(), sha256(bytes).into(), "linux-64".into());
+        // The channel has patched these since, and every package is asked for by name anyway.
+        (record["depends"], record["constrains"]) = (json!([]), json!([]));
         index[if file.ends_with(".conda") { "packages.conda" } else { "packages" }][file] = record;
     }
     site.write("channel/linux-64/repodata.json", index.to_string());
@@ -150,9 +152,12 @@ pub fn run(name: &str, version: &str) {
     );
     row(&format!("second set ({more:.1}% more disk)"), 1.5, ours, &[("pixi", pixi)]);
 
-    site.ok(&format!("mlstore init {spec}; cp first/pixi.* .; pixi install --frozen; sleep 3; mlstore run -- true"));
+    site.ok(&format!(
+        "mlstore init {spec}; cp first/pixi.* .; pixi install --frozen; mlstore run -- true"
+    ));
+    // Changing the user takes a `fork`, which costs as much as the whole command.
     let [ours, pixi] = in_turns(
-        &site,
+        &site.as_tester("tester").at(site.home.clone()),
         101,
         [("", "mlstore run -- /bin/true"), ("", "pixi run --frozen --no-install /bin/true")],
     );

@@ -88,7 +88,7 @@ pub fn run() {
         ["p", "q"].into_iter().for_each(|name| chain(&site, name, count));
         let build = format!("mlstore build p{}", count - 1);
         let install = once(&site, &build);
-        site.ok(&format!("mlstore build q{}; mlstore init p0; sleep 3", count - 1));
+        site.ok(&format!("mlstore build q{}; mlstore init p0", count - 1));
         let [idle, run, verify] = in_turns(
             &site,
             21,

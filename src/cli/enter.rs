@@ -5,15 +5,19 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use mlstore_store::{Hold, files};
+use mlstore_store::{Hold, Record, Store, files};
 
 use super::App;
 use super::app::Wanted;
+use super::stamp::Stamp;
+use super::terminal::Terminal;
 use crate::audit::{self, Severity};
+use crate::binary::signature;
 use crate::build::Joining;
 use crate::error::{Error, Result, bail};
-use crate::manifest::Platform;
+use crate::manifest::{Platform, Project};
 use crate::plan::Plan;
+use crate::settings::Settings;
 use crate::shell::{self, Environment};
 
 /// What `--pure` lets through, so that programs still know the user and the terminal.
@@ -39,7 +43,7 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 struct Entry {
     #[command(flatten)]
     wanted: Wanted,
@@ -49,22 +53,28 @@ struct Entry {
 }
 
 impl Shell {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let names: Vec<_> = self.entry.wanted.specs.iter().map(|spec| spec.name.as_str()).collect();
-        let label = if names.is_empty() {
-            files::name(&app.project()?.folder).into()
-        } else {
-            names.join(" ")
-        };
-        self.entry.start(app, |environment| {
-            shell::user_shell(environment, &format!("mlstore {label}"), app.store.home())
+    pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
+        self.entry.start(settings, terminal, |environment, store| {
+            let names: Vec<_> =
+                self.entry.wanted.specs.iter().map(|spec| spec.name.as_str()).collect();
+            let project =
+                Project::folder_above(&std::env::current_dir()?).filter(|_| names.is_empty());
+            let label = project.map_or(names.join(" "), |folder| files::name(&folder).into());
+            shell::user_shell(environment, &format!("mlstore {label}"), store.home())
         })
     }
 }
 
 impl Run {
-    pub fn run(&self, app: &App) -> Result<()> {
-        self.entry.start(app, |_| {
+    /// `run -- CMD…`, which is read without clap: setting that up takes as long as all the rest.
+    pub fn if_plain(mut arguments: impl Iterator<Item = OsString>) -> Option<Self> {
+        let is_plain = arguments.nth(1)? == "run" && arguments.next()? == "--";
+        Some(Self { entry: Entry::default(), command: arguments.collect() })
+            .filter(|run| is_plain && !run.command.is_empty())
+    }
+
+    pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
+        self.entry.start(settings, terminal, |_, _| {
             let mut command = Command::new(&self.command[0]);
             command.args(&self.command[1..]);
             Ok(command)
@@ -73,11 +83,7 @@ impl Run {
 }
 
 impl Entry {
-    fn start(
-        &self,
-        app: &App,
-        prepare: impl FnOnce(&Environment) -> Result<Command>,
-    ) -> Result<()> {
+    fn realise(&self, app: &App, stamp: Option<&Stamp>) -> Result<(Vec<Hold>, Environment)> {
         let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
         if let Some(id) = plan
             .roots
@@ -87,8 +93,31 @@ impl Entry {
         {
             bail!("`{id}` cannot run on this machine, which is `{}`", Platform::HOST; "`mlstore env` shows its variables");
         }
-        let (holds, environment) = environment(app, &plan, &self.wanted)?;
-        let mut command = prepare(&environment)?;
+        let (holds, records, environment) = environment(app, &plan, &self.wanted)?;
+        let reads_files = plan
+            .nodes
+            .iter()
+            .any(|node| node.recipe.folder.is_some() && !node.recipe.paths.is_empty());
+        stamp.filter(|_| !reads_files).inspect(|stamp| stamp.keep(&records, &environment));
+        Ok((holds, environment))
+    }
+
+    fn start(
+        &self,
+        settings: &Settings,
+        terminal: &Terminal,
+        prepare: impl FnOnce(&Environment, &Store) -> Result<Command>,
+    ) -> Result<()> {
+        let store = Store::open(&settings.home, signature::sign)?;
+        // Taken before the project is read, so that an edit in between leaves it stale.
+        let stamp =
+            self.wanted.specs.is_empty().then(|| Stamp::of_project(settings, &store)).flatten();
+        let (holds, mut environment) = match stamp.as_ref().and_then(|stamp| stamp.recall(&store)) {
+            Some(recalled) => recalled,
+            None => self.realise(&App::open(settings, terminal)?, stamp.as_ref())?,
+        };
+        shell::add_run_paths_for_cargo(&mut environment, store.home())?;
+        let mut command = prepare(&environment, &store)?;
         if self.pure {
             let own: Vec<_> = command
                 .get_envs()
@@ -117,7 +146,11 @@ impl Entry {
 }
 
 /// Realises the plan. The holds keep its packages from `gc`.
-pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>, Environment)> {
+pub fn environment(
+    app: &App,
+    plan: &Plan,
+    wanted: &Wanted,
+) -> Result<(Vec<Hold>, Vec<Record>, Environment)> {
     let (hold, _) = app.realise(plan, wanted.options(app.settings)?)?;
     let settled =
         app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
@@ -126,8 +159,7 @@ pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>
         holds.push(app.store.hold(&[joining.key])?);
         records.insert(0, joining.realise(&app.store, app.reporter)?);
     }
-    let mut environment =
-        Environment::new(&records, app.store.path(), settled.unwrap_or_default())?;
+    let environment = Environment::new(&records, app.store.path(), settled.unwrap_or_default())?;
     let folders = environment.folders(Platform::HOST.os.loader_variable());
     let libraries = folders
         .iter()
@@ -136,6 +168,5 @@ pub fn environment(app: &App, plan: &Plan, wanted: &Wanted) -> Result<(Vec<Hold>
     audit::duplicates(libraries).iter().for_each(|finding| {
         app.reporter.note(&finding.clone().at_most(Severity::Warning).to_string())
     });
-    shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
-    Ok((holds, environment))
+    Ok((holds, records, environment))
 }

@@ -6,9 +6,9 @@ use mlstore_store::{Digest, files};
 use super::app::Wanted;
 use super::{App, enter, output};
 use crate::error::{Error, Result};
-use crate::manifest::Platform;
+use crate::manifest::{Platform, Project};
 use crate::settings;
-use crate::shell::{Dialect, Environment};
+use crate::shell::{self, Dialect, Environment};
 
 /// Print the packages' environment, for a shell to evaluate
 #[derive(clap::Args)]
@@ -33,7 +33,8 @@ pub struct Env {
 impl Env {
     pub fn run(&self, app: &App) -> Result<()> {
         let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
-        let (_holds, environment) = enter::environment(app, &plan, &self.wanted)?;
+        let (_holds, _, mut environment) = enter::environment(app, &plan, &self.wanted)?;
+        shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
         let is_native = plan.roots.is_empty()
             || plan.roots.iter().any(|&root| plan.nodes[root].id().platform == Platform::HOST);
         let variables =
@@ -49,7 +50,7 @@ impl Env {
             );
         }
         if let Some(project) = app.project.as_ref().filter(|_| self.direnv) {
-            for file in [project.folder.join("mlstore.toml"), project.lock_path()] {
+            for file in Project::files_in(&project.folder) {
                 output::bytes(&[b"watch_file ", &Dialect::Bash.quote(file)[..], b";\n"].concat())?;
             }
         }

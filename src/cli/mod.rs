@@ -20,6 +20,7 @@ mod output;
 mod planning;
 mod sbom;
 mod search;
+mod stamp;
 mod terminal;
 mod verify;
 mod why;
@@ -99,7 +100,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let plain = |run| Arguments {
+        command: Command::Run(run),
+        offline: false,
+        caches: Vec::new(),
+        verbose: false,
+    };
+    let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(Arguments::parse, plain);
     let terminal = Terminal::new(arguments.verbose);
     match dispatch(arguments, &terminal) {
         Ok(code) => code.into(),
@@ -131,8 +138,8 @@ fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
         Command::Doctor(command) => command.run(&App::open(&settings()?, terminal)?),
         Command::Debug(command) => command.run(&App::open(&settings()?, terminal)?),
         Command::Build(command) => with_app(&|app| command.run(app)),
-        Command::Shell(command) => with_app(&|app| command.run(app)),
-        Command::Run(command) => with_app(&|app| command.run(app)),
+        Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
+        Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Env(command) => with_app(&|app| command.run(app)),
         Command::Init(command) => with_app(&|app| command.run(app)),
         Command::Add(command) => with_app(&|app| command.run(app)),

@@ -15,6 +15,7 @@ use crate::settings::CacheEntry;
 use crate::text::Text;
 
 const FILE_NAME: &str = "mlstore.toml";
+const LOCK_NAME: &str = "mlstore.lock";
 
 table! {
     ProjectFile {
@@ -35,8 +36,16 @@ pub struct Project {
 
 impl Project {
     pub fn find(start: &Path) -> Result<Option<Self>> {
-        let found = start.ancestors().find(|folder| folder.join(FILE_NAME).exists());
-        found.map(Self::open).transpose()
+        Self::folder_above(start).as_deref().map(Self::open).transpose()
+    }
+
+    pub fn folder_above(start: &Path) -> Option<PathBuf> {
+        start.ancestors().find(|folder| folder.join(FILE_NAME).exists()).map(PathBuf::from)
+    }
+
+    /// The project file and its lock.
+    pub fn files_in(folder: &Path) -> [PathBuf; 2] {
+        [FILE_NAME, LOCK_NAME].map(|name| folder.join(name))
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
@@ -57,7 +66,7 @@ impl Project {
     }
 
     pub fn lock_path(&self) -> PathBuf {
-        self.folder.join("mlstore.lock")
+        self.folder.join(LOCK_NAME)
     }
 
     pub fn platforms(&self) -> Vec<Platform> {

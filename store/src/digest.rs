@@ -21,7 +21,7 @@ impl Digest {
 
     pub fn of_file(path: &Path) -> io::Result<Self> {
         let mut hasher = Hasher::default();
-        let mut file = BufReader::with_capacity(1 << 17, fs_err::File::open(path)?);
+        let mut file = BufReader::with_capacity(1 << 17, fs_err::File::open(path)?.into_file());
         io::copy(&mut file, &mut hasher)?;
         Ok(hasher.finish())
     }

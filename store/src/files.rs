@@ -4,6 +4,7 @@ use std::fs::{FileTimes, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
@@ -121,5 +122,18 @@ pub(crate) fn flush_disk(path: &Path) -> io::Result<()> {
         rustix::fs::sync();
         // On macOS this also empties the drive's own cache.
         folder.sync_all()
+    }
+}
+
+/// Starts a flush that nobody waits for, unless one is running.
+pub(crate) fn start_flushing(path: &Path) {
+    static RUNNING: AtomicBool = AtomicBool::new(false);
+    let path = path.to_path_buf();
+    if cfg!(target_os = "linux") && !RUNNING.swap(true, Relaxed) {
+        let _ = std::thread::Builder::new().spawn(move || {
+            // The flush that counts reports what goes wrong.
+            let _ = flush_disk(&path);
+            RUNNING.store(false, Relaxed);
+        });
     }
 }

@@ -86,8 +86,7 @@ impl Store {
     }
 
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        let name = blob.file_name();
-        self.home.join(format!("blobs/{}/{name}", &name[..1]))
+        self.home.join("blobs").join(blob.shelf_path())
     }
 
     /// Whether the blob is there and looks untouched; a write through a link changes its time.
@@ -120,6 +119,11 @@ impl Store {
     /// The record, unless its prefix was deleted by hand.
     pub fn present(&self, key: &Digest) -> Result<Option<Record>> {
         Ok(self.record(key)?.filter(|record| self.prefix(&record.prefix).exists()))
+    }
+
+    /// As `present`, without reading the record.
+    pub fn has(&self, key: &Digest, prefix: &PrefixName) -> bool {
+        self.record_path(key).exists() && self.prefix(prefix).exists()
     }
 
     pub fn write_record(&self, record: &Record) -> Result<()> {

@@ -33,7 +33,10 @@ impl Layout<'_> {
         let (folders, leaves): (Vec<_>, Vec<_>) =
             tree.iter().partition(|(_, entry)| **entry == Entry::Folder);
         folders.iter().try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
-        leaves.par_iter().try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
+        leaves
+            .par_iter()
+            .with_max_len(128)
+            .try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
         let mode = if self.sharing == Sharing::Writable { 0o755 } else { 0o555 };
         let folders = folders.par_iter().map(|(path, _)| root.join(path)).chain([root.into()]);
         Ok(folders.try_for_each(|folder| files::seal(&fs_err::File::open(folder)?, mode))?)
@@ -64,7 +67,7 @@ impl Layout<'_> {
         consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
         let length = if blob.mark == Mark::Text { 0 } else { PLACEHOLDER.len() };
-        let source = fs_err::File::open((self.locate)(blob))?;
+        let source = fs_err::File::open((self.locate)(blob))?.into_file();
         consume(&mut Replace::new(source, PLACEHOLDER, &pad(self.store_path, length)))
     }
 

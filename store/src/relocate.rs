@@ -78,7 +78,7 @@ pub struct Inspector {
 impl Inspector {
     pub fn of_file(path: &std::path::Path, executable: bool) -> io::Result<Blob> {
         let mut inspector = Self::default();
-        let file = fs_err::File::open(path)?;
+        let file = fs_err::File::open(path)?.into_file();
         io::copy(&mut io::BufReader::with_capacity(READ_BYTES as usize, file), &mut inspector)?;
         Ok(inspector.finish(executable))
     }

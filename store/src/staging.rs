@@ -12,12 +12,17 @@ use crate::{Blob, Entry, Error, Lock, PrefixName, Record, Result, Scratch, Store
 
 /// A file up to this size is hashed before it is written, so a known one costs no write.
 const BUFFERED_BYTES: u64 = 1 << 20;
+/// After this much the disk is set to work, so that little is left for the flush that counts.
+const FLUSH_BYTES: u64 = 48 << 20;
 
 pub struct Staging<'a> {
     store: &'a Store,
     scratch: Scratch,
     staged: Mutex<HashSet<String>>,
     retained: Mutex<Vec<Blob>>,
+    /// A bit for each folder of blobs that exists. In one folder, threads would wait for each other.
+    shelves: AtomicU64,
+    written: AtomicU64,
     drafts: AtomicU64,
     /// Keeps `gc` off the stored blobs that this package shares.
     _blobs: Lock,
@@ -31,6 +36,8 @@ impl Store {
             scratch,
             staged: Mutex::default(),
             retained: Mutex::default(),
+            shelves: 0.into(),
+            written: 0.into(),
             drafts: 0.into(),
             _blobs,
         })
@@ -55,12 +62,24 @@ impl<'a> Staging<'a> {
     }
 
     fn staged_path(&self, blob: &Blob) -> PathBuf {
-        self.scratch.path().join(blob.file_name())
+        self.scratch.path().join(blob.shelf_path())
     }
 
     /// Whether the caller is the one to write this blob. If it fails, the staging is spoilt.
-    fn claim(&self, blob: &Blob) -> bool {
-        !self.store.has_blob(blob) && self.staged().insert(blob.file_name())
+    fn claim(&self, blob: &Blob) -> Result<bool> {
+        if self.store.has_blob(blob) || !self.staged().insert(blob.file_name()) {
+            return Ok(false);
+        }
+        let shelf = 1 << (blob.digest.0[0] >> 4);
+        if self.shelves.load(Ordering::Acquire) & shelf == 0 {
+            files::create_folder(&self.staged_path(blob).with_file_name(""))?;
+            self.shelves.fetch_or(shelf, Ordering::Release);
+        }
+        let before = self.written.fetch_add(blob.size, Ordering::Relaxed);
+        if before / FLUSH_BYTES != (before + blob.size) / FLUSH_BYTES {
+            files::start_flushing(self.store.home());
+        }
+        Ok(true)
     }
 
     /// Where a blob that was added, or is in the store, can be read once no `add` is running.
@@ -83,7 +102,7 @@ impl<'a> Staging<'a> {
         let mut inspector = Inspector::default();
         inspector.update(bytes);
         let blob = inspector.finish(executable);
-        if self.claim(&blob) {
+        if self.claim(&blob)? {
             let mut file = files::writable().open(self.staged_path(&blob))?;
             file.write_all(bytes)?;
             files::seal(&file, blob.mode())?;
@@ -128,7 +147,7 @@ impl<'a> Staging<'a> {
     }
 
     fn keep(&self, draft: fs_err::File, blob: Blob) -> Result<Blob> {
-        if self.claim(&blob) {
+        if self.claim(&blob)? {
             files::seal(&draft, blob.mode())?;
             fs_err::rename(draft.path(), self.staged_path(&blob))?;
         } else {
@@ -220,14 +239,22 @@ impl Candidate<'_> {
         // Contents first: a blob's name must never outlive a crash that its bytes did not.
         files::flush_disk(store.home())?;
         let mut staged = std::mem::take(&mut *self.staging.staged());
-        for digit in "0123456789abcdef".chars() {
-            files::create_folder(&store.home().join(format!("blobs/{digit}")))?;
-        }
+
         let retained =
             std::mem::take(self.staging.retained.get_mut().unwrap_or_else(PoisonError::into_inner));
-        for blob in self.tree.files().map(|(_, blob)| blob).chain(&retained) {
-            if staged.remove(&blob.file_name()) {
-                fs_err::rename(self.staging.staged_path(blob), store.blob_path(blob))?;
+        let blobs = self.tree.files().map(|(_, blob)| blob).chain(&retained);
+        let mut new: Vec<_> = blobs.filter(|blob| staged.remove(&blob.file_name())).collect();
+        new.sort_by_key(|blob| blob.digest);
+        files::create_folder(&store.home().join("blobs"))?;
+        for shelf in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
+            let [from, to] = [self.staging.staged_path(shelf[0]), store.blob_path(shelf[0])]
+                .map(|path| path.with_file_name(""));
+            // Renaming the whole folder works where the store's is missing or empty.
+            if std::fs::rename(from, &to).is_err() {
+                files::create_folder(&to)?;
+                shelf.iter().try_for_each(|blob| {
+                    fs_err::rename(self.staging.staged_path(blob), store.blob_path(blob))
+                })?;
             }
         }
         files::write_atomically(&store.tree_path(&record.tree), self.tree.encode())?;

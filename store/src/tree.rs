@@ -42,6 +42,12 @@ impl Blob {
         format!("{}{}", self.digest, if self.executable { "x" } else { "" })
     }
 
+    /// Its place among the folders of blobs.
+    pub(crate) fn shelf_path(&self) -> String {
+        let name = self.file_name();
+        format!("{}/{name}", &name[..1])
+    }
+
     pub(crate) fn mode(&self) -> u32 {
         if self.executable { 0o555 } else { 0o444 }
     }

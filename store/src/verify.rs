@@ -1,7 +1,7 @@
 //! Hashing the store again, and mending it from what is still whole.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::files::{self, optional};
 use crate::home::is_sealed;
 use crate::layout::{Layout, Sharing};
-use crate::{Blob, Digest, Entry, Error, Hasher, Lock, Mark, Record, RelPath, Result, Store, Tree};
+use crate::{Blob, Digest, Entry, Error, Lock, Mark, Record, RelPath, Result, Store, Tree};
 
 /// One package that is not as its record says.
 #[derive(Debug)]
@@ -61,23 +61,27 @@ impl Store {
             tree.files().map(|(_, b)| *b).filter(|b| !whole.contains_key(b)).collect();
         let mut unseen: Vec<_> = unseen.into_iter().collect();
         unseen.sort_by_key(|blob| std::cmp::Reverse(blob.size));
-        whole.par_extend(unseen.into_iter().par_bridge().filter_map(|blob| {
+        let hash = |blob: Blob| {
             let path = self.blob_path(&blob);
             let found =
                 std::fs::symlink_metadata(&path).ok().filter(|found| is_sealed(found, &blob))?;
             (Digest::of_file(&path).ok()? == blob.digest).then_some((blob, found.ino()))
-        }));
+        };
+        let (strays, ()) = rayon::join(
+            || strays(&tree, &root),
+            || whole.par_extend(unseen.into_iter().par_bridge().filter_map(hash)),
+        );
         damage.bad_blobs =
             tree.files().map(|(_, b)| *b).filter(|b| !whole.contains_key(b)).collect();
 
         let entries: Vec<_> = tree.iter().collect();
-        damage.problems.par_extend(entries.par_iter().filter_map(
+        damage.problems.par_extend(entries.par_iter().with_max_len(16).filter_map(
             |(path, entry)| match self.compare(&root.join(path), entry, whole) {
                 Ok(problem) => Some(format!("`{path}` {}", problem?)),
                 Err(error) => Some(format!("`{path}` cannot be read: {error}")),
             },
         ));
-        damage.problems.extend(strays(&tree, &root));
+        damage.problems.extend(strays);
         for missing in record.references.iter().filter(|r| !self.record_path(&r.key).exists()) {
             damage.problems.push(format!("it needs `{}`, which is not in the store", missing.spec));
         }
@@ -110,27 +114,10 @@ impl Store {
                 let Some(inode) = whole.get(blob) else { return Ok(Some("has a damaged blob")) };
                 is_sealed(&found, &Blob { size: found.len(), ..*blob })
                     && ((blob.mark == Mark::Plain && found.ino() == *inode)
-                        || Digest::of_file(place)? == self.laid_out_digest(blob, &layout)?)
+                        || is_laid_out(place, blob, &layout)?)
             }
         };
         Ok((!unchanged).then_some("was changed"))
-    }
-
-    fn laid_out_digest(&self, blob: &Blob, layout: &Layout) -> Result<Digest> {
-        Ok(match blob.mark {
-            Mark::Plain => blob.digest,
-            Mark::Text | Mark::Binary => {
-                let mut hasher = Hasher::default();
-                layout.relocated(blob, |bytes| io::copy(bytes, &mut hasher))?;
-                hasher.finish()
-            }
-            Mark::MachO => {
-                let folder = tempfile::tempdir()?;
-                let signed = folder.path().join("signed");
-                layout.write_file(blob, &signed)?;
-                Digest::of_file(&signed)?
-            }
-        })
     }
 
     /// Lays the package out again. False if the store lacks what that takes: the package
@@ -191,4 +178,29 @@ fn strays(tree: &Tree, root: &Path) -> Vec<String> {
         (!listed).then(|| format!("`{}` was added", path.display()))
     });
     strays.collect()
+}
+
+/// Whether `place` holds what laying out the blob, which is whole, would put there.
+fn is_laid_out(place: &Path, blob: &Blob, layout: &Layout) -> Result<bool> {
+    Ok(match blob.mark {
+        Mark::Plain => Digest::of_file(place)? == blob.digest,
+        Mark::Text | Mark::Binary => layout.relocated(blob, |bytes| holds(place, bytes))?,
+        Mark::MachO => {
+            let folder = tempfile::tempdir()?;
+            let signed = folder.path().join("signed");
+            layout.write_file(blob, &signed)?;
+            holds(place, &mut fs_err::File::open(signed)?)?
+        }
+    })
+}
+
+fn holds(place: &Path, expected: &mut dyn Read) -> io::Result<bool> {
+    let (mut file, mut wanted, mut found) =
+        (fs_err::File::open(place)?, vec![0; 1 << 16], vec![0; 1 << 16]);
+    while let length @ 1.. = expected.read(&mut wanted)? {
+        if file.read_exact(&mut found[..length]).is_err() || found[..length] != wanted[..length] {
+            return Ok(false);
+        }
+    }
+    Ok(file.read(&mut found)? == 0)
 }

@@ -139,3 +139,39 @@ fn a_conda_package_is_solved_once_and_installed_from_the_lock() {
     site.fails("mlstore add conda:there-is-no-such-package").says("there-is-no-such-package");
     assert_eq!(site.read("mlstore.toml"), before);
 }
+
+#[test]
+fn a_stamp_notices_every_edit_too() {
+    let site = site();
+    let files = |name: &str| {
+        let script = format!("#!/bin/sh\necho {name}\n");
+        site.write(&format!("{name}/hello"), &script);
+        site.manifest(
+            name,
+            &format!(
+                "[[source]]\nurl = 'file://{}'\nsha256 = '{}'\ndest = 'bin'",
+                site.path(&format!("{name}/hello")).display(),
+                crate::support::sha256(script)
+            ),
+        );
+    };
+    ["a", "b"].into_iter().for_each(files);
+    site.ok("mlstore init a b; mv manifests away");
+    let hello = |expected: &str| {
+        site.ok("for _ in 1 2 3; do mlstore run -- sh -c 'echo $(hello) $X'; done | uniq")
+            .prints(expected)
+    };
+    hello("a");
+    site.ok("ls $MLSTORE_HOME/stamps/*");
+    site.write("mlstore.toml", site.read("mlstore.toml") + "env.X = 'x'");
+    hello("a x");
+    site.write(
+        "mlstore.lock",
+        site.read("mlstore.lock").replacen("dest = \"bin\"", "dest = \"not\"", 1),
+    );
+    hello("b x");
+    site.ok("rm $MLSTORE_HOME/records/*; mlstore gc --all");
+    hello("b x");
+    site.ok("mv away manifests");
+    hello("a x");
+}
