@@ -167,7 +167,7 @@ pub fn run(name: &str, version: &str) {
 
 fn against_nix(site: &Site, spec: &str) {
     let [store, cache] = ["nix", "nix-cache"].map(|name| site.path(name).display().to_string());
-    let path = site.ok(&format!("nix key generate-secret --key-name team > nix.key; nix store add-path --store {store} $(mlstore build {spec})")).text();
+    let path = site.ok(&format!("nix key generate-secret --key-name team > nix.key; unshare -cn nix store add-path --store {store} $(mlstore build {spec})")).text();
     let public = site.ok("nix key convert-secret-to-public < nix.key").text();
 
     let to = format!(
@@ -179,7 +179,10 @@ fn against_nix(site: &Site, spec: &str) {
         ROUNDS,
         [
             ("rm -rf cache", &format!("mlstore cache push {spec} --to cache --key team.key")),
-            ("rm -rf nix-cache ~/.cache/nix", &format!("nix copy --from {store} --to {to} {path}")),
+            (
+                "rm -rf nix-cache ~/.cache/nix",
+                &format!("unshare -cn nix copy --from {store} --to {to} {path}"),
+            ),
         ],
     );
     row("push", 1.5, ours, &[("Nix", nix)]);
@@ -191,7 +194,7 @@ fn against_nix(site: &Site, spec: &str) {
             (
                 &wipe("nix"),
                 &format!(
-                    "nix copy --trusted-public-keys {public} --from file://{cache} --to {store} {path}"
+                    "unshare -cn nix copy --trusted-public-keys {public} --from file://{cache} --to {store} {path}"
                 ),
             ),
         ],
@@ -202,7 +205,7 @@ fn against_nix(site: &Site, spec: &str) {
         11,
         [
             ("", "mlstore verify"),
-            ("", &format!("nix store verify --no-trust --store {store} {path}")),
+            ("", &format!("unshare -cn nix store verify --no-trust --store {store} {path}")),
         ],
     );
     row("verify", 1.5, ours, &[("Nix", nix)]);

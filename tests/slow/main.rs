@@ -1,1 +1,11 @@
-//! x
+//! The slow tier: builds that take minutes. It runs on Linux x86-64, with `.ci/slow`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod ecosystem;
+mod loader;
+mod sources;
+mod stacks;
+mod stand_ins;
+mod tensorflow;

@@ -1,0 +1,23 @@
+name: test
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  linux:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      # The tests use both back ends, and Ubuntu turns user namespaces off.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: rustup default 1.95 && rustup component add clippy rustfmt
+      - run: .ci/run
+  apple-silicon:
+    runs-on: macos-15
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95
+      - run: cargo run --locked -- doctor
+      - run: cargo test --locked --no-fail-fast
