@@ -68,9 +68,9 @@ impl Error {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
                 Some("free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk")
             }
-            ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => {
-                Some("check that path's permissions; `MLSTORE_HOME` must be yours to write")
-            }
+            ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Some(
+                "check that path's permissions; if it lies in `MLSTORE_HOME`, that must be yours to write",
+            ),
             _ => None,
         }
     }

@@ -33,7 +33,7 @@ pub fn lacking_cpu_features(wanted: &[String]) -> Vec<&str> {
     });
     let listing = std::cell::LazyCell::new(|| {
         let on_mac = || {
-            ask("sysctl", &["-a"]).map(|text| {
+            ask("/usr/sbin/sysctl", &["-a"]).map(|text| {
                 text.lines()
                     .filter(|line| line.contains("features:") || line.ends_with(": 1"))
                     .collect::<Vec<_>>()
@@ -44,6 +44,7 @@ pub fn lacking_cpu_features(wanted: &[String]) -> Vec<&str> {
             std::fs::read_to_string("/proc/cpuinfo").ok().or_else(on_mac).unwrap_or_default();
         text.to_lowercase()
             .replace("hw.optional.arm.feat_", "")
+            .replace("hw.optional.", "")
             .replace("avx1.0", "avx")
             .replace("sse4_", "sse4.")
             .replace(':', " ")

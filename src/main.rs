@@ -15,21 +15,11 @@ mod report;
 mod sandbox;
 mod settings;
 mod shell;
+#[cfg(test)]
+mod testing;
 mod text;
 mod words;
 
 fn main() -> std::process::ExitCode {
     cli::main()
-}
-
-/// Property tests take the same cases on every run, unless `PROPTEST_RNG_SEED` names others.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed, contextualize_config};
-    contextualize_config(Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })
 }

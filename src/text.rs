@@ -45,7 +45,17 @@ impl Text {
                 Some((unknown, known)) if unknown.starts_with("unknown") => {
                     (unknown.to_string(), Some(suggestion(unknown, known)))
                 }
-                _ => (message, None),
+                _ if message.contains("map, expected a sequence") => (
+                    message,
+                    Some("a list of tables takes two brackets, as in `[[source]]`".into()),
+                ),
+                _ => (
+                    message,
+                    self.content.contains('\u{a0}').then(|| {
+                        "this file has a no-break space, which TOML does not take for a space"
+                            .into()
+                    }),
+                ),
             };
             let error = match error.span() {
                 Some(span) => self.error_at(span, &message),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::measure::{self, Figure, disk_bytes, in_turns, wipe};
 use crate::support::{Site, repository, sha256};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 /// What the second set has beyond the first.
 const EXTRA: (&str, &str) = ("pkg-config", "0.29.2");
 const NIX_SETTINGS: &str =

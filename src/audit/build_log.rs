@@ -19,7 +19,8 @@ const LACKS: [(&str, &str, &str); 11] = [
     ("env: '", "': No such file", "{}"),
 ];
 
-const CAUSES: [(&str, &str); 7] = [
+const CAUSES: [(&str, &str); 8] = [
+    ("Read-only file system", "a script writes only to `$out`, its own folder and `$TMPDIR`"),
     (
         "built for newer macOS version",
         "a dependency is for a newer macOS than this package: raise `host.min-os`, or use another build of it",

@@ -54,7 +54,15 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = format!("{:?}", self.severity).to_lowercase();
-        write!(f, "{severity}[{}] {}: {}", self.kind, self.file, self.problem)?;
+        // In binaries the store's path is padded with slashes.
+        let problem = self
+            .problem
+            .split("///")
+            .filter(|part| !part.is_empty())
+            .map(|part| part.trim_start_matches('/'))
+            .collect::<Vec<_>>()
+            .join("/");
+        write!(f, "{severity}[{}] {}: {problem}", self.kind, self.file)?;
         let parts = [("you would see", &self.symptom), ("what to do", &self.remedy)];
         parts
             .iter()

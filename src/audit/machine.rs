@@ -68,7 +68,7 @@ pub fn check_machine(
         }
     }
     if Platform::HOST.os == Os::Darwin {
-        findings.push(match host::ask("sysctl", &["-n", "sysctl.proc_translated"]).as_deref() {
+        findings.push(match host::ask("/usr/sbin/sysctl", &["-n", "sysctl.proc_translated"]).as_deref() {
             Some("1") => (finding(
                 "Rosetta",
                 "this mlstore is an x86-64 program on Apple Silicon".into(),

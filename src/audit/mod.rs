@@ -4,6 +4,8 @@ mod build_log;
 mod examine;
 mod exported;
 mod finding;
+#[cfg(test)]
+mod fuzz;
 mod leftovers;
 mod loader;
 mod machine;

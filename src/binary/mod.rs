@@ -5,6 +5,8 @@ mod bytes;
 mod elf;
 mod elf_edit;
 mod elf_symbols;
+#[cfg(test)]
+mod fuzz;
 mod image;
 mod macho;
 mod macho_edit;

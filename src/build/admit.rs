@@ -115,6 +115,10 @@ impl<'a> Workshop<'a> {
         Ok(record)
     }
 
+    pub(super) fn is_tree_binding(&self, record: &Record) -> bool {
+        record.made.origin == Origin::Unpack || self.options.locked
+    }
+
     pub fn compare_with_lock(&self, node: &Node, record: &Record) -> Result<()> {
         let Some(recorded) =
             node.observed().and_then(|observed| observed.tree).filter(|tree| *tree != record.tree)
@@ -125,7 +129,7 @@ impl<'a> Workshop<'a> {
             "`{}` has the tree {}, and its lock records {recorded}",
             record.spec, record.tree
         );
-        if record.made.origin == Origin::Unpack || self.options.locked {
+        if self.is_tree_binding(record) {
             return Err(Error::new(message).hint("if this one is right, delete that `tree` line from the lock and run `mlstore lock`"));
         }
         self.reporter.warn(&format!(
@@ -157,6 +161,8 @@ impl<'a> Workshop<'a> {
             };
             let lines: Vec<_> = old.differences(new).into_iter().map(describe).collect();
             if lines.is_empty() {
+let check = node.recipe.manifest.check.as_ref().filter(|_| node.id().platform == Platform::HOST);
+check.into_iter().try_for_each(|check| self.check(node, &record, check))?;
                 self.reporter.note(&format!("{} came out the same: {}", node.id(), record.tree));
                 let confirmed = Provenance { resumed: record.made.resumed && made.raw.resumed, ..record.made.clone() };
                 return Ok(self.store.write_record(&Record { made: confirmed, ..record.clone() })?);

@@ -1,5 +1,6 @@
 //! What `gc` keeps for projects, and what it clears in the home outside the store.
 
+use std::collections::HashSet;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -45,7 +46,15 @@ pub fn collect_garbage(
 ) -> Result<Collected> {
     let plans = project_plans(store, options)?;
     let nodes = || plans.iter().flat_map(|plan| &plan.nodes);
-    let mut collected = store.gc(&nodes().map(|node| node.key).collect::<Vec<_>>(), options)?;
+    let needed: HashSet<_> = nodes().map(|node| node.key).collect();
+    // A project's joined Python is in no plan, and an editor may still name it.
+    let mut joined = store.records()?;
+    joined.retain(|record| {
+        super::join::is_joined(record)
+            && record.references.iter().all(|member| needed.contains(&member.key))
+    });
+    let roots: Vec<_> = joined.iter().map(|record| record.key).chain(needed).collect();
+    let mut collected = store.gc(&roots, options)?;
     let mut discard = |path: &Path| -> Result<()> {
         let found = walkdir::WalkDir::new(path)
             .into_iter()

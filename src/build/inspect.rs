@@ -33,7 +33,9 @@ impl Workshop<'_> {
         let findings = entries.par_iter().map(|(path, entry)| {
             Ok(match entry {
                 Entry::File(blob) => leftovers.check(path.as_str(), raw.staging.open(blob)?)?,
-                Entry::Link(target) if target.starts_with("/usr/local/") => {
+                Entry::Link(target)
+                    if ["/usr/local/", "/opt/"].iter().any(|start| target.starts_with(start)) =>
+                {
                     vec![
                         Finding::error(
                             Kind::HostReference,
@@ -187,7 +189,7 @@ impl Workshop<'_> {
         } else if let Some(first) = warnings.first() {
             let count = words::count(warnings.len(), "finding");
             self.reporter.warn(&format!(
-                "{}: {count} in prebuilt files, such as {} in `{}`; {in_log}",
+                "{}: {count} in prebuilt files, which matter only if you use those, such as {} in `{}`; {in_log}",
                 node.id(),
                 first.kind,
                 first.file

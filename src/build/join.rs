@@ -3,14 +3,16 @@
 //! The prefix is links to blobs that the store has already, so it is made here and never pushed.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{
-    Digest, Entry, Exports, Origin, PrefixName, Provenance, Record, Staging, Store, Tree,
+    Digest, Entry, Exports, Hold, Mark, Origin, PrefixName, Provenance, Record, Staging, Store,
+    Tree,
 };
 
 use super::Workshop;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, Result};
 use crate::fetch::{self, Wheel};
 use crate::manifest::Id;
 use crate::report::Reporter;
@@ -23,24 +25,24 @@ const EPOCH: u32 = 1;
 const PRELOADED: [&str; 3] = ["libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"];
 
 /// The Python parts of an environment.
-pub struct Joining<'a> {
+struct Joining<'a> {
     interpreter: &'a Record,
     version: &'a str,
     wheels: Vec<&'a Record>,
     /// Folders of the packages' own code, from the store's top.
     code: Vec<String>,
-    pub key: Digest,
+    key: Digest,
 }
 
 impl<'a> Joining<'a> {
     /// `None` if there is nothing to join.
-    pub fn of(records: &'a [Record]) -> Result<Option<Self>> {
+    fn of(records: &'a [Record]) -> Result<Option<Self>> {
         let mut pythons = records
             .iter()
             .filter_map(|record| Some((record, record.exports.python.interpreter.as_deref()?)));
         let first = pythons.next();
         if let Some(((one, _), (other, _))) = first.zip(pythons.next()) {
-            bail!("`{}` and `{}` each bring a Python, and an environment has one", one.spec, other.spec; "`mlstore why` shows what needs each; keep one");
+            return Err(two_pythons(&one.spec, &other.spec));
         }
         let wheels: Vec<_> =
             records.iter().filter(|record| record.exports.python.wheel.is_some()).collect();
@@ -64,7 +66,7 @@ impl<'a> Joining<'a> {
     }
 
     /// The caller holds the key against `gc`.
-    pub fn realise(&self, store: &Store, reporter: &dyn Reporter) -> Result<Record> {
+    fn realise(&self, store: &Store, reporter: &dyn Reporter) -> Result<Record> {
         if let Some(record) = store.present(&self.key)? {
             return Ok(record);
         }
@@ -139,7 +141,8 @@ impl<'a> Joining<'a> {
         {
             tree.insert(path.parse()?, Entry::File(staging.add_bytes(text.as_bytes(), false)?))?;
         }
-        let mut installed = BTreeMap::new();
+        let (mut installed, python) =
+            (BTreeMap::new(), format!("{PLACEHOLDER}/{prefix}/bin/python"));
         for record in &self.wheels {
             let wheel = Wheel {
                 tree: store.tree(&record.tree)?,
@@ -154,9 +157,24 @@ impl<'a> Joining<'a> {
                 Some(_) => {}
                 None => {
                     installed.insert(name, version.to_string());
-                    let python = format!("{PLACEHOLDER}/{prefix}/bin/python");
                     wheel.install(&mut tree, &site_packages, &python, staging).context(|| format!("cannot install `{}`", record.spec))?;
                 }
+            }
+        }
+        // The interpreter's own programs would start it without the wheels.
+        for (path, entry) in store.tree(&self.interpreter.tree)?.under("bin") {
+            if let Entry::File(blob) = entry
+                && blob.mark == Mark::Text
+                && tree.get(path.as_str()).is_none()
+                && let Some(rest) =
+                    staging.read(blob)?.strip_prefix(format!("#!{base}/bin/python").as_bytes())
+            {
+                tree.insert(
+                    path.clone(),
+                    Entry::File(
+                        staging.add_bytes(&[b"#!", python.as_bytes(), rest].concat(), true)?,
+                    ),
+                )?;
             }
         }
         fetch::settle_bytecode(&mut tree, &site_packages, staging)?;
@@ -164,13 +182,32 @@ impl<'a> Joining<'a> {
     }
 }
 
+/// Puts their joined Python before `records`, if they need one. The hold keeps it from `gc`.
+pub fn join_python(
+    records: &mut Vec<Record>,
+    store: &Store,
+    reporter: &dyn Reporter,
+) -> Result<Option<Hold>> {
+    let Some(joining) = Joining::of(records)? else { return Ok(None) };
+    let hold = store.hold(&[joining.key])?;
+    records.insert(0, joining.realise(store, reporter)?);
+    Ok(Some(hold))
+}
+
+pub fn two_pythons(one: impl Display, other: impl Display) -> Error {
+    Error::new(format!("`{one}` and `{other}` each bring a Python, and an environment has one"))
+        .hint("keep one; a `[conda]` table brings its own if any of its packages needs Python")
+}
+
+pub(super) fn is_joined(record: &Record) -> bool {
+    record.spec.parse::<Id>().is_ok_and(|id| id.name == NAME)
+}
+
 impl Workshop<'_> {
     /// `records`, led by their joined Python if they need one.
     pub(super) fn with_python(&self, mut records: Vec<Record>) -> Result<Vec<Record>> {
-        if let Some(joining) = Joining::of(&records)? {
-            crate::parallel::locked(&self.holds).push(self.store.hold(&[joining.key])?);
-            records.insert(0, joining.realise(self.store, self.reporter)?);
-        }
+        let hold = join_python(&mut records, self.store, self.reporter)?;
+        crate::parallel::locked(&self.holds).extend(hold);
         Ok(records)
     }
 }

@@ -16,7 +16,7 @@ mod work;
 mod workshop;
 
 pub use garbage::{collect_garbage, remember_project};
-pub use join::Joining;
+pub use join::{join_python, two_pythons};
 pub use remote::{BUILDER_COMMAND, Builder, receive_request};
 pub use survey::{Action, Step};
 pub use workshop::{Options, Workshop};

@@ -20,6 +20,13 @@ impl Workshop<'_> {
     pub fn realise(&self, wanted: &[usize]) -> Result<Vec<Step>> {
         let steps = self.survey(wanted)?;
         steps.iter().try_for_each(|step| self.check_processor(&self.plan.nodes[step.node]))?;
+        for step in steps.iter().filter(|step| step.action == Action::Present) {
+            // A built package has had its warning.
+            let mut record = step.record.iter().filter(|record| self.is_tree_binding(record));
+            record.try_for_each(|record| {
+                self.compare_with_lock(&self.plan.nodes[step.node], record)
+            })?;
+        }
         if steps.iter().all(|step| step.action == Action::Present) {
             return Ok(steps);
         }

@@ -152,7 +152,7 @@ impl<'a> Caches<'a> {
         };
         if member.keys.is_empty() && !member.proposed.is_empty() {
             let error = Error::new(
-                "is not used: you have accepted none of the keys that the project proposes",
+                "is not used: for this address, you have accepted none of the keys that the project proposes",
             );
             self.warn(
                 member,

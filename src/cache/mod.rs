@@ -4,6 +4,8 @@ mod backend;
 mod bundle;
 mod chain;
 mod collect;
+#[cfg(test)]
+mod fuzz;
 mod index;
 mod keys;
 mod lease;

@@ -33,7 +33,8 @@ pub struct Build {
 
 impl Build {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
+        let plan =
+            app.plan_and_maybe_lock(&self.wanted.specs, self.wanted.locked, !self.dry_run)?;
         let options = Options {
             keep_failed: self.keep_failed,
             resume: self.resume,

@@ -111,6 +111,9 @@ impl Doctor {
         if examined == 0 && self.paths.iter().all(|path| path.is_file()) && archives.is_empty() {
             bail!("there is no ELF, Mach-O, static library or `.pc` file here"; "for a script, name its interpreter or its folder");
         }
+        if examined == 0 {
+            app.reporter.warn("there is no binary or `.pc` file here, so nothing was examined");
+        }
         findings.extend(
             audit::duplicates(subjects.into_iter().map(|subject| subject.path))
                 .into_iter()

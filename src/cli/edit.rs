@@ -2,8 +2,10 @@
 
 use super::App;
 use super::planning::Solving;
+use crate::build;
 use crate::error::Result;
 use crate::manifest::{Imported, LockFile, Platform, Project};
+use crate::plan::Edge;
 
 const DEFAULT_PYTHON: &str = "python =3.10";
 
@@ -85,7 +87,14 @@ fn change(app: &App, edit: impl FnOnce(&mut Project) -> Result<()>) -> Result<()
 
 fn save(app: &App, project: &Project) -> Result<()> {
     let old = LockFile::read(&project.lock_path())?;
-    let (_, new) = app.plan_project(project, &old.clone().unwrap_or_default(), Solving::IfStale)?;
+    let (plan, new) =
+        app.plan_project(project, &old.clone().unwrap_or_default(), Solving::IfStale)?;
+    let nodes = plan.closure(&plan.roots, &[Edge::Run]).into_iter().map(|index| &plan.nodes[index]);
+    if let [one, other, ..] =
+        nodes.filter(|node| node.recipe.python_version().is_some()).collect::<Vec<_>>()[..]
+    {
+        return Err(build::two_pythons(one.id(), other.id()));
+    }
     project.save()?;
     app.keep_lock(project, old.as_ref(), &new)
 }

@@ -13,7 +13,7 @@ use super::stamp::Stamp;
 use super::terminal::Terminal;
 use crate::audit::{self, Severity};
 use crate::binary::signature;
-use crate::build::Joining;
+use crate::build;
 use crate::error::{Error, Result, bail};
 use crate::manifest::{Platform, Project};
 use crate::plan::Plan;
@@ -98,7 +98,13 @@ impl Entry {
             .nodes
             .iter()
             .any(|node| node.recipe.folder.is_some() && !node.recipe.paths.is_empty());
-        stamp.filter(|_| !reads_files).inspect(|stamp| stamp.keep(&records, &environment));
+        // Planning may have rewritten the lock.
+        let is_current =
+            |stamp: &&Stamp| Stamp::of_project(app.settings, &app.store).as_ref() == Some(*stamp);
+        stamp
+            .filter(|_| !reads_files)
+            .filter(is_current)
+            .inspect(|stamp| stamp.keep(&records, &environment));
         Ok((holds, environment))
     }
 
@@ -110,8 +116,9 @@ impl Entry {
     ) -> Result<()> {
         let store = Store::open(&settings.home, signature::sign)?;
         // Taken before the project is read, so that an edit in between leaves it stale.
-        let stamp =
-            self.wanted.specs.is_empty().then(|| Stamp::of_project(settings, &store)).flatten();
+        let stamp = (self.wanted.specs.is_empty() && !self.wanted.locked)
+            .then(|| Stamp::of_project(settings, &store))
+            .flatten();
         let (holds, mut environment) = match stamp.as_ref().and_then(|stamp| stamp.recall(&store)) {
             Some(recalled) => recalled,
             None => self.realise(&App::open(settings, terminal)?, stamp.as_ref())?,
@@ -154,11 +161,11 @@ pub fn environment(
     let (hold, _) = app.realise(plan, wanted.options(app.settings)?)?;
     let settled =
         app.project.as_ref().filter(|_| wanted.specs.is_empty()).map(|project| project.env());
-    let (mut records, mut holds) = (app.closure(plan)?, vec![hold]);
-    if let Some(joining) = Joining::of(&records)? {
-        holds.push(app.store.hold(&[joining.key])?);
-        records.insert(0, joining.realise(&app.store, app.reporter)?);
-    }
+    let mut records = app.closure(plan)?;
+    let holds = [hold]
+        .into_iter()
+        .chain(build::join_python(&mut records, &app.store, app.reporter)?)
+        .collect();
     let environment = Environment::new(&records, app.store.path(), settled.unwrap_or_default())?;
     let folders = environment.folders(Platform::HOST.os.loader_variable());
     let libraries = folders

@@ -23,6 +23,11 @@ pub enum Solving<'a> {
 impl App<'_> {
     /// The plan for `specs`, or for the project on this machine if there are none.
     pub fn plan(&self, specs: &[Spec], locked: bool) -> Result<Plan> {
+        self.plan_and_maybe_lock(specs, locked, true)
+    }
+
+    /// As `plan`; without `writes`, a stale lock stays as it is.
+    pub fn plan_and_maybe_lock(&self, specs: &[Spec], locked: bool, writes: bool) -> Result<Plan> {
         let solving = if locked { Solving::Never } else { Solving::IfStale };
         if !specs.is_empty() {
             return self.plan_specs(specs, &self.project_lock()?.unwrap_or_default(), solving);
@@ -39,7 +44,9 @@ impl App<'_> {
             let state = if old.is_some() { "stale" } else { "missing" };
             bail!("`{}` is {state}, and `--locked` was given", project.lock_path().display(); "run `mlstore lock`");
         }
-        self.keep_lock(project, old.as_ref(), &new)?;
+        if writes {
+            self.keep_lock(project, old.as_ref(), &new)?;
+        }
         Ok(plan)
     }
 

@@ -50,7 +50,9 @@ fn package(app: &App, node: &Node) -> Result<Value> {
         .or(node.observed().and_then(|observed| observed.tree));
     let mut facts = vec![("spec", id.to_string()), ("key", node.key.to_string())];
     facts.extend(tree.map(|tree| ("tree", tree.to_string())));
-    let mut parts = crate::parallel::map(&node.pinned_files(), 4, |file| source(app, file))?;
+    let mut files = app.fetcher.with_published_hashes(&node.recipe, true)?.downloads();
+    files.extend(node.fetched_files());
+    let mut parts = crate::parallel::map(&files, 4, |file| source(app, file))?;
     let beside = node.recipe.paths.iter().map(|(path, digest)| json!({ "type": "file", "name": path, "properties": [{ "name": "mlstore:tree", "value": digest }] }));
     parts.extend(beside);
     parts.dedup();

@@ -22,6 +22,7 @@ struct Content {
     environment: Environment,
 }
 
+#[derive(PartialEq)]
 pub struct Stamp {
     path: PathBuf,
     inputs: Digest,

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{App, output};
 use crate::error::{Result, bail};
-use crate::manifest::Spec;
+use crate::manifest::{Distribution, Spec};
 use crate::plan::{Edge, Plan};
 
 /// Show the chain that needs a package, or draw the whole graph
@@ -11,8 +11,9 @@ use crate::plan::{Edge, Plan};
     after_help = "Example:\n  mlstore why zstd llvm@15.0.3\n  mlstore why --dot | dot -Tsvg > graph.svg"
 )]
 pub struct Why {
-    /// The package that is needed
+    /// The package that is needed: a spec, conda:NAME or pypi:NAME
     #[arg(required_unless_present = "dot")]
+    #[arg(value_parser = package)]
     name: Option<Spec>,
     /// Where to start; by default, the project's packages
     #[arg(value_name = "SPEC")]
@@ -42,12 +43,20 @@ impl Why {
     }
 }
 
+fn package(text: &str) -> Result<Spec> {
+    match text.split_once(':') {
+        Some(("conda", name)) => name.parse(),
+        Some(("pypi", name)) => format!("pypi-{}", name.parse::<Distribution>()?).parse(),
+        _ => text.parse(),
+    }
+}
+
 fn shortest_chain(plan: &Plan, root: usize, name: &Spec) -> Option<String> {
     let mut chains = BTreeMap::from([(root, plan.nodes[root].id().to_string())]);
     let mut pending = VecDeque::from([root]);
     while let Some(index) = pending.pop_front() {
         let (node, chain) = (&plan.nodes[index], chains[&index].clone());
-        if name.describes(node.id()) {
+        if name.describes(node.id()) || node.id().name.strip_prefix("pypi-") == Some(&name.name) {
             return Some(chain);
         } else if node.recipe.conda_pins().iter().any(|pin| pin.package().0 == name.name) {
             return Some(format!("{chain}\n  holds the conda package {}", name.name));

@@ -1,9 +1,9 @@
 //! Python in a prefix that never changes: its bytecode stays valid, and none is written there.
 
-use mlstore_store::{Entry, FIXED_TIME, Mark, RelPath, Staging, Tree};
+use mlstore_store::{Entry, FIXED_TIME, Mark, Staging, Tree};
 use rayon::prelude::*;
 
-use crate::error::{Context, Result};
+use crate::error::Result;
 
 const GUARD: &str = include_str!("mlstore_bytecode.py");
 
@@ -46,19 +46,4 @@ pub fn settle(tree: &mut Tree, site_packages: &str, staging: &Staging) -> Result
     )?);
     tree.insert(format!("{site_packages}/00-mlstore.pth").parse()?, guard)?;
     Ok(())
-}
-
-/// The program for `name = module:function`.
-pub fn entry_point(line: &str, interpreter: &str) -> Result<(RelPath, String)> {
-    let parts = line
-        .split_once('=')
-        .and_then(|(name, target)| Some((name.trim(), target.split_once(':')?)));
-    let (name, (module, function)) = parts.context(|| format!("`{line}` is not an entry point"))?;
-    let (module, function) = (module.trim(), function.split('[').next().unwrap_or_default().trim());
-    let first = function.split('.').next().unwrap_or_default();
-    let script = format!(
-        "#!{interpreter}\nimport sys\nfrom {module} import {first}\n\
-         if __name__ == \"__main__\":\n    sys.exit({function}())\n"
-    );
-    Ok((format!("bin/{name}").parse()?, script))
 }

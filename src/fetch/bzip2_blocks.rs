@@ -189,7 +189,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(24))]
+        #![proptest_config(crate::testing::seeded(24))]
 
         #[test]
         fn it_agrees_with_the_plain_decoder(streams in prop::collection::vec((0..300_000_usize, any::<u8>()), 1..3), flip in any::<prop::sample::Index>()) {

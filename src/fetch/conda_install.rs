@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use super::archive::Unpacker;
 use super::download::CONNECTIONS;
-use super::{Fetcher, bytecode, unpacked};
+use super::{Fetcher, bytecode, unpacked, wheel};
 use crate::error::{Context, Result, bail};
-use crate::manifest::Recipe;
+use crate::manifest::{Recipe, python_series};
 use crate::parallel;
 use crate::report::Task;
 
@@ -63,8 +63,7 @@ pub fn install(
     })?;
     parts.sort_by_key(|(package, _)| *package);
     let python = parts.iter().find(|((name, _), _)| *name == "python");
-    let python =
-        python.map(|((_, version), _)| version.split('.').take(2).collect::<Vec<_>>().join("."));
+    let python = python.map(|((_, version), _)| python_series(version));
     let installer = Installer { staging, prefix, python };
     let installed = parts.into_par_iter().map(|((name, _), part)| {
         installer.place(part).context(|| format!("cannot install the conda package `{name}`"))
@@ -131,7 +130,7 @@ impl Installer<'_> {
         }
         let interpreter = format!("{PLACEHOLDER}/{}/bin/python{version}", self.prefix);
         for line in entry_points.as_array().into_iter().flatten().filter_map(|line| line.as_str()) {
-            let (name, script) = bytecode::entry_point(line, &interpreter)?;
+            let (name, script) = wheel::entry_point(line, &interpreter)?;
             entries.push((name, Entry::File(self.staging.add_bytes(script.as_bytes(), true)?)));
         }
         Ok(entries)

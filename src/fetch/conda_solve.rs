@@ -29,7 +29,8 @@ pub fn solve_conda(recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> 
             break;
         }
     }
-    outcome.context(|| format!("cannot solve the conda packages of `{}`", recipe.spec))
+    let platform = recipe.spec.platform;
+    outcome.context(|| format!("cannot solve the conda packages of `{}`", recipe.spec)).map_err(|error| error.hint(format!("check the names and versions; if conda-forge lacks one for {platform}, take that out of `platforms`")))
 }
 
 fn solve_at(base: &str, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> {

@@ -8,6 +8,8 @@ mod conda_solve;
 mod declared;
 mod decompress;
 mod download;
+#[cfg(test)]
+mod fuzz;
 pub mod http;
 mod label;
 mod mirrors;

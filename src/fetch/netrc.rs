@@ -8,7 +8,7 @@ pub fn credentials(host: &str) -> Option<(String, String)> {
     find(&std::fs::read_to_string(path).ok()?, host)
 }
 
-fn find(text: &str, host: &str) -> Option<(String, String)> {
+pub(super) fn find(text: &str, host: &str) -> Option<(String, String)> {
     let mut words = Vec::new();
     let mut in_macro = false;
     for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {

@@ -31,12 +31,8 @@ pub fn remembered(
     others.retain(|path| tree.get(path.as_str()).is_none_or(|entry| *entry == Entry::Folder));
     staging.retain(&tree);
     let body = [serde_json::to_vec(&others)?, tree.encode()].join(&b'\n');
-    files::create_folder(path.parent().unwrap_or(&path))?;
     // Not flushed: a note counts only if it has its own hash, and all its blobs are in the store.
-    std::io::Write::write_all(
-        &mut files::writable().truncate(true).open(path)?,
-        &[&Digest::of(&body).0[..], &body].concat(),
-    )?;
+    files::write_unflushed(&path, &[&Digest::of(&body).0[..], &body].concat())?;
     Ok(tree)
 }
 

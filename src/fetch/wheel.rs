@@ -2,7 +2,6 @@
 
 use mlstore_store::{Entry, RelPath, Staging, Tree};
 
-use super::bytecode;
 use crate::error::{Context, Result};
 use crate::manifest::Distribution;
 
@@ -74,10 +73,25 @@ impl Wheel<'_> {
             if line.starts_with('[') {
                 lists_programs = matches!(line, "[console_scripts]" | "[gui_scripts]");
             } else if lists_programs && line.contains(':') && !line.starts_with(['#', ';']) {
-                let (path, script) = bytecode::entry_point(line, python)?;
+                let (path, script) = entry_point(line, python)?;
                 add(path, Entry::File(staging.add_bytes(script.as_bytes(), true)?))?;
             }
         }
         Ok(())
     }
+}
+
+/// The program for `name = module:function`.
+pub fn entry_point(line: &str, interpreter: &str) -> Result<(RelPath, String)> {
+    let parts = line
+        .split_once('=')
+        .and_then(|(name, target)| Some((name.trim(), target.split_once(':')?)));
+    let (name, (module, function)) = parts.context(|| format!("`{line}` is not an entry point"))?;
+    let (module, function) = (module.trim(), function.split('[').next().unwrap_or_default().trim());
+    let first = function.split('.').next().unwrap_or_default();
+    let script = format!(
+        "#!{interpreter}\nimport sys\nfrom {module} import {first}\n\
+         if __name__ == \"__main__\":\n    sys.exit({function}())\n"
+    );
+    Ok((format!("bin/{name}").parse()?, script))
 }

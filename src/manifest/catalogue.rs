@@ -95,7 +95,11 @@ impl Catalogue {
                 .hint(format!("there is {}", words::quoted(versions)));
         }
         let names: BTreeSet<_> = all.iter().map(|listed| listed.name.as_str()).collect();
-        let near: Vec<_> = words::nearest(name, names).into_iter().flat_map(versions_of).collect();
+        let mut near: Vec<_> =
+            words::nearest(name, names).into_iter().flat_map(versions_of).collect();
+        if near.is_empty() {
+            near = self.providers(name);
+        }
         Error::new(format!("there is no package `{name}`")).hint(match near.len() {
             0 => format!("see `mlstore search`, or write `manifests/{name}/VERSION.toml`"),
             _ => format!("did you mean {}?", words::quoted(near)),
@@ -162,7 +166,11 @@ impl Listed {
 
     /// The recipe, without pins.
     pub fn recipe(&self, platform: Platform, variants: &BTreeSet<String>) -> Result<Recipe> {
-        let (id, manifest) = (self.id(platform, variants), self.manifest(platform, variants)?);
+        let (mut id, manifest) = (self.id(platform, variants), self.manifest(platform, variants)?);
+        if !variants.is_empty() {
+            // Naming a variant that comes anyway must not give another key.
+            id.variants = variants - &overlay::implied_variants(&self.written()?, &id);
+        }
         let mut recipe = Recipe { folder: self.folder.clone(), ..Recipe::new(id, manifest) };
         if self.folder.is_none() {
             let paths = recipe.named_paths();

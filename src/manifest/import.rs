@@ -65,7 +65,7 @@ impl Imported {
                 None if line.is_empty() => {}
                 None if line.starts_with('-') => {
                     let option = line.split([' ', '=']).next().unwrap_or_default();
-                    self.left.push(format!("{place}: the option `{option}` is pip's own; indexes come from your pip or uv settings"));
+                    self.left.push(format!("{place}: the option `{option}` is pip's own (mlstore reads indexes from your pip or uv settings, and installs no folders)"));
                 }
                 None if line.contains(['/', '@']) || line.starts_with('.') => {
                     self.left.push(format!(

@@ -2,6 +2,8 @@
 
 mod audit;
 mod catalogue;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod lockfile;
 mod overlay;
@@ -20,7 +22,7 @@ pub use import::Imported;
 pub use lockfile::LockFile;
 pub use platform::{Arch, Os, Platform, system_version};
 pub use project::Project;
-pub use python::{Distribution, PythonPin, PythonPins, Requirement, SdistPins};
+pub use python::{Distribution, PythonPin, PythonPins, Requirement, SdistPins, python_series};
 pub use recipe::{CondaPin, CondaPins, Fetched, Observed, Pins, Recipe};
 pub use schema::{HostTool, Layout, Manifest, PkgConfig, Script, Variable};
 pub use source::{Download, Location, Published, Source};

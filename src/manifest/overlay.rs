@@ -17,10 +17,19 @@ pub fn resolve(text: &Text, id: &Id) -> Result<Manifest> {
 
 fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
     check_nesting(written)?;
+    let implies_itself = |name: &&String| {
+        implied_variants(written, &Id { variants: [(*name).clone()].into(), ..id.clone() })
+            .contains(*name)
+            && !implied_variants(written, &Id { variants: [].into(), ..id.clone() }).contains(*name)
+    };
+    if let Some(name) = id.variants.iter().find(implies_itself) {
+        bail!("the variant `{name}` implies itself"; "break the circle of `implies`");
+    }
     let mut variants = take_table(&mut merged, "variant");
     let mut layers = Vec::from_iter(take_platform(&mut merged, id.platform)?);
-    let (mut last_layers, mut set_by) = (Vec::new(), BTreeMap::new());
-    for name in &chosen_variants(written, id) {
+    let (mut last_layers, mut set_by) = (Vec::new(), Vec::new());
+    let chosen = &id.variants | &implied_variants(written, id);
+    for name in &chosen {
         if !variants.contains_key(name) {
             let error = Error::new(format!("`{}` has no variant `{name}`", id.name));
             return Err(match written.variant.len() {
@@ -34,13 +43,17 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
         let mut own = BTreeMap::new();
         [&variant].into_iter().chain(&for_platform).for_each(|layer| leaves(layer, "", &mut own));
         for (key, value) in own {
-            match set_by.insert(key.clone(), (name, value.clone())) {
-                Some((other, theirs)) if theirs != value => bail!(
-                    "the variants `{other}` and `{name}` set `{key}` differently";
-                    "use one of them, or make them agree"
-                ),
-                _ => {}
+            let is_within =
+                |outer: &str, inner: &str| format!("{inner}.").starts_with(&format!("{outer}."));
+            let clashes = |(other, its_key, theirs): &&(&String, String, Option<Value>)| {
+                *other != name
+                    && *theirs != value
+                    && (is_within(its_key, &key) || is_within(&key, its_key))
+            };
+            if let Some((other, ..)) = set_by.iter().find(clashes) {
+                bail!("the variants `{other}` and `{name}` set `{key}` differently"; "use one of them, or make them agree");
             }
+            set_by.push((name, key, value));
         }
         layers.push(variant);
         last_layers.extend(for_platform);
@@ -57,17 +70,25 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
     Ok(manifest)
 }
 
-/// Those of the spec, and those that they or the platform imply.
-fn chosen_variants(written: &Manifest, id: &Id) -> BTreeSet<String> {
-    let implied = written.platform.get(&id.platform).into_iter().flat_map(|layer| &layer.implies);
-    let (mut pending, mut chosen): (Vec<_>, BTreeSet<_>) =
-        (id.variants.iter().chain(implied).collect(), BTreeSet::new());
+/// The variants that the platform, or one of the spec's, brings along.
+pub fn implied_variants(written: &Manifest, id: &Id) -> BTreeSet<String> {
+    let of_platform = |layer: &Manifest| {
+        layer.platform.get(&id.platform).map_or(Vec::new(), |inner| inner.implies.clone())
+    };
+    let of_variant = |name: &String| {
+        written
+            .variant
+            .get(name)
+            .map_or(Vec::new(), |layer| [layer.implies.clone(), of_platform(layer)].concat())
+    };
+    let (mut pending, mut implied) = (of_platform(written), BTreeSet::new());
+    pending.extend(id.variants.iter().flat_map(of_variant));
     while let Some(name) = pending.pop() {
-        if chosen.insert(name.clone()) {
-            pending.extend(written.variant.get(name).into_iter().flat_map(|layer| &layer.implies));
+        if implied.insert(name.clone()) {
+            pending.extend(of_variant(&name));
         }
     }
-    chosen
+    implied
 }
 
 fn check_nesting(base: &Manifest) -> Result<()> {
@@ -107,6 +128,15 @@ fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
     }
     if manifest.fetch.is_some() && manifest.build.is_none() {
         bail!("`[fetch]` gathers files for `[build]`, which is missing");
+    }
+    let slips = ["$out", "${out}", "{prefix}", "$PREFIX", "@out@"];
+    for (name, value) in &manifest.export.env {
+        if let Some(slip) = slips.iter().find(|slip| value.starts_with(**slip)) {
+            bail!("`export.env.{name}` starts with `{slip}`, which is not expanded there"; "write `{{out}}`");
+        }
+    }
+    if manifest.export.wheel.is_some() && manifest.check.is_some() {
+        bail!("a package with `export.wheel` is installed only once it is in the store, so it cannot have a `[check]`"; "check it from a package that needs it");
     }
     if manifest.audit.excuse.iter().any(|excuse| excuse.reason.trim().is_empty()) {
         bail!("an `[[audit.excuse]]` has an empty `reason`"; "say why the finding is harmless");

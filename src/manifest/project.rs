@@ -217,7 +217,7 @@ impl<'a> Listing<'a> {
             |text: &str| match (self.kind, text.parse::<Spec>(), text.parse::<Requirement>()) {
                 (Kind::Package, Ok(spec), _) => (spec.name, spec.platform),
                 (Kind::Pypi, _, Ok(requirement)) => (requirement.name.into(), None),
-                _ => (text.split(|c| " =<>!~[".contains(c)).next().unwrap_or(text).into(), None),
+                _ => (super::CondaPin::name_in(text).into(), None),
             };
         value.as_str().is_some_and(|text| identity(text) == identity(self.text))
     }

@@ -188,3 +188,8 @@ impl fmt::Display for Requirement {
 mlstore_store::string_conversions!(Distribution, Error);
 mlstore_store::string_conversions!(Requirement, Error);
 mlstore_store::string_conversions!(PythonPin, Error);
+
+/// `3.9`, of `3.9.9`.
+pub fn python_series(version: &str) -> String {
+    version.split('.').take(2).collect::<Vec<_>>().join(".")
+}

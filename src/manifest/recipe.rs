@@ -97,6 +97,20 @@ impl CondaPin {
         (parts.next().unwrap_or_default(), version)
     }
 
+    /// conda-forge puts `py` in the build string of each package that has Python code.
+    pub fn is_python_code(&self) -> bool {
+        self.path
+            .file_name()
+            .rsplit('-')
+            .next()
+            .is_some_and(|build| build.contains("py") && !build.contains("cpython"))
+    }
+
+    /// The package that a line of a `[conda]` table asks for.
+    pub fn name_in(request: &str) -> &str {
+        request.split(|c| " =<>!~[".contains(c)).next().unwrap_or(request)
+    }
+
     pub fn download(&self) -> Download {
         let address = format!("mirror://conda/{}", self.path);
         Download { size: Some(self.size), ..Download::new(vec![address], self.sha256) }
@@ -134,7 +148,7 @@ impl Recipe {
 
     /// conda-forge's Python for this machine, in the series of `version`.
     pub fn of_python(version: &str) -> Self {
-        let version = version.split('.').take(2).collect::<Vec<_>>().join(".");
+        let version = super::python_series(version);
         let mut manifest = Manifest::default();
         manifest.conda.packages.push(format!("python ={version}"));
         Self::new(

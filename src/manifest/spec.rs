@@ -88,7 +88,11 @@ impl FromStr for Spec {
         let (name, platform) = split_platform(name);
         let variants: BTreeSet<_> = parts.map(String::from).collect();
         let words = [name].into_iter().chain(version).chain(variants.iter().map(String::as_str));
-        if !words.into_iter().all(is_word) || split_platform(name).1.is_some() {
+        if text.starts_with("conda:") || text.starts_with("pypi:") {
+            bail!(
+                "`{text}` goes in a `[conda]` or `[python]` table, where `mlstore add` puts it; it is not a spec"
+            );
+        } else if !words.into_iter().all(is_word) || split_platform(name).1.is_some() {
             bail!(
                 "`{text}` is not a spec: write `name[-os-arch][@version][+variant]`, each part \
                  of letters, digits, `-`, `.` and `_`"

@@ -1,5 +1,7 @@
 use mlstore_store::{Digest, PrefixName};
 
+use super::inputs;
+use crate::error::Result;
 use crate::manifest::{Download, Fetched, Id, Observed, Recipe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -50,9 +52,15 @@ impl Node {
 
     /// Its downloads, with those that a lock lists for its fetch step.
     pub fn pinned_files(&self) -> Vec<Download> {
-        let fetched =
-            self.observed().and_then(|observed| observed.fetched.as_ref()).into_iter().flatten();
-        self.recipe.downloads().into_iter().chain(fetched.map(Fetched::download)).collect()
+        self.recipe.downloads().into_iter().chain(self.fetched_files()).collect()
+    }
+
+    pub fn fetched_files(&self) -> impl Iterator<Item = Download> {
+        self.observed()
+            .and_then(|observed| observed.fetched.as_ref())
+            .into_iter()
+            .flatten()
+            .map(Fetched::download)
     }
 
     /// Changes what is recorded for this key.
@@ -72,6 +80,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Adds a node, and works out its key.
+    pub(super) fn push(&mut self, recipe: Recipe, edges: Vec<(Edge, usize)>) -> Result<usize> {
+        let nodes: Vec<_> = edges.iter().map(|&(edge, at)| (edge, &self.nodes[at])).collect();
+        let inputs = inputs::encode(&recipe, &nodes)?;
+        let key = Digest::of(&inputs);
+        let prefix = PrefixName::new(&key, &recipe.spec.name, &recipe.spec.version)?;
+        self.nodes.push(Node { recipe, key, prefix, inputs, edges });
+        Ok(self.nodes.len() - 1)
+    }
+
     /// `start` and all that it needs through `kinds` of edges, dependencies first.
     pub fn closure(&self, start: &[usize], kinds: &[Edge]) -> Vec<usize> {
         let (mut pending, mut found) = (start.to_vec(), std::collections::BTreeSet::new());

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use mlstore_store::{Digest, PrefixName, Store, files};
+use mlstore_store::{Digest, Store, files};
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Node, Plan, inputs};
+use super::{Edge, Plan};
 use crate::error::{Result, bail};
 use crate::manifest::Recipe;
 
@@ -42,15 +42,6 @@ impl Plan {
         places.insert(self.nodes[index].key, index);
         Ok(index)
     }
-
-    pub(super) fn push(&mut self, recipe: Recipe, edges: Vec<(Edge, usize)>) -> Result<usize> {
-        let nodes: Vec<_> = edges.iter().map(|&(edge, at)| (edge, &self.nodes[at])).collect();
-        let inputs = inputs::encode(&recipe, &nodes)?;
-        let key = Digest::of(&inputs);
-        let prefix = PrefixName::new(&key, &recipe.spec.name, &recipe.spec.version)?;
-        self.nodes.push(Node { recipe, key, prefix, inputs, edges });
-        Ok(self.nodes.len() - 1)
-    }
 }
 
 fn path(store: &Store, key: &Digest) -> PathBuf {
@@ -58,14 +49,13 @@ fn path(store: &Store, key: &Digest) -> PathBuf {
 }
 
 pub fn remember(store: &Store, plan: &Plan) -> Result<()> {
-    files::create_folder(&store.home().join("recipes-v1"))?;
     for index in plan.reachable() {
         let node = &plan.nodes[index];
         store.keep_inputs(&node.inputs)?;
         let (path, bytes) = (path(store, &node.key), serde_json::to_vec(&plan.detach(index))?);
         if std::fs::read(&path).ok().as_ref() != Some(&bytes) {
             // Not flushed: what is read back counts only if it gives the same key.
-            std::io::Write::write_all(&mut files::writable().truncate(true).open(path)?, &bytes)?;
+            files::write_unflushed(&path, &bytes)?;
         }
     }
     Ok(())

@@ -7,8 +7,8 @@ use mlstore_store::Digest;
 use super::{Edge, Plan};
 use crate::error::{Result, bail};
 use crate::manifest::{
-    Catalogue, Distribution, Id, Location, Manifest, Platform, PythonPin, PythonPins, Recipe,
-    Requirement, Source, Spec, WheelName,
+    Catalogue, CondaPin, Distribution, Id, Location, Manifest, Platform, PythonPin, PythonPins,
+    Recipe, Requirement, Source, Spec, WheelName,
 };
 
 /// The manifest that every sdist's recipe is made from, and its variant for Rust code.
@@ -33,8 +33,18 @@ impl Given {
         user: &Id,
         catalogue: &Catalogue,
     ) -> Result<Self> {
-        let closures = dependencies.iter().flat_map(|&index| plan.closure(&[index], &[Edge::Run]));
-        let recipes: Vec<_> = closures.map(|index| &plan.nodes[index].recipe).collect();
+        // Nearest first, as they are joined.
+        let (mut order, mut next) = (dependencies.to_vec(), 0);
+        while let Some(&index) = order.get(next) {
+            let new: Vec<_> = plan.nodes[index]
+                .needs(&[Edge::Run])
+                .into_iter()
+                .filter(|other| !order.contains(other))
+                .collect();
+            order.extend(new);
+            next += 1;
+        }
+        let recipes: Vec<_> = order.into_iter().map(|index| &plan.nodes[index].recipe).collect();
         let Some((interpreter, version)) =
             recipes.iter().find_map(|recipe| Some((*recipe, recipe.python_version()?)))
         else {
@@ -85,10 +95,10 @@ impl Given {
 fn installed_in(interpreter: &Recipe) -> Vec<(Distribution, String)> {
     let is_asked_for = |name: &str| {
         let mut asked = interpreter.manifest.conda.packages.iter();
-        name != "python"
-            && asked.any(|text| text.split(|c| " =<>!~[".contains(c)).next() == Some(name))
+        asked.any(|text| CondaPin::name_in(text) == name)
     };
-    let pins = interpreter.conda_pins().iter().map(|pin| pin.package());
+    let pins =
+        interpreter.conda_pins().iter().filter(|pin| pin.is_python_code()).map(|pin| pin.package());
     let from_conda = pins
         .filter(|(name, _)| is_asked_for(name))
         .filter_map(|(name, version)| Some((name.parse().ok()?, version.into())));

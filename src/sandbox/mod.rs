@@ -69,10 +69,11 @@ impl Backend {
                 "unset `MLSTORE_SANDBOX`, or use {}", crate::words::quoted(native.map(Self::name))
             );
         }
-        bail!(
-            "no sandbox works here, and scripts never run unconfined{problems}";
-            "allow user namespaces, or use Linux 6.2 or later with Landlock on"
-        )
+        let remedy = match Platform::HOST.os {
+            Os::Linux => "allow user namespaces, or use Linux 6.2 or later with Landlock on",
+            Os::Darwin => "sandboxes do not nest on macOS: start mlstore from a plain terminal",
+        };
+        bail!("no sandbox works here, and scripts never run unconfined{problems}"; "{remedy}")
     }
 
     /// Sets the sandbox up, and runs nothing in it.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::Digest as _;
 
 use crate::Error;
 
@@ -58,23 +59,43 @@ impl FromStr for Digest {
 
 crate::string_conversions!(Digest, Error);
 
-/// Incremental SHA-256. ring has vector code for processors without SHA instructions.
-pub struct Hasher(ring::digest::Context);
+/// Incremental SHA-256.
+pub struct Hasher(Engine);
+
+enum Engine {
+    Instructions(sha2::Sha256),
+    /// On an x86 processor without SHA instructions, ring has vector code and sha2 has none.
+    Vectors(ring::digest::Context),
+}
 
 impl Default for Hasher {
     fn default() -> Self {
-        Self(ring::digest::Context::new(&ring::digest::SHA256))
+        #[cfg(target_arch = "x86_64")]
+        let has_instructions = is_x86_feature_detected!("sha");
+        #[cfg(not(target_arch = "x86_64"))]
+        let has_instructions = true;
+        Self(if has_instructions {
+            Engine::Instructions(sha2::Sha256::default())
+        } else {
+            Engine::Vectors(ring::digest::Context::new(&ring::digest::SHA256))
+        })
     }
 }
 
 impl Hasher {
     pub fn update(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
+        match &mut self.0 {
+            Engine::Instructions(state) => state.update(bytes),
+            Engine::Vectors(state) => state.update(bytes),
+        }
     }
 
     pub fn finish(self) -> Digest {
         let mut bytes = [0; 32];
-        bytes.copy_from_slice(self.0.finish().as_ref());
+        match self.0 {
+            Engine::Instructions(state) => bytes.copy_from_slice(&state.finalize()),
+            Engine::Vectors(state) => bytes.copy_from_slice(state.finish().as_ref()),
+        }
         Digest(bytes)
     }
 }

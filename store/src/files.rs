@@ -70,6 +70,14 @@ pub fn write_atomically(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> 
     file.persist(path).map(drop).map_err(|failure| naming("write", path)(failure.error))
 }
 
+/// For a file whose readers can tell whether it is whole. Two writers of the same bytes do no harm.
+pub fn write_unflushed(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    create_folder(path.parent().unwrap_or(path))?;
+    let mut file = writable().open(path)?;
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)
+}
+
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs_err::set_permissions(path, Permissions::from_mode(mode))
 }

@@ -169,12 +169,8 @@ impl Store {
     pub fn keep_inputs(&self, inputs: &[u8]) -> Result<()> {
         let key = Digest::of(inputs);
         if self.inputs(&key)?.is_none() {
-            let folder = self.home.join("inputs");
-            files::create_folder(&folder)?;
             // Not flushed: readers check the hash.
-            let mut file = files::writable().open(folder.join(key.to_string()))?;
-            io::Write::write_all(&mut file, inputs)?;
-            file.set_len(inputs.len() as u64)?;
+            files::write_unflushed(&self.home.join(format!("inputs/{key}")), inputs)?;
         }
         Ok(())
     }

@@ -149,6 +149,8 @@ impl Store {
             }
         }
         if complete {
+            // A prefix that is being rewritten must not count as there.
+            self.remove_record(&damage.key)?;
             staging.lay_out(tree, &record.prefix)?.admit(record)?;
         }
         Ok(complete)

@@ -160,6 +160,9 @@ fn pushed_sources_outlive_their_links() {
 fn a_secret_key_is_private_and_never_repeated() {
     let site = pushed();
     site.ok("find team.key -perm 600").prints("team.key");
+    site.sh("mlstore cache push a --to 127.0.0.1:1 --key team.key")
+        .exits(2)
+        .says("needs its scheme");
     site.fails("mlstore cache keygen team.key").says("never overwritten");
     let secret = site.ok("cat team.key").text();
     site.sh("mlstore cache trust $(cat team.key) --for cache").exits(2).never_says(&secret);

@@ -74,6 +74,18 @@ fn a_push_is_killed() {
 }
 
 #[test]
+fn a_killed_repair_leaves_no_half_prefix_valid() {
+    let site = site();
+    for moment in 0..MOMENTS {
+        site.ok("p=$(mlstore build a); test $(find $p -type f ! -name stray | wc -l) = 302; chmod u+w $p; touch $p/stray");
+        let repair = site.spawn("exec mlstore verify --repair");
+        std::thread::sleep(Duration::from_millis(12) * moment);
+        drop(repair);
+    }
+    site.ok("mlstore verify --repair; mlstore run a -- hello; mlstore verify");
+}
+
+#[test]
 fn gc_is_killed() {
     let site = site();
     site.manifest("top", "deps.run = ['a']");

@@ -56,6 +56,8 @@ fn mistakes_in_a_manifest_are_named() {
         ),
         ("[build]\nenv = { A = 'b' }", &["has no `script`"]),
         ("[export]\nenv = { 'A;B' = '' }", &["cannot name a variable"]),
+        ("[export]\nenv = { A = '$out/lib' }", &["write `{out}`"]),
+        ("[source]\npath = 'a'", &["[[source]]"]),
         ("[platform.windows-x86_64]", &["not a platform"]),
         ("[variant.x]\nunset = ['condo']", &["no key of a manifest"]),
         ("[python]\nrequirements = ['-e .']", &["1.0.toml:2", "not a requirement"]),
@@ -88,6 +90,7 @@ fn overlays_apply_in_order_and_variants_must_agree() {
         variant.x = { export.env.ORDER = "x", platform.darwin-arm64.export.env.LAST = "both" }
         variant.y.export.env.ORDER = "y"
         variant.z.implies = ["x"]
+        variant.bare.unset = ["export.env"]
     "#,
     );
     let env = |spec: &str| site.ok(&format!("mlstore env --json {spec}")).json();
@@ -96,6 +99,8 @@ fn overlays_apply_in_order_and_variants_must_agree() {
         env("a-darwin-arm64+z"),
         serde_json::json!({ "BASE": "base", "ORDER": "x", "LAST": "both" })
     );
+    assert_eq!(site.key("a+z"), site.key("a+x+z"));
+    site.fails("mlstore env a+bare+y").says("differently");
     site.fails("mlstore env a+x+y").says("`x` and `y` set `export.env.ORDER` differently");
 }
 

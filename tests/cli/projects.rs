@@ -56,7 +56,7 @@ fn a_lock_has_the_same_bytes_however_it_is_made_and_running_leaves_it() {
 fn locked_refuses_a_missing_or_stale_lock() {
     let site = site();
     site.write("mlstore.toml", "packages = ['a']");
-    site.fails("mlstore build --locked").says("is missing");
+    site.fails("mlstore build --dry-run; mlstore build --locked").says("is missing");
     site.ok("mlstore build; mlstore run --locked -- true");
     site.write("mlstore.toml", "packages = ['a', 'b']");
     site.fails("mlstore run --locked -- true").says("is stale");
@@ -90,7 +90,9 @@ fn a_lock_holds_the_whole_recipe_and_enforces_its_tree() {
         "mlstore.lock",
         site.read("mlstore.lock").replace(&tree, &crate::support::sha256("")),
     );
-    site.another_home("three").fails("mlstore build").says("its lock records");
+    for site in [&site, &site.another_home("three")] {
+        site.fails("mlstore build").says("its lock records");
+    }
     site.write("mlstore.lock", "version = 99\nnew = true");
     site.fails("mlstore build").says("format version 99").says("upgrade");
 }
@@ -172,6 +174,8 @@ fn a_stamp_notices_every_edit_too() {
     hello("b x");
     site.ok("rm $MLSTORE_HOME/records/*; mlstore gc --all");
     hello("b x");
+    site.ok("cp mlstore.lock old; sed 's/, .b.//' mlstore.toml > new; mv new mlstore.toml; mlstore run -- true; cp old mlstore.lock");
+    site.fails("mlstore run --locked -- true").says("is stale");
     site.ok("mv away manifests");
     hello("a x");
 }

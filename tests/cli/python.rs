@@ -42,6 +42,7 @@ fn one_python_imports_numpy_and_attrs_and_a_teammate_needs_no_solving() {
         .ok(&format!("mlstore run --locked -- {show}; mlstore run -- {show}; mlstore verify"))
         .says("22.1.0 1.22.3")
         .never_says("solving");
+    teammate.ok("mlstore gc --all").never_says("python-environment");
     teammate.ok("mlstore run -- python -v -c 'import attr, numpy' 2>&1 | grep '^# code object from' | grep -v \"pyc'\\|site.py\\|/os.py\" || true").prints("");
 }
 
@@ -65,6 +66,7 @@ fn entry_points_work_and_changing_one_requirement_redoes_only_that_one() {
         .ok("mlstore add pypi:TOP==2.0; mlstore run -- sh -c 'top; low'")
         .prints("top 2.0\nlow 1.0");
     outcome.says("unpacking pypi-top").never_says("unpacking pypi-low").never_says("pypi-numpy");
+    site.ok("mlstore why pypi:Low; mlstore why low").says("needs pypi-low");
     site.ok("mlstore update; mlstore run -- low").prints("low 1.1");
     site.sh("mlstore remove pypi:top; mlstore run -- low").exits(127);
 }
@@ -100,6 +102,7 @@ fn an_environment_has_one_python_and_takes_the_packages_own_code() {
     site.plain("a", &[("code/mine.py", "print('mine')")], "[deps]\nrun = ['python-numpy@3.9']\n[export]\npython-path = ['code']\n[check]\nscript = 'python -m mine'");
     site.ok("mlstore run a -- python -c 'import mine, numpy'").prints("mine");
     site.fails("mlstore run a python-numpy@3.10 -- true").says("an environment has one");
+    site.fails("mlstore init a python-numpy@3.10").says("an environment has one");
     site.fails("mlstore init pypi:attrs").says("python-numpy@3.9");
 }
 
@@ -156,6 +159,11 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
         .prints("top 1.0")
         .says("the channel `pytorch`")
         .says("`variables`");
+    // conda-forge's zstd is no Python package, and its pydoc is a program of the interpreter's.
+    publish_wheel(&site, "zstd", "9.0", &[]);
+    site.ok("mlstore add conda:zstd pypi:zstd; mlstore run -- sh -c 'zstd-script; pydoc top'")
+        .says("zstd 9.0")
+        .says("main()");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Entry, Exports, PythonExports, RelPath, Staging, Tree};
 
 use crate::error::{Result, bail};
-use crate::manifest::PkgConfig;
+use crate::manifest::{PkgConfig, python_series};
 use crate::plan::Node;
 
 /// Read by the catalogue's compilers. `CPATH` and `LIBRARY_PATH` would reach the host's too.
@@ -50,10 +50,7 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
     exports.env =
         export.env.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
     exports.python = PythonExports {
-        interpreter: node
-            .recipe
-            .python_version()
-            .map(|version| version.split('.').take(2).collect::<Vec<_>>().join(".")),
+        interpreter: node.recipe.python_version().map(python_series),
         wheel: export.wheel.clone().map(String::from),
         path: export.python_path.iter().map(RelPath::to_string).collect(),
     };

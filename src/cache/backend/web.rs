@@ -66,7 +66,7 @@ fn explain(response: Response, method: &Method) -> Result<Response, Failure> {
     let error = Error::new(format!("the server answered {status}"));
     match status.as_u16() {
         401 | 403 => Err(error
-            .hint("put the cache's token in `MLSTORE_CACHE_TOKEN`, or a login in `~/.netrc`")
+            .hint("the token in `MLSTORE_CACHE_TOKEN`, or the login in `~/.netrc`, is missing or wrong")
             .into()),
         404 | 405 | 501 if method != Method::GET => Err(error
             .hint("a static web server is for reading: push to the folder that it serves")

@@ -1,0 +1,68 @@
+use std::io::Read;
+
+use mlstore_store::{Digest, Entry, Store, Tree};
+
+use super::*;
+use crate::manifest::Platform;
+use crate::testing::{fuzz, fuzz_text};
+
+#[test]
+fn logins_declared_hashes_and_uvs_messages() {
+    let declaration =
+        format!("pin(urls = ['https://example.org/a'], sha256 = '{}')\n", Digest::of(""));
+    let seeds = [
+        "machine a login \"b c\" password d\nmacdef x\ny\n\ndefault",
+        &declaration,
+        "Wheels are available for `a` (v1) on the following platforms: `macosx_14_0_arm64`",
+    ];
+    fuzz_text(&seeds, |text| {
+        let _ = (
+            netrc::find(text, "a"),
+            explain_failure(text, Platform::HOST),
+            wheel::entry_point(text, "python"),
+        );
+        Declared::default().read_text(text);
+    });
+}
+
+#[test]
+fn archives_and_patches() {
+    let mut tar = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_gnu();
+    header.set_size(4);
+    header.set_mode(0o644);
+    tar.append_data(&mut header, "long/".repeat(30), &b"one\n"[..]).unwrap();
+    let (tar, mut bzip2) = (tar.into_inner().unwrap(), Vec::new());
+    bzip2::read::BzEncoder::new(&tar[..], bzip2::Compression::fast())
+        .read_to_end(&mut bzip2)
+        .unwrap();
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    zip.add_symlink("a/b", "../c", zip::write::SimpleFileOptions::default()).unwrap();
+    let patches = [
+        "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n\\ No newline at end of file\n",
+        "diff --git a/f b/g\nold mode 100644\nnew mode 100755\nrename from f\nrename to g\n",
+    ];
+
+    let home = tempfile::tempdir().unwrap();
+    let (store, path) = (Store::open(home.path(), |_| Ok(())).unwrap(), home.path().join("input"));
+    let staging = store.stage().unwrap();
+    fuzz(
+        &[
+            &tar,
+            &bzip2,
+            &zip.finish().unwrap().into_inner(),
+            patches[0].as_bytes(),
+            patches[1].as_bytes(),
+        ],
+        |bytes| {
+            std::fs::write(&path, bytes).unwrap();
+            let mut tree = Tree::default();
+            tree.insert(
+                "f".parse().unwrap(),
+                Entry::File(staging.add_bytes(b"one\ntwo\n", false).unwrap()),
+            )
+            .unwrap();
+            let _ = (unpack(&path, &staging), patch::apply(bytes, &mut tree, &staging));
+        },
+    );
+}

@@ -1,0 +1,76 @@
+//! What the unit tests share: seeded cases, and a fuzzer for the parsers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
+
+/// The same cases on every run, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` asks for others.
+pub fn seeded(cases: u32) -> Config {
+    contextualize_config(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })
+}
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Gives `parse` garbled copies of `seeds`. It may refuse them, but neither panic nor take long.
+pub fn fuzz(seeds: &[&[u8]], parse: impl Fn(&[u8])) {
+    const ODD: [&[u8]; 10] = [
+        b"\0\0\0\0",
+        b"\xff\xff\xff\xff",
+        b"\xff\xff\xff\xff\xff\xff\xff\x7f",
+        b"\x01",
+        b"\n",
+        b" ",
+        b"-",
+        b"\"",
+        b"\\",
+        "é".as_bytes(),
+    ];
+    // Changes to the zeros that pad a binary would reach no code.
+    let busy: Vec<Vec<_>> = seeds
+        .iter()
+        .map(|seed| {
+            (0..seed.len())
+                .filter(|at| seed[at.saturating_sub(7)..=*at].iter().any(|byte| *byte != 0))
+                .collect()
+        })
+        .collect();
+    let edits = prop::collection::vec((0..12_u8, any::<Index>(), any::<Index>()), 0..6);
+    let case = |(which, edits): (usize, Vec<(u8, Index, Index)>)| {
+        let mut bytes = seeds[which].to_vec();
+        for (kind, place, choice) in edits {
+            let [at, other] =
+                [place, choice].map(|index| (*index.get(&busy[which])).min(bytes.len()));
+            let (end, odd) = (|length: usize| (at + length).min(bytes.len()), *choice.get(&ODD));
+            let (range, new) = match kind {
+                0 => (at..bytes.len(), Vec::new()),
+                1 => (at..end(1), Vec::new()),
+                2 => (at..at, odd.to_vec()),
+                3 => (at..end(8), bytes[other..].iter().take(8).copied().collect()),
+                4..8 => (at..end(odd.len()), odd.to_vec()),
+                _ => (at..end(1), vec![choice.index(256) as u8]),
+            };
+            bytes.splice(range, new);
+        }
+        let started = Instant::now();
+        prop_assert!(catch_unwind(AssertUnwindSafe(|| parse(&bytes))).is_ok());
+        prop_assert!(started.elapsed() < Duration::from_secs(20), "it hangs");
+        Ok(())
+    };
+    TestRunner::new(seeded(2000)).run(&(0..seeds.len(), edits), case).unwrap();
+}
+
+pub fn fuzz_text(seeds: &[&str], parse: impl Fn(&str)) {
+    fuzz(&seeds.iter().map(|seed| seed.as_bytes()).collect::<Vec<_>>(), |bytes| {
+        parse(&String::from_utf8_lossy(bytes))
+    });
+}
