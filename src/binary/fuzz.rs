@@ -6,6 +6,7 @@ use crate::testing::{fixture, fuzz};
 fn read_and_edit(bytes: &[u8]) -> Result<()> {
     let mut copy = tempfile::NamedTempFile::new()?;
     copy.write_all(bytes)?;
+    archive::stamps(bytes);
     for (start, slice) in slices(bytes)? {
         archive::members(slice)
             .unwrap_or_default()

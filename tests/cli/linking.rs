@@ -82,3 +82,16 @@ fn tensorflow_is_alone_on_the_loader_path() {
     let outside = site.ok("./libraries").says("libc.so").text();
     assert_eq!(site.ok("mlstore run tensorflow-cpu@2.8.0 -- ./libraries").text(), outside);
 }
+
+#[test]
+fn a_static_library_does_not_remember_when_it_was_made() {
+    let site = Site::warm();
+    site.scripted(
+        "a",
+        CLANG,
+        "cc -c -xc - -o a.o <<< 'int a;'; ar rcU $out/liba.a a.o; sleep 1; ranlib -U $out/liba.a",
+    );
+    site.ok("mlstore run clang@18 -- nm $(mlstore build a --check)/liba.a")
+        .says("came out the same")
+        .says(" B a");
+}

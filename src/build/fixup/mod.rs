@@ -3,6 +3,7 @@
 mod exports;
 mod layout;
 mod run_paths;
+mod static_libraries;
 
 use mlstore_store::{Exports, Record, Staging, Tree};
 
@@ -24,6 +25,9 @@ pub fn fix_up(subject: &Subject, tree: Tree, staging: &Staging) -> Result<(Tree,
     let mut tree = layout::apply(&subject.node.recipe.manifest.layout, tree)?;
     if subject.node.id().platform.os == Os::Darwin {
         layout::check_case(&tree)?;
+    }
+    if subject.build_folder.is_some() {
+        static_libraries::drop_times_and_owners(&mut tree, staging)?;
     }
     run_paths::set(subject, &mut tree, staging)?;
     let exports = exports::make(subject.node, &mut tree, staging)?;
