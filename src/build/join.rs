@@ -162,8 +162,9 @@ impl<'a> Joining<'a> {
             }
         }
         // The interpreter's own programs would start it without the wheels.
-        for (path, entry) in store.tree(&self.interpreter.tree)?.under("bin") {
-            if let Entry::File(blob) = entry
+        let own = store.tree(&self.interpreter.tree)?;
+        for (path, _) in own.under("bin") {
+            if let Some((_, Entry::File(blob))) = own.resolve(path.as_str())
                 && blob.mark == Mark::Text
                 && tree.get(path.as_str()).is_none()
                 && let Some(rest) =
