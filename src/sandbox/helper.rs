@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
-use super::{Backend, Job, seatbelt};
+use super::{Job, seatbelt};
 use crate::error::{Context, Result};
 
 /// Returns the exit code. `parent` is the process whose death ends the job.
@@ -21,11 +21,11 @@ pub fn run(description: &Path, parent: &str) -> Result<u8> {
     }
     match job.backend {
         #[cfg(target_os = "linux")]
-        Backend::Namespaces => {
+        super::Backend::Namespaces => {
             super::namespaces::run(&job, &description.with_file_name("root"), parent)
         }
         #[cfg(target_os = "linux")]
-        Backend::Landlock => super::landlock::run(&job, parent),
+        super::Backend::Landlock => super::landlock::run(&job, parent),
         _ => seatbelt::run(&job, parent),
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::support::{Site, repository};
 
+#[cfg(target_os = "linux")]
 fn scripts(value: &toml::Value, found: &mut Vec<String>) {
     for (key, inner) in value.as_table().into_iter().flatten() {
         found.extend(inner.as_str().filter(|_| key == "script").map(String::from));

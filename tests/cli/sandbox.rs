@@ -1,6 +1,6 @@
 //! What a build can see, and what it cannot.
 
-use crate::support::{Server, Site, wait_until};
+use crate::support::{Server, Site};
 
 #[cfg(target_os = "linux")]
 const BACKENDS: [&str; 2] = ["namespaces", "landlock"];
@@ -51,6 +51,8 @@ fn a_build_sees_and_changes_nothing_of_the_host() {
 #[cfg(target_os = "linux")]
 #[test]
 fn no_process_outlives_its_build_or_mlstore() {
+    use crate::support::wait_until;
+
     for site in sites() {
         let mark = format!(
             "9{}",
