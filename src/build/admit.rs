@@ -1,8 +1,10 @@
 //! From a package's sources to its record: make it, fix it up, examine it, let it in.
 
+use std::sync::Arc;
+
 use mlstore_store::{Exports, Origin, Provenance, Record, Staging, Tree};
 
-use super::fixup::{self, Subject};
+use super::fixup::{self, Dependency, Subject};
 use super::{Action, Workshop};
 use crate::error::{Context, Error, Result, bail};
 use crate::fetch::{self, Destination};
@@ -23,7 +25,7 @@ pub(super) struct Raw<'a> {
 pub(super) struct Made<'a> {
     raw: Raw<'a>,
     exports: Exports,
-    dependencies: Vec<Record>,
+    dependencies: Vec<Arc<Record>>,
 }
 
 impl<'a> Workshop<'a> {
@@ -56,10 +58,7 @@ impl<'a> Workshop<'a> {
 
     fn fix_up(&self, node: &Node, mut raw: Raw<'a>) -> Result<Made<'a>> {
         let dependencies = self.dependencies(node, &[Edge::Run])?;
-        let linked = dependencies.iter().filter(|_| !raw.tree.is_empty());
-        let trees = linked
-            .map(|record| Ok((record, self.store.tree(&record.tree)?)))
-            .collect::<Result<_>>()?;
+        let trees = dependencies.iter().map(|record| Dependency::new(record, self.store)).collect();
         let subject =
             Subject { node, dependencies: trees, build_folder: raw.build_folder.as_deref() };
         let exports;
@@ -84,7 +83,7 @@ impl<'a> Workshop<'a> {
             references: dependencies
                 .iter()
                 .filter(|other| direct.contains(&other.key))
-                .map(Record::reference)
+                .map(|other| other.reference())
                 .collect(),
             exports,
             made: Provenance {

@@ -215,7 +215,7 @@ impl Workshop<'_> {
 
     /// Runs `script` on the prefix where it really lies, before it has its record.
     pub(super) fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
-        let records = [record.clone()]
+        let records = [record.clone().into()]
             .into_iter()
             .chain(self.dependencies(node, &[Edge::Run, Edge::Check, Edge::Base])?);
         let packages = self.where_they_lie(self.with_python(records.collect())?);

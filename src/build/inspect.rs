@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use mlstore_store::{Entry, Record, RelPath, Tree, files};
 use rayon::prelude::*;
@@ -22,7 +23,7 @@ impl Workshop<'_> {
         &self,
         node: &Node,
         raw: &super::admit::Raw,
-        dependencies: &[Record],
+        dependencies: &[Arc<Record>],
     ) -> Result<Vec<Finding>> {
         let Some(build_folder) = &raw.build_folder else { return Ok(Vec::new()) };
         let leftovers = Leftovers::new(
@@ -58,7 +59,7 @@ impl Workshop<'_> {
         node: &Node,
         record: &Record,
         tree: &Tree,
-        dependencies: &[Record],
+        dependencies: &[Arc<Record>],
         mut findings: Vec<Finding>,
     ) -> Result<()> {
         let (manifest, platform, root) =
@@ -141,7 +142,7 @@ impl Workshop<'_> {
         findings.extend(audit::duplicates(
             [record]
                 .into_iter()
-                .chain(dependencies)
+                .chain(dependencies.iter().map(Arc::as_ref))
                 .flat_map(|record| libraries(record, platform.os.loader_variable())),
         ));
 

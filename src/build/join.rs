@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{
@@ -206,7 +207,8 @@ pub(super) fn is_joined(record: &Record) -> bool {
 
 impl Workshop<'_> {
     /// `records`, led by their joined Python if they need one.
-    pub(super) fn with_python(&self, mut records: Vec<Record>) -> Result<Vec<Record>> {
+    pub(super) fn with_python(&self, records: Vec<Arc<Record>>) -> Result<Vec<Record>> {
+        let mut records = records.into_iter().map(Arc::unwrap_or_clone).collect();
         let hold = join_python(&mut records, self.store, self.reporter)?;
         crate::parallel::locked(&self.holds).extend(hold);
         Ok(records)

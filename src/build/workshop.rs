@@ -1,8 +1,9 @@
 //! All that realising one plan works with.
 
-use std::sync::{Mutex, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use mlstore_store::{Hold, Record, Store};
+use mlstore_store::{Digest, Hold, Record, Store};
 
 use super::Builder;
 use crate::cache::Caches;
@@ -38,6 +39,8 @@ pub struct Workshop<'a> {
     pub(super) scripts: Slots,
     /// They keep from `gc` the Python environments that scripts run in.
     pub(super) holds: Mutex<Vec<Hold>>,
+    /// Those of dependencies, which every package above them asks for again.
+    records: Mutex<HashMap<Digest, Arc<Record>>>,
     backend: OnceLock<Result<Backend>>,
 }
 
@@ -63,6 +66,7 @@ impl<'a> Workshop<'a> {
             installs,
             scripts,
             holds: Mutex::default(),
+            records: Mutex::default(),
             backend: OnceLock::new(),
         }
     }
@@ -82,8 +86,16 @@ impl<'a> Workshop<'a> {
     }
 
     /// The records of a node's dependencies of these `kinds`, then of all that those need to run.
-    pub(super) fn dependencies(&self, node: &Node, kinds: &[Edge]) -> Result<Vec<Record>> {
-        let closure = self.store.closure(&self.plan.keys(&node.needs(kinds)))?;
+    pub(super) fn dependencies(&self, node: &Node, kinds: &[Edge]) -> Result<Vec<Arc<Record>>> {
+        let closure = Store::closure_by(&self.plan.keys(&node.needs(kinds)), |key| {
+            let known = parallel::locked(&self.records).get(key).cloned();
+            if known.is_some() {
+                return Ok(known);
+            }
+            Ok(self.store.record(key)?.map(Arc::new).inspect(|record| {
+                drop(parallel::locked(&self.records).insert(*key, record.clone()))
+            }))
+        })?;
         closure
             .context(|| "a dependency has left the store")
             .map_err(|error| error.hint("run `mlstore verify --repair`"))

@@ -1,5 +1,6 @@
 //! Where things lie in a home, and reading them.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -146,12 +147,20 @@ impl Store {
     /// The records of `roots` in order, then of all that they refer to, nearest first.
     /// `None` if one is missing.
     pub fn closure(&self, roots: &[Digest]) -> Result<Option<Vec<Record>>> {
+        Self::closure_by(roots, |key| self.record(key))
+    }
+
+    /// As `closure`, with the records that `read` gives.
+    pub fn closure_by<R: Borrow<Record>>(
+        roots: &[Digest],
+        read: impl Fn(&Digest) -> Result<Option<R>>,
+    ) -> Result<Option<Vec<R>>> {
         let mut pending: std::collections::VecDeque<_> = roots.iter().copied().collect();
         let (mut seen, mut records) = (BTreeSet::new(), Vec::new());
         while let Some(key) = pending.pop_front() {
             if seen.insert(key) {
-                let Some(record) = self.record(&key)? else { return Ok(None) };
-                pending.extend(record.references.iter().map(|reference| reference.key));
+                let Some(record) = read(&key)? else { return Ok(None) };
+                pending.extend(record.borrow().references.iter().map(|reference| reference.key));
                 records.push(record);
             }
         }

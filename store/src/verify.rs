@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
@@ -67,8 +67,30 @@ impl Store {
                 std::fs::symlink_metadata(&path).ok().filter(|found| is_sealed(found, &blob))?;
             (Digest::of_file(&path).ok()? == blob.digest).then_some((blob, found.ino()))
         };
-        let (strays, ()) = rayon::join(
-            || strays(&tree, &root),
+        let locate = |blob: &Blob| self.blob_path(blob);
+        let layout = Layout {
+            store_path: self.path(),
+            sharing: Sharing::Copied,
+            sign: self.sign,
+            locate: &locate,
+        };
+        // Beside the hashing, because one large file can be most of both.
+        let rewritten = || -> HashSet<_> {
+            let marked: Vec<_> =
+                tree.files().filter(|(_, blob)| blob.mark != Mark::Plain).collect();
+            let is_right = |(path, blob): &(&RelPath, &Blob)| {
+                root.join(path).is_file()
+                    && is_laid_out(&root.join(path), blob, &layout).unwrap_or(false)
+            };
+            marked
+                .into_par_iter()
+                .with_max_len(4)
+                .filter(is_right)
+                .map(|(path, _)| root.join(path))
+                .collect()
+        };
+        let ((rewritten, strays), ()) = rayon::join(
+            || (rewritten(), strays(&tree, &root)),
             || whole.par_extend(unseen.into_iter().par_bridge().filter_map(hash)),
         );
         damage.bad_blobs =
@@ -76,7 +98,7 @@ impl Store {
 
         let entries: Vec<_> = tree.iter().collect();
         damage.problems.par_extend(entries.par_iter().with_max_len(16).filter_map(
-            |(path, entry)| match self.compare(&root.join(path), entry, whole) {
+            |(path, entry)| match compare(&root.join(path), entry, whole, &rewritten, &layout) {
                 Ok(problem) => Some(format!("`{path}` {}", problem?)),
                 Err(error) => Some(format!("`{path}` cannot be read: {error}")),
             },
@@ -86,38 +108,6 @@ impl Store {
             damage.problems.push(format!("it needs `{}`, which is not in the store", missing.spec));
         }
         Ok(tree.files().count())
-    }
-
-    fn compare(
-        &self,
-        place: &Path,
-        entry: &Entry,
-        whole: &WholeBlobs,
-    ) -> Result<Option<&'static str>> {
-        let Some(found) = optional(fs_err::symlink_metadata(place))? else {
-            return Ok(Some("is missing"));
-        };
-        let locate = |blob: &Blob| self.blob_path(blob);
-        let layout = Layout {
-            store_path: self.path(),
-            sharing: Sharing::Copied,
-            sign: self.sign,
-            locate: &locate,
-        };
-        let unchanged = match entry {
-            Entry::Folder => found.is_dir() && found.mode() & 0o7777 == 0o555,
-            Entry::Link(target) => {
-                found.is_symlink()
-                    && fs_err::read_link(place)?.as_os_str() == &*layout.link_target(target)
-            }
-            Entry::File(blob) => {
-                let Some(inode) = whole.get(blob) else { return Ok(Some("has a damaged blob")) };
-                is_sealed(&found, &Blob { size: found.len(), ..*blob })
-                    && ((blob.mark == Mark::Plain && found.ino() == *inode)
-                        || is_laid_out(place, blob, &layout)?)
-            }
-        };
-        Ok((!unchanged).then_some("was changed"))
     }
 
     /// Lays the package out again. False if the store lacks what that takes: the package
@@ -133,9 +123,8 @@ impl Store {
         for (path, blob) in tree.files().filter(|(_, blob)| damage.bad_blobs.contains(blob)) {
             // A change of mode or time leaves the bytes whole, as does damage to one of two copies.
             let stored = self.blob_path(blob);
-            let is_whole = |path: &std::path::PathBuf| {
-                Digest::of_file(path).is_ok_and(|found| found == blob.digest)
-            };
+            let is_whole =
+                |path: &PathBuf| Digest::of_file(path).is_ok_and(|found| found == blob.digest);
             match [stored.clone(), root.join(path)].into_iter().find(is_whole) {
                 Some(copy) => {
                     let copy = fs_err::File::open(copy)?;
@@ -205,4 +194,33 @@ fn holds(place: &Path, expected: &mut dyn Read) -> io::Result<bool> {
         }
     }
     Ok(file.read(&mut found)? == 0)
+}
+
+/// `rewritten` has the marked files that are as they should be.
+fn compare(
+    place: &Path,
+    entry: &Entry,
+    whole: &WholeBlobs,
+    rewritten: &HashSet<PathBuf>,
+    layout: &Layout,
+) -> Result<Option<&'static str>> {
+    let Some(found) = optional(fs_err::symlink_metadata(place))? else {
+        return Ok(Some("is missing"));
+    };
+    let unchanged = match entry {
+        Entry::Folder => found.is_dir() && found.mode() & 0o7777 == 0o555,
+        Entry::Link(target) => {
+            found.is_symlink()
+                && fs_err::read_link(place)?.as_os_str() == &*layout.link_target(target)
+        }
+        Entry::File(blob) => {
+            let Some(inode) = whole.get(blob) else { return Ok(Some("has a damaged blob")) };
+            is_sealed(&found, &Blob { size: found.len(), ..*blob })
+                && match blob.mark {
+                    Mark::Plain => found.ino() == *inode || is_laid_out(place, blob, layout)?,
+                    _ => rewritten.contains(place),
+                }
+        }
+    };
+    Ok((!unchanged).then_some("was changed"))
 }

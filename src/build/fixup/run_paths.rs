@@ -138,8 +138,8 @@ impl Linker<'_> {
         self.subject
             .dependencies
             .iter()
-            .find(|(record, _)| record.prefix.as_str() == prefix)
-            .map(|(_, tree)| tree)
+            .find(|other| other.record.prefix.as_str() == prefix)?
+            .tree()
     }
 
     fn holds(&self, image: &Image, folder: &str, entry: &str, name: &str) -> bool {
@@ -162,7 +162,8 @@ impl Linker<'_> {
         {
             return Some(relative(image, folder, own));
         }
-        self.subject.dependencies.iter().find_map(|(record, tree)| {
+        self.subject.dependencies.iter().find_map(|other| {
+            let (record, tree) = (other.record, other.tree()?);
             let linked =
                 record.exports.search.get(LINK_PATH).into_iter().flatten().map(String::as_str);
             let found = linked
