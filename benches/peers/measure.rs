@@ -26,7 +26,7 @@ pub fn site() -> Site {
 /// Runs `command`, whose words are split at spaces, with no shell around it.
 fn time(site: &Site, command: &str) -> Duration {
     let words: Vec<_> = command.split(' ').collect();
-    let mut process = site.command(site.ok(&format!("type -P {}", words[0])).text());
+    let mut process = site.command(site.program(words[0]));
     process.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null());
     let started = Instant::now();
     let output = process.output().unwrap();

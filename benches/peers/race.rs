@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::measure::{self, Figure, disk_bytes, in_turns, wipe};
 use crate::support::{Site, repository, sha256};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// What the second set has beyond the first.
 const EXTRA: (&str, &str) = ("pkg-config", "0.29.2");
 const NIX_SETTINGS: &str =
@@ -156,13 +156,45 @@ pub fn run(name: &str, version: &str) {
         "mlstore init {spec}; cp first/pixi.* .; pixi install --frozen; mlstore run -- true"
     ));
     // Changing the user takes a `fork`, which costs as much as the whole command.
-    let [ours, pixi] = in_turns(
+    let [ours, pixi, env] = in_turns(
         &site.as_tester("tester").at(site.home.clone()),
-        101,
-        [("", "mlstore run -- /bin/true"), ("", "pixi run --frozen --no-install /bin/true")],
+        301,
+        [
+            ("", "mlstore run -- /bin/true"),
+            ("", "pixi run --frozen --no-install /bin/true"),
+            ("", "env /bin/true"),
+        ],
     );
     row("run", 10.0, ours, &[("pixi", pixi)]);
     against_nix(&site, &spec);
+
+    println!("\nFloors: `env /bin/true` {:.2?}", env.time);
+    let manifest: toml::Table =
+        site.read(&format!("manifests/second/{version}.toml")).parse().unwrap();
+    floors(&site, &spec, manifest["check"]["script"].as_str().unwrap(), rewritten);
+}
+
+/// What no tuning can take away, each part alone.
+fn floors(site: &Site, spec: &str, check: &str, rewritten_bytes: u64) {
+    let prefix = site.ok(&format!("mlstore build {spec}")).text();
+    site.write("check", format!("out={prefix}\n{check}"));
+    let megabytes =
+        [disk_bytes(site, "$MLSTORE_HOME") as u64, rewritten_bytes].map(|bytes| bytes / 1_000_000);
+    let [pulled, second] = megabytes.map(|size| format!("dd if=/dev/zero of=zeros bs=16M count={size}MB iflag=count_bytes conv=fsync oflag=direct"));
+    let (link, check) =
+        (format!("cp -al {prefix} linked"), format!("mlstore run {spec} -- bash -e check"));
+    let empty = wipe("zeros linked");
+    let [pulled, second, link, check] = in_turns(
+        site,
+        ROUNDS,
+        [&pulled, &second, &link, &check].map(|command| (empty.as_str(), command.as_str())),
+    )
+    .map(|figure| figure.time);
+    println!(
+        "the disk alone, for a pull's {} MB: {pulled:.2?}; for a second set's {} MB: {second:.2?}",
+        megabytes[0], megabytes[1]
+    );
+    println!("hard-linking the tree: {link:.2?}; its check: {check:.2?}");
 }
 
 fn against_nix(site: &Site, spec: &str) {

@@ -19,24 +19,18 @@ const LACKS: [(&str, &str, &str); 11] = [
     ("env: '", "': No such file", "{}"),
 ];
 
+const NO_NETWORK: &str =
+    "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`";
+
 const CAUSES: [(&str, &str); 8] = [
     ("Read-only file system", "a script writes only to `$out`, its own folder and `$TMPDIR`"),
     (
         "built for newer macOS version",
         "a dependency is for a newer macOS than this package: raise `host.min-os`, or use another build of it",
     ),
-    (
-        "Could not resolve host",
-        "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`",
-    ),
-    (
-        "Temporary failure in name resolution",
-        "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`",
-    ),
-    (
-        "Unknown host",
-        "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`",
-    ),
+    ("Could not resolve host", NO_NETWORK),
+    ("Temporary failure in name resolution", NO_NETWORK),
+    ("Unknown host", NO_NETWORK),
     (
         "No space left on device",
         "free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk",

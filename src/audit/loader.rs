@@ -222,7 +222,8 @@ impl Loader {
             }
         }
         tried.dedup();
-        if is_systems && !(is_native && *system == System::All) {
+        let is_desktop = *system == System::Manylinux && system::DESKTOP.contains(&name);
+        if is_desktop || is_systems && !(is_native && *system == System::All) {
             Found::Opaque
         } else {
             Found::Nowhere(tried)

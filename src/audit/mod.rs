@@ -9,6 +9,7 @@ mod fuzz;
 mod leftovers;
 mod loader;
 mod machine;
+mod missing;
 mod names;
 mod pkg_config;
 mod symbols;

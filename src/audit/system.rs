@@ -10,6 +10,10 @@ use crate::manifest::Os;
 pub const MANYLINUX: [&str; 5] =
     ["libstdc++.so.6", "libgcc_s.so.1", "libz.so.1", "libexpat.so.1", "libatomic.so.1"];
 
+/// The same standard's libraries for windows on a screen. What they need in turn is the system's affair.
+pub const DESKTOP: [&str; 6] =
+    ["libX11.so.6", "libXext.so.6", "libXrender.so.1", "libICE.so.6", "libSM.so.6", "libGL.so.1"];
+
 /// Libraries that the system's own programs load, by the start of their names.
 const COMMON: [&str; 22] = [
     "z", "bz2", "lzma", "ssl", "crypto", "curl", "expat", "xml2", "sqlite3", "ffi", "iconv",

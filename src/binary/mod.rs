@@ -28,6 +28,7 @@ use crate::error::Result;
 use crate::manifest::Os;
 
 /// Makes the slice at `start` of `copy`, which holds `data` there, link as `wanted` says.
+/// `data` may be a map of `copy` itself: no part is read from it after that part was written.
 pub fn relink(data: &[u8], wanted: &Image, copy: &std::fs::File, start: u64) -> Result<()> {
     match wanted.os {
         Os::Linux => elf_edit::set_run_paths(&elf::Elf::parse(data)?, &wanted.run_paths, copy),

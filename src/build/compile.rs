@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, Staging, Tree, View, ViewKind, files};
 
-use super::Workshop;
 use super::admit::Raw;
 use super::confine::Setting;
 use super::work::{Lineage, Work};
+use super::{Workshop, slips};
 use crate::error::{Context, Error, Result, bail};
 use crate::manifest::Script;
 use crate::plan::{Edge, Node};
@@ -45,11 +45,13 @@ impl<'a> Workshop<'a> {
             self.reporter.note(&format!("{how} {}", node.id()));
         }
         let (started, mut has_run) = (Instant::now(), false);
-        let outcome = self.check_out(node, &work, old_sources.as_ref()).and_then(|()| {
+        let outcome = self.check_out(node, &work, old_sources.as_ref()).and_then(|sources| {
             self.place_fetched(&fetched, &work.top())?;
             files::remove(&work.out())?;
             has_run = true;
-            self.with_job(node, &work, script, |job| self.run(node, "build", &job))?;
+            self.with_job(node, &work, script, |job| self.run(node, "build", &job)).map_err(
+                |error| slips::in_failed_build(node, &sources).into_iter().fold(error, Error::hint),
+            )?;
             let staging = self.store.stage()?;
             let tree = self.take_output(node, &work, &staging)?;
             let resumed = resumed
@@ -114,8 +116,9 @@ impl<'a> Workshop<'a> {
         Ok((sources, staging))
     }
 
-    fn check_out(&self, node: &Node, work: &Work, old: Option<&Tree>) -> Result<()> {
-        work.note(self.lineage(node)?, &self.write_sources(node, &work.top(), old)?.0)
+    fn check_out(&self, node: &Node, work: &Work, old: Option<&Tree>) -> Result<Tree> {
+        let (sources, _) = self.write_sources(node, &work.top(), old)?;
+        work.note(self.lineage(node)?, &sources).map(|()| sources)
     }
 
     /// A job that sees the node's dependencies. They stay in place while the views live.

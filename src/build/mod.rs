@@ -1,6 +1,7 @@
 //! Realising a plan: schedule, stage, run, fix up, admit.
 
 mod admit;
+mod compare;
 mod compile;
 mod confine;
 mod fixup;
@@ -8,15 +9,18 @@ mod garbage;
 mod gather;
 mod inspect;
 mod join;
+mod projects;
 mod remote;
 mod schedule;
+mod slips;
 mod solve_python;
 mod survey;
 mod work;
 mod workshop;
 
-pub use garbage::{collect_garbage, remember_project};
+pub use garbage::collect_garbage;
 pub use join::{join_python, two_pythons};
+pub use projects::{KnownProject, needed_keys};
 pub use remote::{BUILDER_COMMAND, Builder, receive_request};
 pub use survey::{Action, Step};
 pub use workshop::{Options, Workshop};

@@ -60,7 +60,7 @@ impl Workshop<'_> {
         let node = &self.plan.nodes[index];
         let mut step = match progress.surveyed.get(&index) {
             Some(step) => step.clone(),
-            None => self.decide(index, self.present(node)?, None),
+            None => self.decide(index, self.store.present(&node.key)?, None),
         };
         loop {
             if step.action == Action::Build {
@@ -87,7 +87,7 @@ impl Workshop<'_> {
                 .note(&format!("waiting for another mlstore, which is making {}", node.id()))
         };
         let _lock = self.store.lock_key(&node.key, waiting)?;
-        if let Some(record) = self.present(node)? {
+        if let Some(record) = self.store.present(&node.key)? {
             (step.action, step.record) = (Action::Present, Some(record));
             return Ok(true);
         }

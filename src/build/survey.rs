@@ -58,7 +58,7 @@ impl Workshop<'_> {
             fresh.retain(|index| !steps.contains_key(index));
             let present = fresh
                 .iter()
-                .map(|&index| Ok((index, self.present(&self.plan.nodes[index])?)))
+                .map(|&index| Ok((index, self.store.present(&self.plan.nodes[index].key)?)))
                 .collect::<Result<Vec<_>>>()?;
             let asks =
                 !self.caches.is_empty() && present.iter().any(|(_, record)| record.is_none());
@@ -103,11 +103,6 @@ impl Workshop<'_> {
             Action::Present | Action::Pull => false,
         };
         node.needs(if runs_scripts { &Edge::ALL } else { &[Edge::Run] })
-    }
-
-    /// A prefix that was deleted by hand is made again.
-    pub(super) fn present(&self, node: &Node) -> Result<Option<Record>> {
-        Ok(self.store.present(&node.key)?)
     }
 
     /// What a step has yet to download: each file's hash, and its size if that is known.

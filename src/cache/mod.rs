@@ -1,5 +1,6 @@
 //! The team cache: signed records and packs of pieces, as plain files. See `docs/formats.md`.
 
+mod access;
 mod backend;
 mod bundle;
 mod chain;
@@ -16,7 +17,8 @@ mod serve;
 mod signed;
 mod trust;
 
-pub use backend::{Address, Cache};
+pub use access::Cache;
+pub use backend::Address;
 pub use bundle::{export, import};
 pub use chain::{Caches, Offer};
 pub use collect::{Policy, collect};

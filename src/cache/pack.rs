@@ -2,10 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, SyncSender};
 
 use mlstore_store::{Blob, Digest, Hasher, Store, Tree};
+use rayon::prelude::*;
+use zstd::zstd_safe::{CParameter, Strategy};
 
 use super::Cache;
 use super::backend::Shelf;
@@ -77,7 +80,13 @@ pub fn send(
             });
         }
         let packer = Packer { store, stock: shared, sender, failure, task };
-        let cuts = parallel::map(&groups(&tree), parallel::cores(), |group| packer.pack(group))?;
+        let groups = groups(&tree);
+        // Each of the largest keeps several cores busy, and its pieces should lie together.
+        let (largest, rest) =
+            groups.split_at(groups.partition_point(|group| group[0].1.size > PACK_BYTES as u64));
+        let mut cuts =
+            parallel::map(largest, parallel::cores().div_ceil(4), |group| packer.pack(group))?;
+        cuts.extend(parallel::map(rest, parallel::cores(), |group| packer.pack(group))?);
         let last = Some(locked(shared))
             .filter(|stock| !stock.open.is_empty())
             .map(|mut stock| stock.close_pack());
@@ -127,55 +136,52 @@ struct Packer<'a> {
 
 impl Packer<'_> {
     fn pack(&self, group: &[(&str, Blob)]) -> Result<Cuts> {
-        let (mut cuts, mut batch, mut bytes) = (Cuts::new(), Vec::new(), 0);
-        for (path, blob) in group {
-            let damaged = || {
-                Error::new(format!("`{path}` is damaged in the store"))
-                    .hint("run `mlstore verify --repair`")
-            };
-            let (place, mut digests) = (self.store.blob_path(blob), Vec::new());
-            let mut add = |content: Vec<u8>| {
-                let digest = Digest::of(&content);
-                bytes += content.len();
-                batch.push((digest, content));
-                if bytes > BATCH_BYTES {
-                    bytes = 0;
-                    self.flush(std::mem::take(&mut batch))?;
-                }
-                digests.push(digest);
-                Ok::<_, Error>(digest)
-            };
-            let whole = if !self.store.has_blob(blob) {
-                return Err(damaged());
-            } else if blob.size <= MAX_PIECE_BYTES as u64 {
-                add(fs_err::read(place)?)?
-            } else {
-                let mut hasher = Hasher::default();
-                for content in index::cut(fs_err::File::open(place)?) {
-                    add(content.inspect(|content| hasher.update(content))?)?;
-                }
-                hasher.finish()
-            };
-            if whole != blob.digest {
-                return Err(damaged());
-            }
-            cuts.push((blob.digest, digests));
+        if let Some((path, _)) = group.iter().find(|(_, blob)| !self.store.has_blob(blob)) {
+            return Err(damaged(path));
+        } else if let [(path, blob)] = group
+            && blob.size > MAX_PIECE_BYTES as u64
+        {
+            return Ok(vec![(blob.digest, self.pack_large(path, blob)?)]);
         }
-        self.flush(batch).map(|()| cuts)
+        let mut contents = group.iter().map(|(_, blob)| fs_err::read(self.store.blob_path(blob)));
+        let mut digests = Vec::new();
+        while let Some(batch) = next_batch(&mut contents) {
+            digests.extend(self.add(batch?)?);
+        }
+        let checked = |((path, blob), found): (&(&str, Blob), Digest)| {
+            (found == blob.digest).then(|| (found, vec![found])).ok_or_else(|| damaged(path))
+        };
+        group.iter().zip(digests).map(checked).collect()
     }
 
-    fn flush(&self, mut batch: Vec<(Digest, Vec<u8>)>) -> Result<()> {
+    /// Only cutting has to go in order; the rest is done on all cores.
+    fn pack_large(&self, path: &str, blob: &Blob) -> Result<Vec<Digest>> {
+        let mut whole = Hasher::default();
+        let mut pieces = index::cut(fs_err::File::open(self.store.blob_path(blob))?)
+            .inspect(|piece| piece.iter().for_each(|content| whole.update(content)));
+        let batches = std::iter::from_fn(move || next_batch(&mut pieces)).enumerate().par_bridge();
+        let digests: BTreeMap<_, _> = batches
+            .map(|(number, batch)| Ok((number, self.add(batch?)?)))
+            .collect::<Result<_>>()?;
+        (whole.finish() == blob.digest)
+            .then(|| digests.into_values().flatten().collect())
+            .ok_or_else(|| damaged(path))
+    }
+
+    /// Packs the pieces that are new, and gives the hashes of all.
+    fn add(&self, pieces: Vec<Vec<u8>>) -> Result<Vec<Digest>> {
         thread_local!(static COMPRESSOR: RefCell<Option<zstd::bulk::Compressor<'static>>> = const { RefCell::new(None) });
         locked(self.failure).clone().map_or(Ok(()), Err)?;
-        self.task.advance(batch.iter().map(|(_, content)| content.len() as u64).sum());
+        self.task.advance(pieces.iter().map(|content| content.len() as u64).sum());
+        let digests: Vec<_> = pieces.iter().map(Digest::of).collect();
+        let mut batch: Vec<_> = digests.iter().copied().zip(pieces).collect();
         let mut stock = locked(self.stock);
         batch.retain(|(digest, _)| {
             !stock.pieces.contains_key(digest) && stock.claimed.insert(*digest)
         });
         drop(stock);
         let frames = COMPRESSOR.with_borrow_mut(|kept| {
-            let mut compressor =
-                kept.take().map_or_else(|| zstd::bulk::Compressor::new(LEVEL), Ok)?;
+            let mut compressor = kept.take().map_or_else(compressor, Ok)?;
             let frames = batch
                 .iter()
                 .map(|(_, content)| compressor.compress(content))
@@ -200,6 +206,31 @@ impl Packer<'_> {
         }
         let full = (stock.open.len() >= PACK_BYTES).then(|| stock.close_pack());
         drop(stock);
-        Ok(full.into_iter().try_for_each(|pack| self.sender.send(pack))?)
+        full.into_iter().try_for_each(|pack| self.sender.send(pack))?;
+        Ok(digests)
     }
+}
+
+fn next_batch(
+    pieces: &mut impl Iterator<Item = io::Result<Vec<u8>>>,
+) -> Option<io::Result<Vec<Vec<u8>>>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < BATCH_BYTES
+        && let Some(piece) = pieces.next()
+    {
+        bytes += piece.as_ref().map_or(BATCH_BYTES, Vec::len);
+        batch.push(piece);
+    }
+    (!batch.is_empty()).then(|| batch.into_iter().collect())
+}
+
+fn compressor() -> io::Result<zstd::bulk::Compressor<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
+    // For some sizes of piece this level would search twice, at half the speed.
+    compressor.set_parameter(CParameter::Strategy(Strategy::ZSTD_fast))?;
+    Ok(compressor)
+}
+
+fn damaged(path: &str) -> Error {
+    Error::new(format!("`{path}` is damaged in the store")).hint("run `mlstore verify --repair`")
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use mlstore_store::{Blob, Digest, Record, Staging, Store, Tree, files};
+use mlstore_store::{Assembly, Blob, Digest, Record, Staging, Store, Tree};
+
+use rayon::prelude::*;
 
 use super::Cache;
 use super::backend::{Content, Shelf};
@@ -42,8 +41,8 @@ pub fn pull(
     }
     let (index, staging) = (cache.index(signed)?, store.stage()?);
     let mut seen = HashSet::new();
-    let lacking =
-        index.tree.files().filter(|(_, blob)| seen.insert(**blob) && !store.has_blob(blob));
+    let distinct: Vec<_> = index.tree.files().filter(|(_, blob)| seen.insert(**blob)).collect();
+    let lacking = distinct.into_par_iter().filter(|(_, blob)| !store.has_blob(blob));
     let files: Vec<_> = lacking
         .map(|(path, blob)| Wanted::new(path.as_str(), *blob, &index, &staging))
         .collect::<Result<_>>()?;
@@ -55,7 +54,7 @@ pub fn pull(
             offset += u64::from(piece.size);
         }
     }
-    if !cache.address.is_local() && files.iter().any(|file| file.draft.is_some()) {
+    if !cache.address.is_local() && files.iter().any(|file| file.assembly.is_some()) {
         reuse_older_version(store, &record, &index.tree, &mut uses, &staging)?;
     }
     let pieces: Vec<_> = uses.keys().copied().collect();
@@ -70,6 +69,9 @@ pub fn pull(
         let mut decompressor = zstd::bulk::Decompressor::new()?;
         let deliver = |piece: &Piece, frame: &[u8]| {
             let content = decompressor.decompress(frame, piece.size as usize)?;
+            if content.len() != piece.size as usize {
+                bail!("it is damaged: a piece is shorter than its index says");
+            }
             uses[piece]
                 .iter()
                 .try_for_each(|(file, offset)| file.receive(&content, *offset, &staging))
@@ -94,40 +96,34 @@ pub struct Source {
 }
 
 /// Each piece, with the files and offsets that it goes to.
-type Uses<'a> = BTreeMap<Piece, Vec<(&'a Wanted, u64)>>;
+type Uses<'a> = BTreeMap<Piece, Vec<(&'a Wanted<'a>, u64)>>;
 
-struct Wanted {
+struct Wanted<'a> {
     path: String,
     blob: Blob,
-    /// Where a file of several pieces is put together.
-    draft: Option<PathBuf>,
-    missing: AtomicUsize,
+    /// For a file of several pieces.
+    assembly: Option<Assembly<'a>>,
 }
 
-impl Wanted {
-    fn new(path: &str, blob: Blob, index: &Index, staging: &Staging) -> Result<Self> {
-        let count = index.blobs[&blob.digest].len();
-        let draft =
-            (count > 1).then(|| staging.draft()).transpose()?.map(|file| file.path().into());
-        Ok(Self { path: path.into(), blob, draft, missing: count.into() })
+impl<'a> Wanted<'a> {
+    fn new(path: &str, blob: Blob, index: &Index, staging: &'a Staging) -> Result<Self> {
+        let is_cut = index.blobs[&blob.digest].len() > 1;
+        let assembly = is_cut.then(|| staging.assemble(blob.size, blob.executable)).transpose()?;
+        Ok(Self { path: path.into(), blob, assembly })
     }
 
     fn receive(&self, content: &[u8], offset: u64, staging: &Staging) -> Result<()> {
-        let found = match &self.draft {
-            None => staging.add_bytes(content, self.blob.executable)?,
-            Some(path) => {
-                let draft = files::writable().open(path)?;
-                draft.file().write_all_at(content, offset)?;
-                if self.missing.fetch_sub(1, Ordering::AcqRel) > 1 {
-                    return Ok(());
-                }
-                staging.add_draft(draft, self.blob.executable)?
-            }
+        let found = match &self.assembly {
+            None => Some(staging.add_bytes(content, self.blob.executable)?),
+            Some(assembly) => assembly.add(content, offset)?,
         };
-        if found != self.blob {
-            bail!("the content of `{}` does not have the signed hash", self.path);
+        match found {
+            Some(blob) if blob != self.blob => {
+                bail!("the content of `{}` does not have the signed hash", self.path)
+            }
+            Some(blob) => Ok(staging.rewrite_early(&blob)?),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 

@@ -69,7 +69,7 @@ impl App<'_> {
             new.write(&project.lock_path())?;
             self.reporter.note(&format!("wrote {}", project.lock_path().display()));
         }
-        build::remember_project(&self.store, &project.lock_path());
+        build::KnownProject::remember(&self.store, &project.lock_path());
         Ok(())
     }
 

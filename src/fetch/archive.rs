@@ -14,9 +14,15 @@ use crate::words;
 const MAX_ENTRIES: usize = 1_000_000;
 /// A tar entry's long name and attributes are held in memory.
 const MAX_HEADER_BYTES: u64 = 8 << 20;
+/// So are all names and link targets.
+const MAX_NAME_BYTES: usize = 128 << 20;
+/// No system holds a longer one.
+const MAX_TARGET_BYTES: usize = 4095;
 /// An archive may unpack to this much, or to `MAX_RATIO` times its size if that is more.
 const FREE_BYTES: u64 = 4 << 30;
 const MAX_RATIO: u64 = 200;
+const PAST_A_LIMIT: &str =
+    "if it is meant to be so, give `unpack = false` and unpack it in the build script";
 
 /// All of an archive, or `None` if `path` is no archive.
 pub fn unpack(path: &Path, staging: &Staging) -> Result<Option<Tree>> {
@@ -30,6 +36,7 @@ pub struct Unpacker<'a> {
     keep: &'a dyn Fn(&RelPath) -> bool,
     tree: Tree,
     entries: usize,
+    name_bytes: usize,
     bytes: u64,
     max_bytes: u64,
     /// A hard link needed a file that `keep` turned down.
@@ -48,8 +55,17 @@ impl<'a> Unpacker<'a> {
         let file = fs_err::File::open(path)?;
         let max_bytes = FREE_BYTES.max(file.metadata()?.len().saturating_mul(MAX_RATIO));
         let tree = Tree::default();
-        let mut unpacker =
-            Self { staging, strip, keep, tree, entries: 0, bytes: 0, max_bytes, needs_all: false };
+        let mut unpacker = Self {
+            staging,
+            strip,
+            keep,
+            tree,
+            entries: 0,
+            name_bytes: 0,
+            bytes: 0,
+            max_bytes,
+            needs_all: false,
+        };
         if !unpacker.read(file, name).context(|| format!("cannot unpack `{name}`"))? {
             return Ok(None);
         } else if unpacker.needs_all {
@@ -95,20 +111,39 @@ impl<'a> Unpacker<'a> {
         self.entries += 1;
         self.bytes = self.bytes.saturating_add(bytes);
         if self.entries.max(self.tree.len()) > MAX_ENTRIES {
-            bail!("it has more than {MAX_ENTRIES} entries");
+            bail!("it has more than {MAX_ENTRIES} entries"; "{PAST_A_LIMIT}");
         } else if self.bytes > self.max_bytes {
             bail!(
                 "it unpacks to more than {}, the limit for an archive of its size",
-                words::size(self.max_bytes)
-            );
+                words::size(self.max_bytes); "{PAST_A_LIMIT}");
         }
         Ok(())
     }
 
+    fn count_name(&mut self, bytes: usize) -> Result<()> {
+        self.name_bytes += bytes;
+        if self.name_bytes > MAX_NAME_BYTES {
+            bail!("its names and link targets come to more than 128 MiB"; "{PAST_A_LIMIT}");
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, path: RelPath, entry: Entry) -> Result<()> {
+        let target = if let Entry::Link(target) = &entry { target.len() } else { 0 };
+        if target > MAX_TARGET_BYTES {
+            bail!("the target of the link `{path}` has more than {MAX_TARGET_BYTES} bytes");
+        }
+        let (before, length) = (self.tree.len(), path.as_str().len());
+        self.tree.insert(path, entry)?;
+        let implied_folders = (self.tree.len() - before).saturating_sub(1);
+        self.count_name(target + implied_folders * length)
+    }
+
     /// `None` if stripping leaves nothing. As for GNU tar, a leading `.` counts as a part.
-    fn place(&self, name: &[u8]) -> Result<Option<RelPath>> {
+    fn place(&mut self, name: &[u8]) -> Result<Option<RelPath>> {
         let name = text(name)?;
         RelPath::normalise(name)?;
+        self.count_name(name.len())?;
         let parts: Vec<_> =
             name.split('/').filter(|part| !part.is_empty()).skip(self.strip).collect();
         Ok(RelPath::normalise(&parts.join("/"))?)
@@ -129,8 +164,8 @@ impl<'a> Unpacker<'a> {
         let mut archive = tar::Archive::new(Rationed { stream, allowance: &allowance });
         for item in archive.entries()? {
             let mut item = item?;
-            allowance.set(u64::MAX);
-            self.count(item.size())?;
+            let header_bytes = MAX_HEADER_BYTES - allowance.replace(u64::MAX);
+            self.count(item.size().saturating_add(header_bytes))?;
             self.tar_entry(&mut item)?;
             io::copy(&mut item, &mut io::sink())?;
             allowance.set(MAX_HEADER_BYTES);
@@ -183,8 +218,7 @@ impl<'a> Unpacker<'a> {
                 kind.as_byte() as char
             ),
         };
-        self.tree.insert(path, entry)?;
-        Ok(())
+        self.insert(path, entry)
     }
 
     /// A `.conda` file is a zip of tars.
@@ -209,14 +243,14 @@ impl<'a> Unpacker<'a> {
             let (mode, size) = (item.unix_mode().unwrap_or_default(), item.size());
             let entry = match mode & 0o170_000 {
                 _ if name.ends_with('/') => Entry::Folder,
-                0o120_000 if size < 4096 => {
+                0o120_000 if size <= MAX_TARGET_BYTES as u64 => {
                     Entry::Link(io::read_to_string((&mut item).take(size))?)
                 }
                 // `zip` gives what it reads from a pipe the mode of one.
                 0 | 0o100_000 | 0o010_000 => self.file(&mut item, size, mode & 0o100 != 0)?,
                 _ => return Err(mlstore_store::Error::SpecialFile(name.into()).into()),
             };
-            self.tree.insert(path, entry)?;
+            self.insert(path, entry)?;
         }
         Ok(())
     }

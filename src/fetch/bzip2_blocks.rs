@@ -5,27 +5,27 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver};
 
-use bzip2::bufread::{BzDecoder, MultiBzDecoder};
+use bzip2::bufread::MultiBzDecoder;
+
+use super::bzip2_decode::decode;
 
 const BLOCK_MARK: u64 = 0x3141_5926_5359;
 const END_MARK: u64 = 0x1772_4538_5090;
+const MARK_BITS: usize = 48;
 /// Well above what 900 kB can compress to.
 const MAX_BLOCK_BYTES: usize = 2 << 20;
-/// Long runs of one byte make a block larger, and are quick to decode anyway.
-const MAX_CONTENT_BYTES: u64 = 48 << 20;
 
-/// Whether a byte can be the third from the end of a mark, at any of the eight shifts.
-const IN_A_MARK: [bool; 256] = {
-    let (mut table, mut shift) = ([false; 256], 0);
-    while shift < 8 {
-        table[(BLOCK_MARK << shift >> 16) as u8 as usize] = true;
-        table[(END_MARK << shift >> 16) as u8 as usize] = true;
-        shift += 1;
+/// Whether two bytes can be the third and fourth of the seven that hold a mark, at any shift.
+static IN_A_MARK: LazyLock<Vec<bool>> = LazyLock::new(|| {
+    let mut table = vec![false; 1 << 16];
+    for (mark, shift) in (0..8).flat_map(|shift| [(BLOCK_MARK, shift), (END_MARK, shift)]) {
+        table[usize::from((mark << shift >> 24) as u16)] = true;
     }
     table
-};
+});
 
 pub struct Blocks {
     file: fs_err::File,
@@ -36,7 +36,7 @@ pub struct Blocks {
     searched: usize,
     /// The stream's checksum so far.
     checksum: u32,
-    decoding: VecDeque<Receiver<io::Result<Vec<u8>>>>,
+    decoding: VecDeque<Receiver<Option<Vec<u8>>>>,
     ready: Cursor<Vec<u8>>,
     delivered: u64,
     plain: Option<MultiBzDecoder<BufReader<fs_err::File>>>,
@@ -63,9 +63,10 @@ impl Blocks {
     }
 
     fn next_mark(&mut self) -> io::Result<Option<(u64, usize)>> {
+        let in_a_mark = &IN_A_MARK[..1 << 16];
         loop {
             for (offset, window) in self.input[self.searched..].windows(7).enumerate() {
-                if !IN_A_MARK[usize::from(window[4])] {
+                if !in_a_mark[usize::from(u16::from_be_bytes([window[2], window[3]]))] {
                     continue;
                 }
                 let bits = window.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
@@ -100,24 +101,34 @@ impl Blocks {
                 continue;
             };
             let end = next.map_or(self.input.len() * 8, |(_, at)| at);
-            let bytes = shifted(&self.input[start / 8..end.div_ceil(8)], start % 8);
-            let stated = u32::from_be_bytes(
-                *bytes.get(6..).and_then(<[u8]>::first_chunk).ok_or_else(surprise)?,
-            );
+            let (bytes, first) = (self.input[start / 8..end.div_ceil(8)].to_vec(), start % 8);
+            let words = bytes
+                .get(6..bytes.len().min(11))
+                .filter(|_| end - start >= 80)
+                .ok_or_else(surprise)?;
+            let stated = (words
+                .iter()
+                .zip([32, 24, 16, 8, 0])
+                .map(|(byte, shift)| u64::from(*byte) << shift)
+                .sum::<u64>()
+                << first
+                >> 8) as u32;
             self.input.drain(..end / 8);
             (self.mark, self.searched) =
                 (next.map(|(mark, at)| (mark, at % 8)), self.searched.saturating_sub(end / 8));
             if mark == BLOCK_MARK && next.is_some() {
                 self.checksum = self.checksum.rotate_left(1) ^ stated;
                 let (sender, receiver) = mpsc::channel();
-                rayon::spawn(move || drop(sender.send(decode(&bytes, end - start, stated))));
+                rayon::spawn(move || {
+                    drop(sender.send(decode(&bytes, first + MARK_BITS, first + end - start)))
+                });
                 self.decoding.push_back(receiver);
                 return Ok(true);
             }
             // After the mark and the checksum comes only padding, or the next stream's header.
             if mark == BLOCK_MARK
                 || std::mem::take(&mut self.checksum) != stated
-                || !(80..120).contains(&(end - start))
+                || end - start >= 120
             {
                 return Err(surprise());
             }
@@ -130,7 +141,7 @@ impl Blocks {
                 && self.start_block()?
             {}
             let Some(next) = self.decoding.pop_front() else { return Ok(0) };
-            self.ready = Cursor::new(next.recv().map_err(io::Error::other)??);
+            self.ready = Cursor::new(next.recv().ok().flatten().ok_or_else(surprise)?);
         }
         self.ready.read(buffer).inspect(|read| self.delivered += *read as u64)
     }
@@ -151,29 +162,6 @@ impl Read for Blocks {
     }
 }
 
-/// `bytes` without their first `shift` bits.
-fn shifted(bytes: &[u8], shift: usize) -> Vec<u8> {
-    let followers = bytes.iter().skip(1).chain(&[0]);
-    bytes
-        .iter()
-        .zip(followers)
-        .map(|(high, low)| (u16::from_be_bytes([*high, *low]) << shift >> 8) as u8)
-        .collect()
-}
-
-/// Wraps the first `bits` of `block` as a stream of its own, whose checksum is the block's.
-fn decode(block: &[u8], bits: usize, checksum: u32) -> io::Result<Vec<u8>> {
-    let (whole, spare) = (bits / 8, bits % 8);
-    let last = block.get(whole).map_or(0, |byte| u128::from(*byte) >> (8 - spare));
-    let tail = (last << 80 | u128::from(END_MARK) << 32 | u128::from(checksum)) << (48 - spare);
-    let stream = [b"BZh9", &block[..whole], &tail.to_be_bytes()].concat();
-    let mut content = Vec::with_capacity(2 << 20);
-    match BzDecoder::new(&stream[..]).take(MAX_CONTENT_BYTES).read_to_end(&mut content)? as u64 {
-        MAX_CONTENT_BYTES => Err(surprise()),
-        _ => Ok(content),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
@@ -189,13 +177,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(24))]
+        #![proptest_config(crate::testing::seeded(48))]
 
         #[test]
         fn it_agrees_with_the_plain_decoder(streams in prop::collection::vec((0..300_000_usize, any::<u8>()), 1..3), flip in any::<prop::sample::Index>()) {
             let (mut content, mut file) = (Vec::new(), Vec::new());
             for (length, seed) in streams {
-                let part: Vec<_> = (0..length).map(|at| (at * at / 7) as u8 ^ (at >> 9) as u8 ^ seed).collect();
+                // From noise to long runs, and text that repeats exactly.
+                let (run, period) = (1 << (seed % 12), [usize::MAX, 2, 1000][usize::from(seed) % 5 % 3]);
+                let byte = |at: usize| (at * at / 7) as u8 ^ (at >> 9) as u8 ^ seed;
+                let part: Vec<_> = (0..length).map(|at| byte(at / run % period)).collect();
                 bzip2::read::BzEncoder::new(&part[..], bzip2::Compression::fast()).read_to_end(&mut file).unwrap();
                 content.extend(part);
             }

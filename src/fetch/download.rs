@@ -1,17 +1,18 @@
 //! Verified downloads, kept under their hash.
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use mlstore_store::{Digest, Lock, files};
-use reqwest::{Method, StatusCode, header};
+use reqwest::{Method, header};
 use url::Url;
 
-use super::http::{self, Failure, Http};
+use super::http::{self, Http};
+use super::transfer::{MAX_BYTES, TRIES, Transfer};
 use super::{mirrors, pypi};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::manifest::Download;
 use crate::parallel::{self, Slots};
 use crate::report::{Reporter, Task};
@@ -19,9 +20,6 @@ use crate::settings::Settings;
 use crate::words;
 
 pub const CONNECTIONS: usize = 8;
-const TRIES: u32 = 5;
-/// Stops a server that never ends, when no size is pinned.
-const MAX_BYTES: u64 = 64 << 30;
 
 /// A place that may have a file whose own addresses fail.
 pub trait Spare: Send + Sync {
@@ -94,13 +92,12 @@ impl<'a> Fetcher<'a> {
             files::remove(&path)?;
         }
         let _connection = self.connections.take();
-        let mut transfer =
-            Transfer { fetcher: self, download, task, counted: 0, sized: download.size.is_some() };
+        let mut transfer = Transfer::new(&self.http, download, task);
         let mut failures = Vec::new();
         for address in &download.addresses {
             for (base, rest) in self.candidates(address)? {
                 let is_index = address.starts_with("mirror://pypi/");
-                match transfer.try_address(&base, &rest, is_index) {
+                match self.url(&base, &rest, is_index).and_then(|url| transfer.save(&url, &path)) {
                     Ok(()) => return Ok(path),
                     Err(error) if error.is_local() => return Err(error),
                     Err(error) => {
@@ -165,6 +162,16 @@ impl<'a> Fetcher<'a> {
         Ok(Lock::exclusive(&self.settings.downloads.join(format!(".locks/{sha256}")), || ())?)
     }
 
+    fn url(&self, base: &str, rest: &str, is_index: bool) -> Result<Url> {
+        if self.settings.offline && !base.starts_with("file:") {
+            bail!("it is not downloaded yet, and mlstore is offline"; "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`");
+        }
+        match is_index {
+            true => pypi::locate(&self.http, base, &rest[1..]),
+            false => Ok(Url::parse(&format!("{base}{rest}"))?),
+        }
+    }
+
     fn candidates(&self, address: &str) -> Result<Vec<(String, String)>> {
         Ok(match address.strip_prefix("mirror://").and_then(|rest| rest.split_once('/')) {
             Some((name, rest)) => {
@@ -173,127 +180,5 @@ impl<'a> Fetcher<'a> {
             }
             None => vec![(address.into(), String::new())],
         })
-    }
-}
-
-struct Transfer<'a> {
-    fetcher: &'a Fetcher<'a>,
-    download: &'a Download,
-    task: Option<&'a dyn Task>,
-    /// How far into the file the progress bar has counted.
-    counted: u64,
-    sized: bool,
-}
-
-impl Transfer<'_> {
-    fn try_address(&mut self, base: &str, rest: &str, is_index: bool) -> Result<()> {
-        if self.fetcher.settings.offline && !base.starts_with("file:") {
-            let error = Error::new("it is not downloaded yet, and mlstore is offline");
-            return Err(error.hint("run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`"));
-        }
-        let url = match is_index {
-            true => pypi::locate(&self.fetcher.http, base, &rest[1..])?,
-            false => Url::parse(&format!("{base}{rest}"))?,
-        };
-        let path = self.fetcher.path(&self.download.sha256);
-        let part = path.with_extension("part");
-        let outcome = self.fill(&url, &part).and_then(|()| Ok(fs_err::rename(&part, &path)?));
-        if std::fs::metadata(&part).is_ok_and(|found| found.len() == 0) {
-            files::remove(&part)?;
-        }
-        outcome
-    }
-
-    /// What arrived before a connection broke stays in `part`. Wrong bytes do not.
-    fn fill(&mut self, url: &Url, part: &Path) -> Result<()> {
-        let mut file = files::writable().open(part)?;
-        let (mut is_pieced, mut started_over) = (file.metadata()?.len() > 0, false);
-        loop {
-            let (before, mut attempts) = (file.metadata()?.len(), 0);
-            let outcome = http::retrying(TRIES, || {
-                attempts += 1;
-                self.append(url, &mut file)
-            });
-            is_pieced |= attempts > 1;
-            match outcome {
-                // A connection that keeps breaking still gets there.
-                Err(error)
-                    if !error.is_local()
-                        && attempts == TRIES
-                        && file.metadata()?.len() > before =>
-                {
-                    continue;
-                }
-                outcome => outcome?,
-            }
-            let found = Digest::of_file(part)?;
-            if found == self.download.sha256 {
-                return Ok(());
-            }
-            let error = self.mismatch(&found, &mut file);
-            file.set_len(0)?;
-            // The fault may lie in the joining, so the file gets one run from its start.
-            if !is_pieced || std::mem::replace(&mut started_over, true) {
-                return Err(error);
-            }
-        }
-    }
-
-    fn mismatch(&self, found: &Digest, file: &mut fs_err::File) -> Error {
-        let mut start = Vec::new();
-        let _ = file.rewind().and_then(|()| file.take(512).read_to_end(&mut start));
-        let is_page = String::from_utf8_lossy(&start).to_lowercase().contains("<html");
-        let expected = self.download.sha256;
-        Error::new(format!("wrong SHA-256\n    expected {expected}\n    got      {found}")).hint(
-            match is_page {
-                true => "the server sent a web page, perhaps a login, in place of the file",
-                false => "if the file was meant to change, put the new hash in the manifest",
-            },
-        )
-    }
-
-    fn append(&mut self, url: &Url, file: &mut fs_err::File) -> Result<(), Failure> {
-        let have = file.metadata()?.len();
-        let (mut body, start): (Box<dyn Read>, _) = if url.scheme() == "file" {
-            let path = url.to_file_path().map_err(|()| Error::new("it is not a local path"))?;
-            (Box::new(fs_err::File::open(path).map_err(Error::new)?), 0)
-        } else {
-            let mut request = self.fetcher.http.request(Method::GET, url, None)?;
-            if have > 0 {
-                request = request.header(header::RANGE, format!("bytes={have}-"));
-            }
-            let response = http::send(request.header(header::ACCEPT_ENCODING, "identity"))?;
-            if have > 0 && response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
-                return Ok(());
-            }
-            let response = http::successful(response)?;
-            let Some(start) = http::body_start(&response).filter(|start| *start <= have) else {
-                file.set_len(0)?;
-                return Err(Failure::passing(Error::new(
-                    "the server sent another range than was asked for",
-                )));
-            };
-            if let (Some(task), Some(length), false) =
-                (self.task, response.content_length(), self.sized)
-            {
-                task.grow(start + length);
-                self.sized = true;
-            }
-            (Box::new(response), start)
-        };
-        // Without ranges the file starts over; its length still shows how far any attempt got.
-        let mut position = file.seek(io::SeekFrom::Start(start))?;
-        let mut buffer = vec![0; 1 << 17];
-        while position <= self.download.size.unwrap_or(MAX_BYTES) {
-            let read = body.read(&mut buffer).map_err(Failure::passing)?;
-            if read == 0 {
-                break;
-            }
-            file.write_all(&buffer[..read])?;
-            position += read as u64;
-            self.task.inspect(|task| task.advance(position.saturating_sub(self.counted)));
-            self.counted = self.counted.max(position);
-        }
-        Ok(file.set_len(position)?)
     }
 }

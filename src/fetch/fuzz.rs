@@ -4,7 +4,7 @@ use mlstore_store::{Digest, Entry, Store, Tree};
 
 use super::*;
 use crate::manifest::Platform;
-use crate::testing::{fuzz, fuzz_text};
+use crate::testing::{fixture, fuzz, fuzz_text};
 
 #[test]
 fn logins_declared_hashes_and_uvs_messages() {
@@ -65,4 +65,32 @@ fn archives_and_patches() {
             let _ = (unpack(&path, &staging), patch::apply(bytes, &mut tree, &staging));
         },
     );
+}
+
+#[test]
+fn bzip2_blocks() {
+    let contents =
+        [include_bytes!("fuzz.rs").to_vec(), fixture("elf"), b"ab".repeat(3000), vec![7; 9000]];
+    let packed = contents.each_ref().map(|content| {
+        let mut packed = Vec::new();
+        bzip2::read::BzEncoder::new(&content[..], bzip2::Compression::fast())
+            .read_to_end(&mut packed)
+            .unwrap();
+        packed
+    });
+    // A stream has 80 bits before its first block's checksum, and as many and some padding after the block.
+    let decode = |bytes: &[u8]| {
+        (80..88).find_map(|after| {
+            bzip2_decode::decode(bytes, 80, (bytes.len() * 8).saturating_sub(after))
+        })
+    };
+    assert!(
+        packed
+            .iter()
+            .zip(&contents)
+            .all(|(packed, content)| decode(packed).as_ref() == Some(content))
+    );
+    fuzz(&packed.each_ref().map(Vec::as_slice), |bytes| {
+        assert!(decode(bytes).is_none_or(|content| contents.contains(&content)))
+    });
 }

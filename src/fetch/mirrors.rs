@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::files;
 use rattler_conda_types::ChannelConfig;
+use url::Url;
 
-use super::pypi;
-use crate::error::{Result, bail};
+use super::{http, netrc, pip_settings};
+use crate::error::{Context, Result, bail};
 use crate::settings::{self, Settings};
 
 /// For machines without apt.
@@ -16,7 +17,7 @@ pub fn bases(name: &str, settings: &Settings) -> Result<Vec<String>> {
     let bases = match (settings.mirrors.get(name), name) {
         (Some(configured), _) if !configured.is_empty() => configured.clone(),
         (_, "conda") => vec![conda_alias()],
-        (_, "pypi") => pypi::indexes()?,
+        (_, "pypi") => pip_settings::indexes()?,
         (_, "debian") => apt_sources().into_iter().chain([PUBLIC_DEBIAN_MIRROR.into()]).collect(),
         _ => bail!(
             "no address is known for `mirror://{name}`";
@@ -61,4 +62,19 @@ fn apt_sources() -> Vec<String> {
         }
     }
     found
+}
+
+/// The Python indexes for a client of its own to read, each with its login from `~/.netrc`.
+pub fn indexes_with_logins(settings: &Settings) -> Result<Vec<Url>> {
+    let one = |index: String| {
+        let mut url =
+            Url::parse(&index).context(|| format!("the index `{}`", http::shown(&index)))?;
+        if let Some((login, password)) =
+            url.host_str().filter(|_| url.username().is_empty()).and_then(netrc::credentials)
+        {
+            let _ = (url.set_username(&login), url.set_password(Some(&password)));
+        }
+        Ok(url)
+    };
+    bases("pypi", settings)?.into_iter().map(one).collect()
 }

@@ -1,8 +1,9 @@
 //! What uv answers: a `pylock.toml` to choose files from, or the reason why there is none.
 
+use mlstore_store::Digest;
 use serde::Deserialize;
 
-use super::{Fetcher, pypi};
+use super::{Fetcher, mirrors, pypi};
 use crate::error::{Context, Error, Result, bail};
 use crate::manifest::{Distribution, Download, Platform, PythonPin, WheelName, WheelTag};
 use crate::words;
@@ -73,7 +74,7 @@ impl Solved {
         let name = file.name();
         let (size, sha256) = match (file.size, file.hashes.get("sha256")) {
             (Some(size), Some(sha256)) => (size, sha256.parse()?),
-            (_, stated) => pypi::measure(
+            (_, stated) => measure(
                 fetcher,
                 &format!("{}/{name}", self.name),
                 stated.map(|text| text.parse()).transpose()?,
@@ -120,4 +121,18 @@ pub fn explain_failure(output: &str, platform: Platform) -> Error {
     };
     Error::new(format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}{details}"))
         .hint(format!("ask for another version, or name a stand-in under `[python.replace.{platform}]`: `{name} = \"OTHER==VERSION\"`"))
+}
+
+/// The size and hash of `project/file`, for an index that does not state both.
+fn measure(fetcher: &Fetcher, path: &str, stated: Option<Digest>) -> Result<(u64, Digest)> {
+    let mut outcome = Err(Error::new("there is no index"));
+    for index in mirrors::bases("pypi", fetcher.settings)? {
+        outcome = pypi::locate(&fetcher.http, &index, path)
+            .and_then(|url| fetcher.adopt_address(&url, stated));
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let sha256 = outcome.context(|| format!("cannot get `{path}`"))?;
+    Ok((fs_err::metadata(fetcher.path(&sha256))?.len(), sha256))
 }

@@ -98,11 +98,18 @@ impl Imported {
                     self.other_channel(channel);
                 }
                 (_, Some(Value::Sequence(lines))) if lines.iter().all(Value::is_string) => {
-                    self.requirements(
-                        &lines.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n"),
-                        path,
-                        0,
-                    )?;
+                    for line in lines.iter().filter_map(Value::as_str) {
+                        // The YAML reader keeps no places, and messages give them.
+                        let is_it = |text: &str| {
+                            without_comment(text)
+                                .trim_start()
+                                .trim_start_matches('-')
+                                .trim_matches([' ', '"', '\''])
+                                == line
+                        };
+                        let before = content.lines().position(is_it).unwrap_or_default();
+                        self.requirements(&("\n".repeat(before) + line), path, 0)?;
+                    }
                 }
                 _ => bail!(
                     "`{}` is neither a package nor a `pip` list",

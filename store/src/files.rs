@@ -4,14 +4,14 @@ use std::fs::{FileTimes, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use std::time::{Duration, SystemTime};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 use crate::FIXED_TIME;
 
-fn naming(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+pub(crate) fn naming(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| {
         io::Error::new(error.kind(), format!("cannot {action} `{}`: {error}", path.display()))
     }
@@ -118,30 +118,4 @@ pub fn remove(path: &Path) -> io::Result<()> {
         fs_err::remove_dir_all(path)?;
     }
     Ok(())
-}
-
-/// Flushes the file system that holds `path`: once for a package costs less than once a file.
-pub(crate) fn flush_disk(path: &Path) -> io::Result<()> {
-    let folder = fs_err::File::open(path)?;
-    #[cfg(target_os = "linux")]
-    return rustix::fs::syncfs(&folder).map_err(|errno| naming("flush", path)(errno.into()));
-    #[cfg(not(target_os = "linux"))]
-    {
-        rustix::fs::sync();
-        // On macOS this also empties the drive's own cache.
-        folder.sync_all()
-    }
-}
-
-/// Starts a flush that nobody waits for, unless one is running.
-pub(crate) fn start_flushing(path: &Path) {
-    static RUNNING: AtomicBool = AtomicBool::new(false);
-    let path = path.to_path_buf();
-    if cfg!(target_os = "linux") && !RUNNING.swap(true, Relaxed) {
-        let _ = std::thread::Builder::new().spawn(move || {
-            // The flush that counts reports what goes wrong.
-            let _ = flush_disk(&path);
-            RUNNING.store(false, Relaxed);
-        });
-    }
 }

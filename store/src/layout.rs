@@ -1,12 +1,16 @@
 //! Writing a tree out as real files.
 
-use std::io::{self, BufWriter, ErrorKind, Read};
+use std::io::{self, BufRead, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::relocate::{PLACEHOLDER, Replace, pad};
-use crate::{Blob, Entry, Error, Mark, RelPath, Result, Signer, Tree, files};
+use crate::{Blob, Entry, Error, Mark, RelPath, Result, Store, Tree, files, flush};
+
+/// A file that takes longer to write than a folder full of links.
+pub(crate) const LARGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sharing {
@@ -19,10 +23,13 @@ pub(crate) enum Sharing {
 }
 
 pub(crate) struct Layout<'a> {
+    pub store: &'a Store,
     /// What the placeholder becomes.
     pub store_path: &'a str,
     pub sharing: Sharing,
-    pub sign: Signer,
+    /// A folder that may have large files rewritten already, under their blobs' names.
+    pub early: Option<&'a Path>,
+
     pub locate: &'a (dyn Fn(&Blob) -> PathBuf + Sync),
 }
 
@@ -33,10 +40,22 @@ impl Layout<'_> {
         let (folders, leaves): (Vec<_>, Vec<_>) =
             tree.iter().partition(|(_, entry)| **entry == Entry::Folder);
         folders.iter().try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
-        leaves
-            .par_iter()
-            .with_max_len(128)
-            .try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
+        let size = |entry: &Entry| match entry {
+            Entry::File(blob) if blob.mark != Mark::Plain || self.sharing != Sharing::Linked => {
+                blob.size
+            }
+            _ => 0,
+        };
+        let (mut large, small): (Vec<_>, Vec<_>) =
+            leaves.into_iter().partition(|(_, entry)| size(entry) > LARGE_BYTES);
+        large.sort_by_key(|(_, entry)| std::cmp::Reverse(size(entry)));
+        let write = |(path, entry): &(&RelPath, &Entry)| self.write_entry(root, path, entry);
+        // The largest start first, because the disk needs longest for them.
+        let (large, small) = rayon::join(
+            || large.iter().par_bridge().try_for_each(write),
+            || small.par_iter().with_max_len(128).try_for_each(write),
+        );
+        large.and(small)?;
         let mode = if self.sharing == Sharing::Writable { 0o755 } else { 0o555 };
         let folders = folders.par_iter().map(|(path, _)| root.join(path)).chain([root.into()]);
         Ok(folders.try_for_each(|folder| files::seal(&fs_err::File::open(folder)?, mode))?)
@@ -47,6 +66,7 @@ impl Layout<'_> {
         let outcome = match entry {
             Entry::Folder => fs_err::create_dir(place),
             Entry::Link(target) => fs_err::os::unix::fs::symlink(self.link_target(target), place),
+            Entry::File(blob) if self.take_early(blob, &place) => Ok(()),
             Entry::File(blob) => self.write_file(blob, &place),
         };
         outcome.map_err(|error| match (error.kind(), entry) {
@@ -56,19 +76,34 @@ impl Layout<'_> {
         })
     }
 
+    fn take_early(&self, blob: &Blob, place: &Path) -> bool {
+        let folder = self.early.filter(|_| blob.mark != Mark::Plain && blob.size > LARGE_BYTES);
+        folder.is_some_and(|folder| {
+            renameat_with(CWD, folder.join(blob.file_name()), CWD, place, RenameFlags::NOREPLACE)
+                .is_ok()
+        })
+    }
+
     pub fn link_target(&self, target: &str) -> String {
         target.replace(PLACEHOLDER, self.store_path)
     }
 
-    /// Hands `consume` the blob's bytes as they lie at `store_path`, before any signing.
-    pub fn relocated<T>(
+    /// Hands `consume` the blob's bytes in parts, as they lie at `store_path` before any signing.
+    pub fn relocated(
         &self,
         blob: &Blob,
-        consume: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-    ) -> io::Result<T> {
+        mut consume: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let length = if blob.mark == Mark::Text { 0 } else { PLACEHOLDER.len() };
         let source = fs_err::File::open((self.locate)(blob))?.into_file();
-        consume(&mut Replace::new(source, PLACEHOLDER, &pad(self.store_path, length)))
+        let path = pad(self.store_path, length);
+        let mut bytes = Replace::new(source, PLACEHOLDER, &path);
+        while let part @ [_, ..] = bytes.fill_buf()? {
+            let length = part.len();
+            consume(part)?;
+            bytes.consume(length);
+        }
+        Ok(())
     }
 
     pub fn write_file(&self, blob: &Blob, place: &Path) -> io::Result<()> {
@@ -80,11 +115,17 @@ impl Layout<'_> {
         }
         let mut file = files::writable().create_new(true).open(place)?;
         if rewritten {
-            let mut output = BufWriter::with_capacity(1 << 17, &mut file);
-            self.relocated(blob, |bytes| io::copy(bytes, &mut output))?;
+            let mut output =
+                BufWriter::with_capacity(blob.size.min(LARGE_BYTES) as usize, &mut file);
+            self.relocated(blob, |part| {
+                if self.sharing == Sharing::Linked {
+                    flush::wrote(self.store.home(), part.len() as u64);
+                }
+                output.write_all(part)
+            })?;
             output.into_inner()?;
             if blob.mark == Mark::MachO {
-                (self.sign)(file.file())?;
+                (self.store.sign)(file.file())?;
             }
         } else {
             // Between plain files the kernel copies, or clones where the file system can.
@@ -103,7 +144,7 @@ fn share(source: &Path, place: &Path, sharing: Sharing, _mode: u32) -> bool {
 /// Clones, because dyld may resolve `@loader_path` against any one of a file's hard links.
 #[cfg(target_os = "macos")]
 fn share(source: &Path, place: &Path, _sharing: Sharing, mode: u32) -> bool {
-    use rustix::fs::{CWD, CloneFlags, fclonefileat};
+    use rustix::fs::{CloneFlags, fclonefileat};
     let clone = || {
         fclonefileat(fs_err::File::open(source)?, CWD, place, CloneFlags::empty())?;
         files::seal(&fs_err::File::open(place)?, mode)

@@ -3,9 +3,12 @@
 //! Files enter through a [`Staging`], are described by a [`Tree`], and become a prefix when
 //! their [`Record`] is written. The crate knows no network, manifest or terminal.
 
+mod assembly;
+mod candidate;
 mod digest;
 mod error;
 pub mod files;
+mod flush;
 mod gc;
 mod home;
 mod layout;
@@ -13,11 +16,14 @@ mod lock;
 mod path;
 mod record;
 pub mod relocate;
+mod repair;
 mod staging;
 mod tree;
 mod verify;
 mod view;
 
+pub use assembly::Assembly;
+pub use candidate::Candidate;
 pub use digest::{Digest, Hasher};
 pub use error::{Error, Result};
 pub use gc::{Collected, GcOptions};
@@ -25,7 +31,7 @@ pub use home::{Signer, Store};
 pub use lock::{Hold, Lock, Scratch};
 pub use path::{PrefixName, RelPath};
 pub use record::{Exports, Origin, Provenance, PythonExports, Record, Reference};
-pub use staging::{Candidate, Staging};
+pub use staging::Staging;
 pub use tree::{Blob, Entry, Mark, Tree};
 pub use verify::{Damage, Verified};
 pub use view::{View, ViewKind};

@@ -23,19 +23,27 @@ impl RelPath {
     pub fn normalise(text: &str) -> Result<Option<Self>> {
         let refuse =
             |reason| Err(Error::BadPath { path: text.chars().take(200).collect(), reason });
-        let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let parts = || text.split('/').filter(|part| !matches!(*part, "" | "."));
+        let (mut depth, mut length, mut longest, mut leaves) = (0, 0, 0, false);
+        for part in parts() {
+            (depth, length, longest) =
+                (depth + 1, length + part.len() + 1, longest.max(part.len()));
+            leaves |= part == "..";
+        }
         if text.starts_with('/') {
             refuse("is absolute")
-        } else if parts.contains(&"..") {
+        } else if leaves {
             refuse("leaves its folder through `..`")
         } else if text.contains('\0') {
             refuse("holds a NUL byte")
-        } else if parts.len() > MAX_DEPTH {
+        } else if depth > MAX_DEPTH {
             refuse("is nested more than 128 deep")
-        } else if text.len() > MAX_PATH_BYTES || parts.iter().any(|p| p.len() > MAX_PART_BYTES) {
+        } else if text.len() > MAX_PATH_BYTES || longest > MAX_PART_BYTES {
             refuse("is too long: a name may have 255 bytes, and a path 2048")
+        } else if length == text.len() + 1 {
+            Ok(Some(Self(text.into())))
         } else {
-            Ok((!parts.is_empty()).then(|| Self(parts.join("/"))))
+            Ok((depth > 0).then(|| Self(parts().collect::<Vec<_>>().join("/"))))
         }
     }
 

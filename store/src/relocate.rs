@@ -1,6 +1,6 @@
 //! The placeholder that stands for the store's path in blobs, and streaming replacement of it.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -11,7 +11,7 @@ use crate::{Blob, Hasher, Mark};
 pub const PLACEHOLDER: &str = "/1uw58ew2o2u42ti5zbjwsaexlpdnn9hnzhxvgxruyo9av4co5ydr2dl6rwmnr27noa9lvm3jvrhir2r27av35wx6ldaaa55u365kq54z51kmdlr7l4qn8mgxlx5ohfz";
 
 const _: () = assert!(PLACEHOLDER.len() == 128);
-const READ_BYTES: u64 = 1 << 17;
+const READ_BYTES: usize = 1 << 16;
 
 static PLACEHOLDER_FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(PLACEHOLDER));
 
@@ -25,42 +25,72 @@ pub struct Replace<'a, R> {
     source: R,
     from: Finder<'a>,
     to: &'a [u8],
-    unsearched: Vec<u8>,
-    ready: io::Cursor<Vec<u8>>,
+    buffer: Vec<u8>,
+    /// What of the buffer is still to come.
+    unread: std::ops::Range<usize>,
+    /// How much at the start of that is no part of a match.
+    clean: usize,
+    /// What is left of a replacement, which comes first.
+    inserted: &'a [u8],
+    has_ended: bool,
 }
 
 impl<'a, R: Read> Replace<'a, R> {
     pub fn new(source: R, from: &'a str, to: &'a str) -> Self {
         let (from, to) = (Finder::new(from), to.as_bytes());
-        Self { source, from, to, unsearched: Vec::new(), ready: io::Cursor::default() }
+        let buffer = vec![0; READ_BYTES + from.needle().len()];
+        Self { source, from, to, buffer, unread: 0..0, clean: 0, inserted: &[], has_ended: false }
     }
 
-    /// Returns whether the source has more.
-    fn refill(&mut self) -> io::Result<bool> {
-        let more = (&mut self.source).take(READ_BYTES).read_to_end(&mut self.unsearched)? > 0;
-        let length = self.from.needle().len();
-        self.ready.set_position(0);
-        let ready = self.ready.get_mut();
-        ready.clear();
-        let mut done = 0;
-        for start in self.from.find_iter(&self.unsearched).filter(|_| length > 0) {
-            ready.extend_from_slice(&self.unsearched[done..start]);
-            ready.extend_from_slice(self.to);
-            done = start + length;
-        }
+    fn advance(&mut self) -> io::Result<()> {
+        let (unread, length) = (&self.buffer[self.unread.clone()], self.from.needle().len());
         // The tail may be the start of a match.
-        let held = if more { length.saturating_sub(1) } else { 0 };
-        let end = self.unsearched.len().saturating_sub(held).max(done);
-        ready.extend_from_slice(&self.unsearched[done..end]);
-        self.unsearched.drain(..end);
-        Ok(more)
+        let held = if self.has_ended { 0 } else { length.saturating_sub(1) };
+        match self.from.find(unread).filter(|_| length > 0) {
+            Some(0) => (self.inserted, self.unread.start) = (self.to, self.unread.start + length),
+            Some(at) => self.clean = at,
+            None if unread.len() > held => self.clean = unread.len() - held,
+            None => {
+                let kept = unread.len();
+                self.buffer.copy_within(self.unread.clone(), 0);
+                self.unread = 0..kept;
+                let read = self.source.read(&mut self.buffer[kept..])?;
+                (self.unread.end, self.has_ended) = (kept + read, read == 0);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<R: Read> BufRead for Replace<'_, R> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.inserted.is_empty()
+            && self.clean == 0
+            && !(self.has_ended && self.unread.is_empty())
+        {
+            self.advance()?;
+        }
+        Ok(if self.clean == 0 {
+            self.inserted
+        } else {
+            &self.buffer[self.unread.start..][..self.clean]
+        })
+    }
+
+    fn consume(&mut self, amount: usize) {
+        if self.clean == 0 {
+            self.inserted = &self.inserted[amount..];
+        } else {
+            (self.unread.start, self.clean) = (self.unread.start + amount, self.clean - amount);
+        }
     }
 }
 
 impl<R: Read> Read for Replace<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.ready.position() == self.ready.get_ref().len() as u64 && self.refill()? {}
-        self.ready.read(buffer)
+        let read = self.fill_buf()?.read(buffer)?;
+        self.consume(read);
+        Ok(read)
     }
 }
 
@@ -79,7 +109,7 @@ impl Inspector {
     pub fn of_file(path: &std::path::Path, executable: bool) -> io::Result<Blob> {
         let mut inspector = Self::default();
         let file = fs_err::File::open(path)?.into_file();
-        io::copy(&mut io::BufReader::with_capacity(READ_BYTES as usize, file), &mut inspector)?;
+        io::copy(&mut io::BufReader::with_capacity(READ_BYTES, file), &mut inspector)?;
         Ok(inspector.finish(executable))
     }
 

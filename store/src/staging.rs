@@ -6,14 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::layout::{Layout, Sharing};
+use crate::layout::{LARGE_BYTES, Layout, Sharing};
 use crate::relocate::Inspector;
-use crate::{Blob, Entry, Error, Lock, PrefixName, Record, Result, Scratch, Store, Tree, files};
+use crate::{Blob, Entry, Error, Lock, Mark, Result, Scratch, Store, Tree, files, flush};
 
 /// A file up to this size is hashed before it is written, so a known one costs no write.
 const BUFFERED_BYTES: u64 = 1 << 20;
-/// After this much the disk is set to work, so that little is left for the flush that counts.
-const FLUSH_BYTES: u64 = 48 << 20;
 
 pub struct Staging<'a> {
     store: &'a Store,
@@ -22,7 +20,7 @@ pub struct Staging<'a> {
     retained: Mutex<Vec<Blob>>,
     /// A bit for each folder of blobs that exists. In one folder, threads would wait for each other.
     shelves: AtomicU64,
-    written: AtomicU64,
+
     drafts: AtomicU64,
     /// Keeps `gc` off the stored blobs that this package shares.
     _blobs: Lock,
@@ -37,7 +35,7 @@ impl Store {
             staged: Mutex::default(),
             retained: Mutex::default(),
             shelves: 0.into(),
-            written: 0.into(),
+
             drafts: 0.into(),
             _blobs,
         })
@@ -45,20 +43,13 @@ impl Store {
 }
 
 impl<'a> Staging<'a> {
-    fn staged(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.staged.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn store(&self) -> &'a Store {
         self.store
     }
 
     /// Lets the blobs of `tree` enter the store with the package, until `gc` finds them unused.
     pub fn retain(&self, tree: &Tree) {
-        self.retained
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(tree.files().map(|(_, blob)| *blob));
+        locked(&self.retained).extend(tree.files().map(|(_, blob)| *blob));
     }
 
     fn staged_path(&self, blob: &Blob) -> PathBuf {
@@ -67,7 +58,7 @@ impl<'a> Staging<'a> {
 
     /// Whether the caller is the one to write this blob. If it fails, the staging is spoilt.
     fn claim(&self, blob: &Blob) -> Result<bool> {
-        if self.store.has_blob(blob) || !self.staged().insert(blob.file_name()) {
+        if self.store.has_blob(blob) || !locked(&self.staged).insert(blob.file_name()) {
             return Ok(false);
         }
         let shelf = 1 << (blob.digest.0[0] >> 4);
@@ -75,16 +66,13 @@ impl<'a> Staging<'a> {
             files::create_folder(&self.staged_path(blob).with_file_name(""))?;
             self.shelves.fetch_or(shelf, Ordering::Release);
         }
-        let before = self.written.fetch_add(blob.size, Ordering::Relaxed);
-        if before / FLUSH_BYTES != (before + blob.size) / FLUSH_BYTES {
-            files::start_flushing(self.store.home());
-        }
+
         Ok(true)
     }
 
     /// Where a blob that was added, or is in the store, can be read once no `add` is running.
     pub fn locate(&self, blob: &Blob) -> PathBuf {
-        match self.staged().contains(&blob.file_name()) {
+        match locked(&self.staged).contains(&blob.file_name()) {
             true => self.staged_path(blob),
             false => self.store.blob_path(blob),
         }
@@ -105,6 +93,7 @@ impl<'a> Staging<'a> {
         if self.claim(&blob)? {
             let mut file = files::writable().open(self.staged_path(&blob))?;
             file.write_all(bytes)?;
+            self.wrote(blob.size);
             files::seal(&file, blob.mode())?;
         }
         Ok(blob)
@@ -123,6 +112,7 @@ impl<'a> Staging<'a> {
         while !buffer.is_empty() {
             inspector.update(&buffer);
             draft.write_all(&buffer)?;
+            self.wrote(buffer.len() as u64);
             refill(&mut buffer)?;
         }
         self.keep(draft, inspector.finish(executable))
@@ -134,6 +124,10 @@ impl<'a> Staging<'a> {
         Ok(files::writable().open(self.scratch.path().join(name))?)
     }
 
+    pub(crate) fn wrote(&self, bytes: u64) {
+        flush::wrote(self.store.home(), bytes);
+    }
+
     /// A draft that starts as a copy of `blob`.
     pub fn draft_from(&self, blob: &Blob) -> Result<fs_err::File> {
         let mut draft = self.draft()?;
@@ -141,12 +135,26 @@ impl<'a> Staging<'a> {
         Ok(draft)
     }
 
+    /// As `draft_from`, for a blob that nothing needs any longer. A new one is not copied.
+    pub fn draft_in_place_of(&self, blob: &Blob) -> Result<fs_err::File> {
+        if locked(&self.retained).contains(blob)
+            || !locked(&self.staged).contains(&blob.file_name())
+        {
+            return self.draft_from(blob);
+        }
+        let path = self.draft()?.path().to_path_buf();
+        fs_err::rename(self.staged_path(blob), &path)?;
+        locked(&self.staged).remove(&blob.file_name());
+        files::set_mode(&path, 0o644)?;
+        Ok(files::writable().open(path)?)
+    }
+
     pub fn add_draft(&self, draft: fs_err::File, executable: bool) -> Result<Blob> {
         let blob = Inspector::of_file(draft.path(), executable)?;
         self.keep(draft, blob)
     }
 
-    fn keep(&self, draft: fs_err::File, blob: Blob) -> Result<Blob> {
+    pub(crate) fn keep(&self, draft: fs_err::File, blob: Blob) -> Result<Blob> {
         if self.claim(&blob)? {
             files::seal(&draft, blob.mode())?;
             fs_err::rename(draft.path(), self.staged_path(&blob))?;
@@ -156,16 +164,29 @@ impl<'a> Staging<'a> {
         Ok(blob)
     }
 
-    fn with_layout<T>(
+    /// Does now, beside other work, what takes longest in laying a large blob out.
+    pub fn rewrite_early(&self, blob: &Blob) -> Result<()> {
+        let place = self.scratch.path().join(blob.file_name());
+        if blob.mark != Mark::Plain && blob.size > LARGE_BYTES {
+            self.with_layout(self.store.path(), Sharing::Linked, |layout| {
+                layout.write_file(blob, &place)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn with_layout<T>(
         &self,
         store_path: &str,
         sharing: Sharing,
         act: impl FnOnce(Layout) -> T,
     ) -> T {
+        let early = (sharing == Sharing::Linked).then(|| self.scratch.path());
         act(Layout {
             store_path,
             sharing,
-            sign: self.store.sign,
+            early,
+            store: self.store,
             locate: &|blob| self.locate(blob),
         })
     }
@@ -207,69 +228,29 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// Lays `tree` out at its final place, in place of whatever was there. The caller holds
-    /// the key's lock.
-    pub fn lay_out(self, tree: Tree, name: &PrefixName) -> Result<Candidate<'a>> {
-        let prefix = self.store.prefix(name);
-        files::remove(&prefix)?;
-        let candidate = Candidate { staging: self, tree, prefix, admitted: false };
-        let Candidate { staging, tree, prefix, .. } = &candidate;
-        staging.with_layout(staging.store.path(), Sharing::Linked, |layout| {
-            layout.write_tree(tree, prefix)
-        })?;
-        Ok(candidate)
-    }
-}
-
-/// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
-pub struct Candidate<'a> {
-    staging: Staging<'a>,
-    tree: Tree,
-    prefix: PathBuf,
-    admitted: bool,
-}
-
-impl Candidate<'_> {
-    pub fn tree(&self) -> &Tree {
-        &self.tree
-    }
-
-    pub fn admit(mut self, record: &Record) -> Result<()> {
-        let store = self.staging.store;
-        // Contents first: a blob's name must never outlive a crash that its bytes did not.
-        files::flush_disk(store.home())?;
-        let mut staged = std::mem::take(&mut *self.staging.staged());
-
-        let retained =
-            std::mem::take(self.staging.retained.get_mut().unwrap_or_else(PoisonError::into_inner));
-        let blobs = self.tree.files().map(|(_, blob)| blob).chain(&retained);
+    /// Gives the blobs of `tree`, and the retained ones, their names in the store.
+    pub(crate) fn move_blobs_in(&self, tree: &Tree) -> Result<()> {
+        let mut staged = std::mem::take(&mut *locked(&self.staged));
+        let retained = std::mem::take(&mut *locked(&self.retained));
+        let blobs = tree.files().map(|(_, blob)| blob).chain(&retained);
         let mut new: Vec<_> = blobs.filter(|blob| staged.remove(&blob.file_name())).collect();
         new.sort_by_key(|blob| blob.digest);
-        files::create_folder(&store.home().join("blobs"))?;
+        files::create_folder(&self.store.home().join("blobs"))?;
         for shelf in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
-            let [from, to] = [self.staging.staged_path(shelf[0]), store.blob_path(shelf[0])]
+            let [from, to] = [self.staged_path(shelf[0]), self.store.blob_path(shelf[0])]
                 .map(|path| path.with_file_name(""));
             // Renaming the whole folder works where the store's is missing or empty.
             if std::fs::rename(from, &to).is_err() {
                 files::create_folder(&to)?;
                 shelf.iter().try_for_each(|blob| {
-                    fs_err::rename(self.staging.staged_path(blob), store.blob_path(blob))
+                    fs_err::rename(self.staged_path(blob), self.store.blob_path(blob))
                 })?;
             }
         }
-        files::write_atomically(&store.tree_path(&record.tree), self.tree.encode())?;
-        files::flush_disk(store.home())?;
-        store.write_record(record)?;
-        self.admitted = true;
         Ok(())
     }
 }
 
-impl Drop for Candidate<'_> {
-    fn drop(&mut self) {
-        if !self.admitted {
-            // Without a record it is not valid, so `gc` finishes what this cannot.
-            let _ = files::remove(&self.prefix);
-        }
-    }
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! The sorted listing of a package, and its one encoding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::fmt::Write as _;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -73,20 +73,29 @@ impl Tree {
                 reason: "is a link with no valid target",
             });
         }
-        if let Some(parent) = path.parent() {
-            match self.0.get(&parent) {
+        if let Some((parent, _)) = path.as_str().rsplit_once('/') {
+            match self.0.get(parent) {
                 Some(Entry::Folder) => {}
                 Some(_) => {
-                    return Err(Error::NotUnderFolder { path: path.into(), parent: parent.into() });
+                    return Err(Error::NotUnderFolder {
+                        path: path.to_string(),
+                        parent: parent.into(),
+                    });
                 }
-                None => drop(self.insert(parent, Entry::Folder)?),
+                None => drop(self.insert(parent.parse()?, Entry::Folder)?),
             }
         }
-        match self.0.get(&path) {
-            Some(old) if (*old == Entry::Folder) != (entry == Entry::Folder) => {
-                Err(Error::FolderAndFile(path.into()))
+        match self.0.entry(path) {
+            btree_map::Entry::Vacant(place) => {
+                place.insert(entry);
+                Ok(None)
             }
-            _ => Ok(self.0.insert(path, entry)),
+            btree_map::Entry::Occupied(old)
+                if (*old.get() == Entry::Folder) != (entry == Entry::Folder) =>
+            {
+                Err(Error::FolderAndFile(old.key().to_string()))
+            }
+            btree_map::Entry::Occupied(mut old) => Ok(Some(old.insert(entry))),
         }
     }
 
@@ -251,7 +260,7 @@ fn decode_entry(text: &str) -> Option<Entry> {
 
 impl IntoIterator for Tree {
     type Item = (RelPath, Entry);
-    type IntoIter = std::collections::btree_map::IntoIter<RelPath, Entry>;
+    type IntoIter = btree_map::IntoIter<RelPath, Entry>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()

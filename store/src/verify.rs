@@ -1,13 +1,13 @@
-//! Hashing the store again, and mending it from what is still whole.
+//! Hashing the store again.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::files::{self, optional};
+use crate::files::optional;
 use crate::home::is_sealed;
 use crate::layout::{Layout, Sharing};
 use crate::{Blob, Digest, Entry, Error, Lock, Mark, Record, RelPath, Result, Store, Tree};
@@ -19,7 +19,7 @@ pub struct Damage {
     /// `None` when the record itself is damaged.
     pub record: Option<Record>,
     pub problems: Vec<String>,
-    bad_blobs: Vec<Blob>,
+    pub(crate) bad_blobs: Vec<Blob>,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +71,8 @@ impl Store {
         let layout = Layout {
             store_path: self.path(),
             sharing: Sharing::Copied,
-            sign: self.sign,
+            store: self,
+            early: None,
             locate: &locate,
         };
         // Beside the hashing, because one large file can be most of both.
@@ -109,53 +110,6 @@ impl Store {
         }
         Ok(tree.files().count())
     }
-
-    /// Lays the package out again. False if the store lacks what that takes: the package
-    /// must then be made again. Damaged blobs are deleted, so that no later package shares them.
-    pub fn repair(&self, damage: &Damage) -> Result<bool> {
-        let _lock = self.lock_key(&damage.key, || ())?;
-        let Some(record) = &damage.record else { return Ok(false) };
-        self.remove_views(|name| *name == record.prefix)?;
-        let staging = self.stage()?;
-        let Ok(tree) = self.tree(&record.tree) else { return Ok(false) };
-        let root = self.prefix(&record.prefix);
-        let mut complete = true;
-        for (path, blob) in tree.files().filter(|(_, blob)| damage.bad_blobs.contains(blob)) {
-            // A change of mode or time leaves the bytes whole, as does damage to one of two copies.
-            let stored = self.blob_path(blob);
-            let is_whole =
-                |path: &PathBuf| Digest::of_file(path).is_ok_and(|found| found == blob.digest);
-            match [stored.clone(), root.join(path)].into_iter().find(is_whole) {
-                Some(copy) => {
-                    let copy = fs_err::File::open(copy)?;
-                    files::remove(&stored)?;
-                    staging.add(copy, blob.executable)?;
-                }
-                None => {
-                    files::remove(&stored)?;
-                    complete = false;
-                }
-            }
-        }
-        if complete {
-            // A prefix that is being rewritten must not count as there.
-            self.remove_record(&damage.key)?;
-            staging.lay_out(tree, &record.prefix)?.admit(record)?;
-        }
-        Ok(complete)
-    }
-
-    /// Deletes a package, record first. The caller holds the key's lock.
-    pub fn remove(&self, key: &Digest) -> Result<()> {
-        files::remove(&self.record_path(key))?;
-        self.remove_views(|name| name.belongs_to(key))?;
-        for path in files::list(Path::new(self.path()))? {
-            if files::name(&path).starts_with(&key.short()) {
-                files::remove(&path)?;
-            }
-        }
-        Ok(())
-    }
 }
 
 fn strays(tree: &Tree, root: &Path) -> Vec<String> {
@@ -175,25 +129,23 @@ fn strays(tree: &Tree, root: &Path) -> Vec<String> {
 fn is_laid_out(place: &Path, blob: &Blob, layout: &Layout) -> Result<bool> {
     Ok(match blob.mark {
         Mark::Plain => Digest::of_file(place)? == blob.digest,
-        Mark::Text | Mark::Binary => layout.relocated(blob, |bytes| holds(place, bytes))?,
+        Mark::Text | Mark::Binary => {
+            let (mut file, mut found, mut is_same) = (fs_err::File::open(place)?, Vec::new(), true);
+            layout.relocated(blob, |part| {
+                found.resize(found.len().max(part.len()), 0);
+                file.read_exact(&mut found[..part.len()])?;
+                is_same &= found.starts_with(part);
+                Ok(())
+            })?;
+            is_same && file.read(&mut [0])? == 0
+        }
         Mark::MachO => {
             let folder = tempfile::tempdir()?;
             let signed = folder.path().join("signed");
             layout.write_file(blob, &signed)?;
-            holds(place, &mut fs_err::File::open(signed)?)?
+            Digest::of_file(place)? == Digest::of_file(&signed)?
         }
     })
-}
-
-fn holds(place: &Path, expected: &mut dyn Read) -> io::Result<bool> {
-    let (mut file, mut wanted, mut found) =
-        (fs_err::File::open(place)?, vec![0; 1 << 16], vec![0; 1 << 16]);
-    while let length @ 1.. = expected.read(&mut wanted)? {
-        if file.read_exact(&mut found[..length]).is_err() || found[..length] != wanted[..length] {
-            return Ok(false);
-        }
-    }
-    Ok(file.read(&mut found)? == 0)
 }
 
 /// `rewritten` has the marked files that are as they should be.

@@ -9,7 +9,7 @@ use crate::files::{self, optional};
 use crate::layout::{Layout, Sharing};
 use crate::path::utf8;
 use crate::relocate::PLACEHOLDER;
-use crate::{Entry, Error, FIXED_TIME, Lock, PrefixName, Record, Result, Store, Tree};
+use crate::{Entry, Error, FIXED_TIME, Lock, PrefixName, Record, Result, Store, Tree, flush};
 
 /// With fewer random characters, a cut-up copy of the padded path could not be recognised.
 const MIN_PADDING: usize = 16;
@@ -71,9 +71,15 @@ impl Store {
                 ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
                 ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
             };
-            Layout { store_path, sharing, sign: self.sign, locate: &|blob| self.blob_path(blob) }
-                .write_tree(&tree, &path)?;
-            files::flush_disk(&path)?;
+            Layout {
+                store: self,
+                store_path,
+                sharing,
+                early: None,
+                locate: &|blob| self.blob_path(blob),
+            }
+            .write_tree(&tree, &path)?;
+            flush::flush_disk(&path)?;
             files::write_atomically(&marker(&path), record.tree.0)?;
         } else if kind == ViewKind::Padded {
             reseal(&self.tree(&record.tree)?, &path)?;

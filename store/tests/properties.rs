@@ -3,9 +3,10 @@
 use std::io::Read;
 
 use mlstore_store::relocate::{Inspector, PLACEHOLDER, Replace};
-use mlstore_store::{Digest, Entry, Mark, RelPath, Tree};
+use mlstore_store::{Digest, Entry, Mark, RelPath, Store, Tree};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, contextualize_config};
+use rayon::prelude::*;
 
 fn file(content: &[u8], executable: bool) -> Entry {
     let mut inspector = Inspector::default();
@@ -26,7 +27,7 @@ fn text() -> impl Strategy<Value = String> {
     let part = prop_oneof![
         Just(PLACEHOLDER.to_string()),
         (0..128_usize).prop_map(|length| PLACEHOLDER[..length].to_string()),
-        (130_800..131_100_usize).prop_map(|length| "x".repeat(length)),
+        (65_300..65_700_usize).prop_map(|length| "x".repeat(length)),
         "[a/\n\0]{0,4}",
     ];
     prop::collection::vec(part, 0..8).prop_map(|parts| parts.concat())
@@ -58,6 +59,19 @@ proptest! {
         let mut replaced = String::new();
         Replace::new(text.as_bytes(), PLACEHOLDER, &to).read_to_string(&mut replaced).unwrap();
         prop_assert!(replaced == text.replace(PLACEHOLDER, &to));
+    }
+
+    #[test]
+    fn parts_in_any_order_give_the_blob_of_the_whole(text in text(), step in 200..70_000_usize, order in any::<u64>()) {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(home.path(), |_| Ok(())).unwrap();
+        let (staging, bytes) = (store.stage().unwrap(), format!("{text}.").into_bytes());
+        let assembly = staging.assemble(bytes.len() as u64, false).unwrap();
+        let mut parts: Vec<_> = bytes.chunks(step).zip((0..).step_by(step)).collect();
+        parts.sort_by_cached_key(|(_, offset)| Digest::of(format!("{order} {offset}")));
+        let blobs: Vec<_> = parts.par_iter().filter_map(|(part, offset)| assembly.add(part, *offset).unwrap()).collect();
+        prop_assert!(blobs.len() == 1 && staging.read(&blobs[0]).unwrap() == bytes);
+        prop_assert_eq!(Entry::File(blobs[0]), file(&bytes, false));
     }
 
     #[test]

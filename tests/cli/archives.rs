@@ -1,13 +1,19 @@
 //! Archives from real tools, and hostile ones.
 
+use std::io::Write;
+
 use crate::support::{Outcome, Site, sha256, tar_of, zip_of};
 
-fn build(site: &Site, file: &str, options: &str) -> Outcome {
+fn pin(site: &Site, file: &str, options: &str) {
     let (path, hash) = (site.path(file), sha256(std::fs::read(site.path(file)).unwrap()));
     site.manifest(
         "a",
         &format!("[[source]]\nurl = 'file://{}'\nsha256 = '{hash}'\n{options}", path.display()),
     );
+}
+
+fn build(site: &Site, file: &str, options: &str) -> Outcome {
+    pin(site, file, options);
     site.sh("mlstore build a")
 }
 
@@ -128,4 +134,39 @@ fn set_uid_bits_are_dropped_and_the_last_of_two_entries_wins() {
     site.ok(&format!("cd {prefix}; find su twice -perm 555 -o -perm 444 | xargs cat"))
         .prints("#!/bin/shlast");
     assert!(!site.path("outside").exists());
+}
+
+#[test]
+fn bombs_are_refused_within_a_cap_on_memory_and_time() {
+    let site = site();
+    let frames = |tar: Vec<u8>, copies| {
+        zstd::encode_all(&tar[..tar.len() - 1024], 1).unwrap().repeat(copies)
+    };
+    let long = |kind, text: &str, then| tar_of(&[(kind, "././@LongLink", text), then]);
+    let deep = |top| {
+        frames(long(b'L', &format!("{top}{}", "/fifteen-letters".repeat(126)), (b'0', "n", "")), 1)
+    };
+    let mut wide = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    wide.window_log(30).unwrap();
+    wide.write_all(&tar_of(&[(b'0', "a", "")])).unwrap();
+    let cases = [
+        (frames(tar_of(&[(b'5', "a", ""); 1000]), 1001), "more than 1000000 entries"),
+        (
+            frames(long(b'K', &"t".repeat(7 << 20), (b'2', "link", "t")), 1000),
+            "more than 4095 bytes",
+        ),
+        (frames(long(b'K', &"t".repeat(4000), (b'2', "link", "t")), 40_000), "128 MiB"),
+        ((0..8000).flat_map(deep).collect(), "128 MiB"),
+        (
+            frames(long(b'K', &"t".repeat(7 << 20), (b'0', "file", "")), 1000),
+            "unpacks to more than",
+        ),
+        (wide.finish().unwrap(), "too much memory"),
+    ];
+    for (bytes, cause) in cases {
+        site.write("bomb.tar.zst", bytes);
+        pin(&site, "bomb.tar.zst", "");
+        site.fails("ulimit -d 400000 -t 120; mlstore build a").says(cause);
+        site.assert_empty_store();
+    }
 }

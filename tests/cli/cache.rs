@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::support::{Server, Site, closed_port, noise};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use ed25519_dalek::{Signer, SigningKey};
+
+use crate::support::{Server, Site, closed_port, noise, sha256};
 
 const PUSH: &str = "mlstore cache push --to cache --key team.key";
 
@@ -201,4 +205,66 @@ fn a_closure_travels_as_one_signed_file() {
     teammate.assert_empty_store();
     teammate.ok("mlstore import top.mlstore; mlstore verify");
     assert_eq!(teammate.built("top")["action"], "present");
+}
+
+#[test]
+fn a_large_file_that_names_its_prefix_is_pulled_into_two_places() {
+    let site = Site::new().with_team_key();
+    let content = [noise(1, 3 << 20), b"@out@".into(), noise(2, 1 << 20)].concat();
+    site.plain("a", &[], "substitute = true");
+    ["one", "two"]
+        .into_iter()
+        .for_each(|name| site.write(&format!("manifests/a/files/{name}"), &content));
+    site.ok(&format!("mlstore build a; {PUSH} a"));
+    site.teammate("two").ok("cd $(mlstore build a --cache cache); cmp one two; grep -qaF $MLSTORE_HOME one; mlstore verify").says("pulling");
+}
+
+/// Signs the one record of `cache` again, for an index in which `forged` stands for `honest`.
+fn forge(site: &Site, honest: &[u8], forged: &[u8]) {
+    let only = |shelf: &str| {
+        mlstore_store::files::list(&site.path(&format!("cache/v1/{shelf}"))).unwrap().remove(0)
+    };
+    let mut index = zstd::decode_all(&std::fs::read(only("indexes")).unwrap()[..]).unwrap();
+    let at = memchr::memmem::find(&index, honest).unwrap();
+    index[at..at + honest.len()].copy_from_slice(forged);
+    let tree =
+        sha256(&index[20..][..u32::from_le_bytes(index[16..20].try_into().unwrap()) as usize]);
+    let index = zstd::encode_all(&index[..], 1).unwrap();
+    site.write(&format!("cache/v1/indexes/{}", sha256(&index)), &index);
+
+    let record = std::fs::read_to_string(only("records")).unwrap();
+    let [format, signer, body] = record.lines().collect::<Vec<_>>()[..] else { panic!("{record}") };
+    let mut body: serde_json::Value = serde_json::from_str(body).unwrap();
+    (body["record"]["tree"], body["index"]) = (tree.into(), sha256(&index).into());
+    let seed = BASE64.decode(site.read("team.key").trim().rsplit(':').next().unwrap()).unwrap();
+    let signature = SigningKey::from_bytes(&seed.try_into().unwrap())
+        .sign(format!("{format}\n{body}\n").as_bytes());
+    let (signer, signature) =
+        (signer.split(' ').next().unwrap(), BASE64.encode(signature.to_bytes()));
+    std::fs::write(only("records"), format!("{format}\n{signer} {signature}\n{body}\n")).unwrap();
+}
+
+#[test]
+fn even_a_trusted_signer_cannot_write_outside_the_prefix() {
+    let site = Site::new().with_team_key();
+    site.plain("a", &[("dd/outside", "content"), ("ee", "other")], "");
+    site.ok("ln -s ../../.. manifests/a/files/cc; mlstore build a");
+    let (teammate, hash) = (site.teammate("two"), sha256("content"));
+    for (honest, forged, cause) in [
+        ("dd/outside", "../outside", "`..`"),
+        ("dd/outside", "/d/outside", "is absolute"),
+        ("dd/outside", "cc/outside", "not a folder"),
+        ("ee\0f", "cc\0f", "a name twice"),
+        ("ee\0f", "ee\0b", "malformed"),
+        (&format!("- 7 {hash}"), &format!("- 8 {hash}"), "do not add up"),
+        (&format!("- 7 {hash}"), &format!("t 7 {hash}"), "signed hash"),
+    ] {
+        site.ok(&format!("rm -rf cache; {PUSH} a"));
+        forge(&site, honest.as_bytes(), forged.as_bytes());
+        teammate
+            .ok("mlstore build a --cache cache; mlstore verify; mlstore gc --all")
+            .says("is refused")
+            .says(cause);
+        teammate.ok("find $HOME -name outside").prints("");
+    }
 }

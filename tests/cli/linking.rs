@@ -95,3 +95,12 @@ fn a_static_library_does_not_remember_when_it_was_made() {
         .says("came out the same")
         .says(" B a");
 }
+
+#[test]
+fn two_copies_of_one_program_each_get_their_own_run_path() {
+    let site = Site::warm();
+    site.scripted("a", CLANG, "mkdir -p $out/{bin,lib,libexec/deep}; cd $out
+        cc -shared -fPIC -o lib/libb.so -xc - <<< 'int b(void) { return 0; }'
+        cc -o bin/a -xc - -Llib -lb <<< 'int b(void); int main(void) { return b(); }'; cp bin/a libexec/deep");
+    site.ok("cd $(mlstore build a); env -i bin/a; env -i libexec/deep/a");
+}

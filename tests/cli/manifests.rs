@@ -168,3 +168,16 @@ fn the_first_folder_with_a_matching_version_wins() {
     site.ok("mlstore info zstd@1.5").says("From the folder");
     site.ok("mlstore search zstd").says("zstd@1.5.0").says("zstd@1.5.2");
 }
+
+#[test]
+fn an_empty_manifest_and_a_forgotten_strip_are_pointed_out() {
+    let site = Site::warm();
+    site.manifest("blank", "");
+    site.ok("mlstore build blank").says("is empty");
+    site.plain("a", &[("a-1.0/bin/a", "")], "");
+    site.ok("mlstore build a").says("`strip = 1`");
+    site.plain("a", &[], "[build]\nscript = 'cp -r bin $out'");
+    site.fails("mlstore build a").says("all the sources lie in `a-1.0`");
+    site.plain("a", &[], "strip = 1\n[build]\nscript = 'cp -r bin $out'");
+    site.ok("mlstore build a").never_says("warning");
+}

@@ -162,4 +162,10 @@ fn list_shows_sizes_and_what_deleting_would_free() {
         .map(|package| ["size", "frees"].map(|key| package[key].as_u64().unwrap()))
         .collect();
     assert_eq!(sizes, [[10, 3], [7, 0]]);
+    let listing = site.ok("mlstore init b; mlstore list --json").json();
+    assert_eq!(listing["packages"][0]["projects"], serde_json::json!([]));
+    assert_eq!(listing["packages"][1]["projects"], serde_json::json!([site.folder]));
+    site.ok("mv mlstore.toml away; echo broken > mlstore.lock; mlstore list")
+        .says("cannot tell what")
+        .says("b-");
 }

@@ -214,6 +214,14 @@ impl Site {
         self.manifest(name, &format!("{rest}\n[build]\nscript = '''\n{script}\n'''\n"));
     }
 
+    /// Where the site's `PATH` leads for `name`.
+    pub fn program(&self, name: &str) -> PathBuf {
+        std::env::split_paths(&self.env["PATH"])
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file())
+            .unwrap()
+    }
+
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(&self.folder);

@@ -69,7 +69,13 @@ impl Linker<'_> {
             if (&wanted.name, &wanted.needed, &wanted.run_paths)
                 != (&image.name, &image.needed, &image.run_paths)
             {
-                let draft = staging.draft_from(blob)?;
+                let is_shared =
+                    self.tree.files().any(|(other, same)| same == blob && other != path);
+                let draft = if is_shared {
+                    staging.draft_from(blob)
+                } else {
+                    staging.draft_in_place_of(blob)
+                }?;
                 binary::relink(slice, &wanted, draft.file(), start)?;
                 return Ok(Some(staging.add_draft(draft, blob.executable)?));
             }

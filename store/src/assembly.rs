@@ -1,0 +1,74 @@
+//! A blob that arrives in parts, in any order. It is hashed as far as they join up.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use crate::relocate::Inspector;
+use crate::staging::locked;
+use crate::{Blob, Result, Staging, files};
+
+pub struct Assembly<'a> {
+    staging: &'a Staging<'a>,
+    /// Not kept open: a package may have more large files than a process may have open.
+    draft: PathBuf,
+    size: u64,
+    executable: bool,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    /// The offset and length of each part that is written, and not yet hashed.
+    waiting: BTreeMap<u64, usize>,
+    hashed: u64,
+    /// Whoever has taken it hashes for all.
+    inspector: Option<Inspector>,
+}
+
+impl Staging<'_> {
+    pub fn assemble(&self, size: u64, executable: bool) -> Result<Assembly<'_>> {
+        let progress =
+            Progress { waiting: BTreeMap::new(), hashed: 0, inspector: Some(Inspector::default()) };
+        Ok(Assembly {
+            staging: self,
+            draft: self.draft()?.path().into(),
+            size,
+            executable,
+            progress: progress.into(),
+        })
+    }
+}
+
+impl Assembly<'_> {
+    /// Parts must not overlap. Once all are there, one caller gets the blob.
+    pub fn add(&self, part: &[u8], offset: u64) -> Result<Option<Blob>> {
+        if part.is_empty() {
+            return Ok(None);
+        }
+        let draft = files::writable().open(&self.draft)?;
+        draft.file().write_all_at(part, offset)?;
+        self.staging.wrote(part.len() as u64);
+        let mut progress = locked(&self.progress);
+        progress.waiting.insert(offset, part.len());
+        let Some(mut inspector) = progress.inspector.take() else { return Ok(None) };
+        let (mut next, mut earlier) = (progress.hashed, Vec::new());
+        while let Some(length) = progress.waiting.remove(&next) {
+            drop(progress);
+            if next == offset {
+                inspector.update(part);
+            } else {
+                earlier.resize(length, 0);
+                draft.file().read_exact_at(&mut earlier, next)?;
+                inspector.update(&earlier);
+            }
+            next += length as u64;
+            progress = locked(&self.progress);
+        }
+        if next == self.size {
+            return self.staging.keep(draft, inspector.finish(self.executable)).map(Some);
+        }
+        (progress.hashed, progress.inspector) = (next, Some(inspector));
+        Ok(None)
+    }
+}

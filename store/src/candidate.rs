@@ -1,0 +1,57 @@
+//! The last steps of a package: laid out, then admitted.
+
+use std::path::PathBuf;
+
+use crate::layout::Sharing;
+use crate::{PrefixName, Record, Result, Staging, Tree, files, flush};
+
+/// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
+pub struct Candidate<'a> {
+    staging: Staging<'a>,
+    tree: Tree,
+    prefix: PathBuf,
+    admitted: bool,
+}
+
+impl<'a> Staging<'a> {
+    /// Lays `tree` out at its final place, in place of whatever was there. The caller holds
+    /// the key's lock.
+    pub fn lay_out(self, tree: Tree, name: &PrefixName) -> Result<Candidate<'a>> {
+        let store = self.store();
+        let prefix = store.prefix(name);
+        files::remove(&prefix)?;
+        let candidate = Candidate { staging: self, tree, prefix, admitted: false };
+        let Candidate { staging, tree, prefix, .. } = &candidate;
+        staging
+            .with_layout(store.path(), Sharing::Linked, |layout| layout.write_tree(tree, prefix))?;
+        flush::start(store.home());
+        Ok(candidate)
+    }
+}
+
+impl Candidate<'_> {
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub fn admit(mut self, record: &Record) -> Result<()> {
+        let (store, listing) = (self.staging.store(), self.tree.encode());
+        // Contents first: a blob's name must never outlive a crash that its bytes did not.
+        flush::flush_disk(store.home())?;
+        self.staging.move_blobs_in(&self.tree)?;
+        files::write_atomically(&store.tree_path(&record.tree), listing)?;
+        flush::flush_disk(store.home())?;
+        store.write_record(record)?;
+        self.admitted = true;
+        Ok(())
+    }
+}
+
+impl Drop for Candidate<'_> {
+    fn drop(&mut self) {
+        if !self.admitted {
+            // Without a record it is not valid, so `gc` finishes what this cannot.
+            let _ = files::remove(&self.prefix);
+        }
+    }
+}
