@@ -1,4 +1,4 @@
-//! Threads for work that mostly waits, which must stay off rayon's pool.
+//! Threads for work that mostly waits, or that waits for rayon's pool.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};

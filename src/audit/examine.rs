@@ -7,10 +7,10 @@ use std::sync::Arc;
 use mlstore_store::files;
 use rayon::prelude::*;
 
-use super::loader::{Loaded, Loader, leaf};
+use super::loader::{Loaded, Loader};
 use super::missing::{explain, is_named_as_library};
 use super::{Finding, Kind, Search, Severity, System, pkg_config, symbols, system};
-use crate::binary::{self, Image, Import, signature};
+use crate::binary::{self, Image, Import, leaf, signature};
 use crate::error::Result;
 use crate::manifest::{Arch, Os, Platform, system_version};
 

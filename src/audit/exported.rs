@@ -18,7 +18,7 @@ pub fn shadows(os: Os, name: &str) -> Option<Finding> {
         .seen_as("the system's git, ssh or curl fails with a missing symbol");
     let finding =
         finding.remedy("keep it out of `library-path`: files that need it find it by run path");
-    system::has_library_named(os, super::loader::leaf(name)).then_some(finding)
+    system::has_library_named(os, crate::binary::leaf(name)).then_some(finding)
 }
 
 /// Among `paths`, the libraries that have an earlier one's name and other content.

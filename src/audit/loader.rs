@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use memmap2::Mmap;
 
 use super::system;
-use crate::binary::{self, Image, Import, Kind, Needed, Symbols};
+use crate::binary::{self, Image, Import, Kind, Needed, Symbols, leaf};
 use crate::error::{Context, Result, bail};
 use crate::manifest::{Os, Platform};
 use crate::parallel::locked;
@@ -271,10 +271,6 @@ impl Loader {
             .concat(),
         }
     }
-}
-
-pub fn leaf(name: &str) -> &str {
-    name.rsplit('/').next().unwrap_or(name)
 }
 
 /// `None` for a path that starts from the current folder, or from a program that is not known.

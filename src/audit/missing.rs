@@ -2,8 +2,9 @@
 
 use mlstore_store::files;
 
-use super::loader::{Loader, Missing, Scope, leaf};
+use super::loader::{Loader, Missing, Scope};
 use super::{Finding, Kind};
+use crate::binary::leaf;
 use crate::manifest::Os;
 use crate::words;
 

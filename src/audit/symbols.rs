@@ -1,8 +1,8 @@
 //! Symbols and symbol versions that nothing in a scope defines.
 
-use super::loader::{Loader, Member, Scope, leaf};
+use super::loader::{Loader, Member, Scope};
 use super::{Finding, Kind, Severity, names};
-use crate::binary::{self, Import, Symbols};
+use crate::binary::{self, Import, Symbols, leaf};
 use crate::error::Result;
 use crate::manifest::Os;
 use crate::words;

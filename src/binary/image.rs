@@ -152,3 +152,8 @@ impl Image {
         rests.find(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
+
+/// The file name in the name of a library.
+pub fn leaf(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}

@@ -20,7 +20,7 @@ use std::path::Path;
 use memmap2::Mmap;
 
 pub use elf_symbols::of_object as object_symbols;
-pub use image::{Image, Kind, Needed, is_image};
+pub use image::{Image, Kind, Needed, is_image, leaf};
 pub use macho::slices;
 pub use symbols::{Import, Symbols};
 
@@ -41,7 +41,7 @@ pub fn relink(data: &[u8], wanted: &Image, copy: &std::fs::File, start: u64) -> 
 
 /// Maps a file, so that only the pages that are read take memory.
 pub fn map(path: &Path) -> io::Result<Mmap> {
-    // SAFETY: the bytes are only read, and every reader checks its bounds.
+    // SAFETY: every reader checks its bounds, and the one writer, `relink`, never shortens a file.
     unsafe { Mmap::map(fs_err::File::open(path)?.file()) }
 }
 

@@ -4,24 +4,15 @@ use std::sync::Arc;
 
 use mlstore_store::{Exports, Origin, Provenance, Record, Staging, Tree};
 
+use super::compile::Raw;
 use super::fixup::{self, Dependency, Subject};
 use super::{Action, Workshop, slips};
 use crate::error::Result;
 use crate::fetch::{self, Destination};
-use crate::manifest::Platform;
 use crate::plan::{Edge, Node};
 use crate::settings;
 
-/// A package's files as they came out of its sources or its script.
-pub(super) struct Raw<'a> {
-    pub tree: Tree,
-    pub staging: Staging<'a>,
-    /// Where the script ran, as it saw it.
-    pub build_folder: Option<String>,
-    pub resumed: bool,
-}
-
-/// The same after the fix-up.
+/// A package's files after the fix-up.
 pub(super) struct Made<'a> {
     pub raw: Raw<'a>,
     exports: Exports,
@@ -92,7 +83,7 @@ impl<'a> Workshop<'a> {
                     .then(|| self.backend())
                     .transpose()?
                     .map(|backend| backend.name().into()),
-                checked: manifest.check.is_some() && node.id().platform == Platform::HOST,
+                checked: node.runnable_check().is_some(),
                 resumed,
                 host_tools: self
                     .host_tools(node)?
@@ -108,7 +99,7 @@ impl<'a> Workshop<'a> {
         self.compare_with_lock(node, &record)?;
         let candidate = staging.lay_out(tree, &node.prefix)?;
         self.inspect(node, &record, candidate.tree(), &dependencies, leftovers)?;
-        if let Some(check) = manifest.check.as_ref().filter(|_| record.made.checked) {
+        if let Some(check) = node.runnable_check() {
             self.check(node, &record, check)?;
         }
         candidate.admit(&record)?;

@@ -1,6 +1,6 @@
 //! A package's tree against the one in its lock, and against a second build.
 
-use mlstore_store::{Origin, Provenance, Record};
+use mlstore_store::{Origin, Record};
 
 use super::{Action, Workshop};
 use crate::error::{Context, Error, Result, bail};
@@ -55,11 +55,11 @@ impl Workshop<'_> {
             };
             let lines: Vec<_> = old.differences(new).into_iter().map(describe).collect();
             if lines.is_empty() {
-let check = node.recipe.manifest.check.as_ref().filter(|_| node.id().platform == Platform::HOST);
-check.into_iter().try_for_each(|check| self.check(node, &record, check))?;
+node.runnable_check().into_iter().try_for_each(|check| self.check(node, &record, check))?;
                 self.reporter.note(&format!("{} came out the same: {}", node.id(), record.tree));
-                let confirmed = Provenance { resumed: record.made.resumed && made.raw.resumed, ..record.made.clone() };
-                return Ok(self.store.write_record(&Record { made: confirmed, ..record.clone() })?);
+                let mut confirmed = record.clone();
+                confirmed.made.resumed &= made.raw.resumed;
+                return Ok(self.store.write_record(&confirmed)?);
             }
             bail!(
                 "`{}` came out differently, in {}:{}", node.id(), words::count(lines.len(), "file"), lines.concat();

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, Staging, Tree, View, ViewKind, files};
 
-use super::admit::Raw;
 use super::confine::Setting;
 use super::work::{Lineage, Work};
 use super::{Workshop, slips};
@@ -19,6 +18,15 @@ use crate::sandbox::{Job, Mount};
 /// Work that took longer is kept after a failure even if nobody asked.
 const WORTH_KEEPING: Duration = Duration::from_secs(60);
 const SEEN_BY_SCRIPTS: [Edge; 3] = [Edge::Build, Edge::Run, Edge::Base];
+
+/// A package's files as they came out of its sources or its script.
+pub(super) struct Raw<'a> {
+    pub tree: Tree,
+    pub staging: Staging<'a>,
+    /// Where the script ran, as it saw it.
+    pub build_folder: Option<String>,
+    pub resumed: bool,
+}
 
 impl<'a> Workshop<'a> {
     pub(super) fn compile<T>(

@@ -22,7 +22,7 @@ impl Workshop<'_> {
     pub(super) fn leftovers(
         &self,
         node: &Node,
-        raw: &super::admit::Raw,
+        raw: &super::compile::Raw,
         dependencies: &[Arc<Record>],
     ) -> Result<Vec<Finding>> {
         let Some(build_folder) = &raw.build_folder else { return Ok(Vec::new()) };

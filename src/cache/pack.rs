@@ -54,7 +54,7 @@ impl Stock {
 
 type Cuts = Vec<(Digest, Vec<Digest>)>;
 
-/// Hashes every file again as it goes, so that a damaged one is never sent.
+/// Hashes every file again as it goes, so that a damaged one gets no index.
 pub fn send(
     cache: &Cache,
     store: &Store,

@@ -154,8 +154,10 @@ fn reuse_older_version(
     let mut by_digest: BTreeMap<_, _> = uses.keys().map(|piece| (piece.digest, *piece)).collect();
     for file in changed.filter_map(|blob| fs_err::File::open(store.blob_path(blob)).ok()) {
         for content in index::cut(file).map_while(Result::ok) {
-            let places =
-                by_digest.remove(&Digest::of(&content)).and_then(|piece| uses.remove(&piece));
+            let piece = by_digest
+                .remove(&Digest::of(&content))
+                .filter(|piece| piece.size as usize == content.len());
+            let places = piece.and_then(|piece| uses.remove(&piece));
             places
                 .into_iter()
                 .flatten()

@@ -16,6 +16,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 const MAX_HEADER_BYTES: u64 = 8 << 20;
 /// So are all names and link targets.
 const MAX_NAME_BYTES: usize = 128 << 20;
+const MAX_HOLE_LIST_BYTES: u64 = 32 << 10;
 /// No system holds a longer one.
 const MAX_TARGET_BYTES: usize = 4095;
 /// An archive may unpack to this much, or to `MAX_RATIO` times its size if that is more.
@@ -109,10 +110,15 @@ impl<'a> Unpacker<'a> {
 
     fn count(&mut self, bytes: u64) -> Result<()> {
         self.entries += 1;
-        self.bytes = self.bytes.saturating_add(bytes);
         if self.entries.max(self.tree.len()) > MAX_ENTRIES {
             bail!("it has more than {MAX_ENTRIES} entries"; "{PAST_A_LIMIT}");
-        } else if self.bytes > self.max_bytes {
+        }
+        self.count_bytes(bytes)
+    }
+
+    fn count_bytes(&mut self, bytes: u64) -> Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.bytes > self.max_bytes {
             bail!(
                 "it unpacks to more than {}, the limit for an archive of its size",
                 words::size(self.max_bytes); "{PAST_A_LIMIT}");
@@ -166,19 +172,29 @@ impl<'a> Unpacker<'a> {
             let mut item = item?;
             let header_bytes = MAX_HEADER_BYTES - allowance.replace(u64::MAX);
             self.count(item.size().saturating_add(header_bytes))?;
+            // The tar reader takes quadratic time over the list of a sparse file's holes.
+            if item.header().entry_type() == EntryType::GNUSparse
+                && header_bytes > MAX_HOLE_LIST_BYTES
+            {
+                bail!("it has a sparse file with over a thousand holes"; "pack it without `--sparse`");
+            }
             self.tar_entry(&mut item)?;
             io::copy(&mut item, &mut io::sink())?;
             allowance.set(MAX_HEADER_BYTES);
         }
         // The compressor's checksum comes last.
-        io::copy(&mut archive.into_inner().stream.take(MAX_HEADER_BYTES), &mut io::sink())?;
-        Ok(())
+        let tail =
+            io::copy(&mut archive.into_inner().stream.take(MAX_HEADER_BYTES), &mut io::sink())?;
+        self.count_bytes(tail)
     }
 
     fn tar_entry(&mut self, item: &mut tar::Entry<impl Read>) -> Result<()> {
         let kind = item.header().entry_type();
         if kind == EntryType::XGlobalHeader {
             return Ok(());
+        } else if kind == EntryType::XHeader {
+            // The tar reader would hold all of it in memory.
+            bail!("it has a PAX header in the old tar form");
         }
         let mut attributes = item.pax_extensions()?.into_iter().flatten().flatten();
         if attributes.any(|attribute| attribute.key_bytes().starts_with(b"GNU.sparse.")) {
@@ -218,6 +234,10 @@ impl<'a> Unpacker<'a> {
                 kind.as_byte() as char
             ),
         };
+        // A working copy has a file of its own for each hard link.
+        if let (EntryType::Link, Entry::File(blob)) = (kind, &entry) {
+            self.count_bytes(blob.size)?;
+        }
         self.insert(path, entry)
     }
 

@@ -1,7 +1,6 @@
 //! A manifest resolved for one platform and its variants, with its files and pins.
 
 use std::collections::BTreeMap;
-
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;

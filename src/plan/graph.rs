@@ -2,7 +2,7 @@ use mlstore_store::{Digest, PrefixName};
 
 use super::inputs;
 use crate::error::Result;
-use crate::manifest::{Download, Fetched, Id, Observed, Recipe};
+use crate::manifest::{Download, Fetched, Id, Observed, Platform, Recipe, Script};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Edge {
@@ -44,6 +44,11 @@ impl Node {
     pub fn needs(&self, kinds: &[Edge]) -> Vec<usize> {
         let of = |kind: &Edge| self.edges.iter().filter(|edge| edge.0 == *kind).collect::<Vec<_>>();
         kinds.iter().flat_map(of).map(|edge| edge.1).collect()
+    }
+
+    /// Its check, unless it is for another platform.
+    pub fn runnable_check(&self) -> Option<&Script> {
+        self.recipe.manifest.check.as_ref().filter(|_| self.id().platform == Platform::HOST)
     }
 
     pub fn observed(&self) -> Option<&Observed> {

@@ -1,6 +1,7 @@
 //! A blob that arrives in parts, in any order. It is hashed as far as they join up.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -19,6 +20,8 @@ pub struct Assembly<'a> {
 }
 
 struct Progress {
+    /// Where each part that has come starts and ends.
+    taken: BTreeMap<u64, u64>,
     /// The offset and length of each part that is written, and not yet hashed.
     waiting: BTreeMap<u64, usize>,
     hashed: u64,
@@ -28,8 +31,12 @@ struct Progress {
 
 impl Staging<'_> {
     pub fn assemble(&self, size: u64, executable: bool) -> Result<Assembly<'_>> {
-        let progress =
-            Progress { waiting: BTreeMap::new(), hashed: 0, inspector: Some(Inspector::default()) };
+        let progress = Progress {
+            taken: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            hashed: 0,
+            inspector: Some(Inspector::default()),
+        };
         Ok(Assembly {
             staging: self,
             draft: self.draft()?.path().into(),
@@ -41,11 +48,24 @@ impl Staging<'_> {
 }
 
 impl Assembly<'_> {
-    /// Parts must not overlap. Once all are there, one caller gets the blob.
+    /// No byte is written twice, so what was hashed is what the file holds.
+    fn reserve(&self, start: u64, end: u64) -> Result<()> {
+        let taken = &mut locked(&self.progress).taken;
+        if end > self.size
+            || taken.range(..end).next_back().is_some_and(|(_, other_end)| *other_end > start)
+        {
+            return Err(io::Error::other("the parts of a file overlap, or pass its end").into());
+        }
+        taken.insert(start, end);
+        Ok(())
+    }
+
+    /// Once all parts are there, one caller gets the blob.
     pub fn add(&self, part: &[u8], offset: u64) -> Result<Option<Blob>> {
         if part.is_empty() {
             return Ok(None);
         }
+        self.reserve(offset, offset.saturating_add(part.len() as u64))?;
         let draft = files::writable().open(&self.draft)?;
         draft.file().write_all_at(part, offset)?;
         self.staging.wrote(part.len() as u64);

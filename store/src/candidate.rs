@@ -37,10 +37,10 @@ impl Candidate<'_> {
     pub fn admit(mut self, record: &Record) -> Result<()> {
         let (store, listing) = (self.staging.store(), self.tree.encode());
         // Contents first: a blob's name must never outlive a crash that its bytes did not.
-        flush::flush_disk(store.home())?;
+        self.staging.disk.flush()?;
         self.staging.move_blobs_in(&self.tree)?;
         files::write_atomically(&store.tree_path(&record.tree), listing)?;
-        flush::flush_disk(store.home())?;
+        self.staging.disk.flush()?;
         store.write_record(record)?;
         self.admitted = true;
         Ok(())

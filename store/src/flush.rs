@@ -7,17 +7,26 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 /// After this much the disk is set to work, so that little is left for the flush that counts.
 const START_BYTES: u64 = 16 << 20;
 
-/// Flushes the file system that holds `path`: once for a package costs less than once a file.
-pub(crate) fn flush_disk(path: &Path) -> io::Result<()> {
-    let folder = fs_err::File::open(path)?;
-    #[cfg(target_os = "linux")]
-    return rustix::fs::syncfs(&folder)
-        .map_err(|errno| crate::files::naming("flush", path)(errno.into()));
-    #[cfg(not(target_os = "linux"))]
-    {
-        rustix::fs::sync();
-        // On macOS this also empties the drive's own cache.
-        folder.sync_all()
+/// A file system, opened before the writing starts: Linux reports a failed write only to those who
+/// had it open by then, and to the first who asks.
+pub(crate) struct Disk(fs_err::File);
+
+impl Disk {
+    pub fn holding(path: &Path) -> io::Result<Self> {
+        fs_err::File::open(path).map(Self)
+    }
+
+    /// Once for a package costs less than once a file.
+    pub fn flush(&self) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        return rustix::fs::syncfs(&self.0)
+            .map_err(|errno| crate::files::naming("flush", self.0.path())(errno.into()));
+        #[cfg(not(target_os = "linux"))]
+        {
+            rustix::fs::sync();
+            // On macOS this also empties the drive's own cache.
+            self.0.sync_all()
+        }
     }
 }
 
@@ -32,7 +41,7 @@ pub(crate) fn wrote(folder: &Path, bytes: u64) {
             while WAITING.load(SeqCst) >= START_BYTES {
                 WAITING.store(0, SeqCst);
                 // The flush that counts reports what goes wrong.
-                let _ = flush_disk(&folder);
+                let _ = Disk::holding(&folder).and_then(|disk| disk.flush());
             }
             RUNNING.store(false, SeqCst);
         });

@@ -10,7 +10,11 @@ use crate::relocate::{PLACEHOLDER, Replace, pad};
 use crate::{Blob, Entry, Error, Mark, RelPath, Result, Store, Tree, files, flush};
 
 /// A file that takes longer to write than a folder full of links.
-pub(crate) const LARGE_BYTES: u64 = 1 << 20;
+const LARGE_BYTES: u64 = 1 << 20;
+
+pub(crate) fn is_slow_to_rewrite(blob: &Blob) -> bool {
+    blob.mark != Mark::Plain && blob.size > LARGE_BYTES
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sharing {
@@ -29,7 +33,6 @@ pub(crate) struct Layout<'a> {
     pub sharing: Sharing,
     /// A folder that may have large files rewritten already, under their blobs' names.
     pub early: Option<&'a Path>,
-
     pub locate: &'a (dyn Fn(&Blob) -> PathBuf + Sync),
 }
 
@@ -77,7 +80,7 @@ impl Layout<'_> {
     }
 
     fn take_early(&self, blob: &Blob, place: &Path) -> bool {
-        let folder = self.early.filter(|_| blob.mark != Mark::Plain && blob.size > LARGE_BYTES);
+        let folder = self.early.filter(|_| is_slow_to_rewrite(blob));
         folder.is_some_and(|folder| {
             renameat_with(CWD, folder.join(blob.file_name()), CWD, place, RenameFlags::NOREPLACE)
                 .is_ok()

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::layout::{LARGE_BYTES, Layout, Sharing};
+use crate::layout::{Layout, Sharing, is_slow_to_rewrite};
 use crate::relocate::Inspector;
-use crate::{Blob, Entry, Error, Lock, Mark, Result, Scratch, Store, Tree, files, flush};
+use crate::{Blob, Entry, Error, Lock, Result, Scratch, Store, Tree, files, flush};
 
 /// A file up to this size is hashed before it is written, so a known one costs no write.
 const BUFFERED_BYTES: u64 = 1 << 20;
@@ -20,8 +20,8 @@ pub struct Staging<'a> {
     retained: Mutex<Vec<Blob>>,
     /// A bit for each folder of blobs that exists. In one folder, threads would wait for each other.
     shelves: AtomicU64,
-
     drafts: AtomicU64,
+    pub(crate) disk: flush::Disk,
     /// Keeps `gc` off the stored blobs that this package shares.
     _blobs: Lock,
 }
@@ -35,8 +35,8 @@ impl Store {
             staged: Mutex::default(),
             retained: Mutex::default(),
             shelves: 0.into(),
-
             drafts: 0.into(),
+            disk: flush::Disk::holding(self.home())?,
             _blobs,
         })
     }
@@ -167,7 +167,7 @@ impl<'a> Staging<'a> {
     /// Does now, beside other work, what takes longest in laying a large blob out.
     pub fn rewrite_early(&self, blob: &Blob) -> Result<()> {
         let place = self.scratch.path().join(blob.file_name());
-        if blob.mark != Mark::Plain && blob.size > LARGE_BYTES {
+        if is_slow_to_rewrite(blob) {
             self.with_layout(self.store.path(), Sharing::Linked, |layout| {
                 layout.write_file(blob, &place)
             })?;

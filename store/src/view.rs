@@ -67,6 +67,7 @@ impl Store {
             if let Some((_, blob)) = tree.files().find(|(_, blob)| !self.has_blob(blob)) {
                 return Err(Error::MissingBlob(blob.digest));
             }
+            let disk = flush::Disk::holding(self.home())?;
             let (store_path, sharing) = match kind {
                 ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
                 ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
@@ -79,7 +80,7 @@ impl Store {
                 locate: &|blob| self.blob_path(blob),
             }
             .write_tree(&tree, &path)?;
-            flush::flush_disk(&path)?;
+            disk.flush()?;
             files::write_atomically(&marker(&path), record.tree.0)?;
         } else if kind == ViewKind::Padded {
             reseal(&self.tree(&record.tree)?, &path)?;

@@ -72,6 +72,7 @@ proptest! {
         let blobs: Vec<_> = parts.par_iter().filter_map(|(part, offset)| assembly.add(part, *offset).unwrap()).collect();
         prop_assert!(blobs.len() == 1 && staging.read(&blobs[0]).unwrap() == bytes);
         prop_assert_eq!(Entry::File(blobs[0]), file(&bytes, false));
+        prop_assert!(assembly.add(b"again", order % bytes.len() as u64).is_err_and(|error| error.to_string().contains("overlap")));
     }
 
     #[test]

@@ -149,7 +149,40 @@ fn bombs_are_refused_within_a_cap_on_memory_and_time() {
     let mut wide = zstd::Encoder::new(Vec::new(), 1).unwrap();
     wide.window_log(30).unwrap();
     wide.write_all(&tar_of(&[(b'0', "a", "")])).unwrap();
+    let mut old_pax = tar::Header::new_old();
+    old_pax.set_entry_type(tar::EntryType::XHeader);
+    old_pax.set_size(1 << 30);
+    old_pax.set_cksum();
+    let zeros = "\0".repeat(8 << 20);
+    let mut sparse = tar::Header::new_gnu();
+    sparse.set_entry_type(tar::EntryType::GNUSparse);
+    sparse.set_size(0);
+    sparse.as_gnu_mut().unwrap().set_real_size(0);
+    sparse.as_gnu_mut().unwrap().set_is_extended(true);
+    sparse.set_cksum();
+    let mut holes = tar::GnuExtSparseHeader::new();
+    holes.set_is_extended(true);
     let cases = [
+        (
+            [
+                frames([&old_pax.as_bytes()[..], &[0; 1024]].concat(), 1),
+                frames(zeros.clone().into(), 200),
+            ]
+            .concat(),
+            "PAX header",
+        ),
+        (
+            frames(
+                [&sparse.as_bytes()[..], &holes.as_bytes().repeat(10_000), &[0; 2048]].concat(),
+                1,
+            ),
+            "holes",
+        ),
+        (
+            [frames(tar_of(&[(b'0', "a", &zeros)]), 1), frames(tar_of(&[(b'1', "b", "a")]), 1000)]
+                .concat(),
+            "unpacks to more than",
+        ),
         (frames(tar_of(&[(b'5', "a", ""); 1000]), 1001), "more than 1000000 entries"),
         (
             frames(long(b'K', &"t".repeat(7 << 20), (b'2', "link", "t")), 1000),

@@ -158,8 +158,8 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     site.ok("mlstore init --from environment.yml; mlstore run -- top")
         .prints("top 1.0")
         .says("the channel `pytorch`")
-        .says("`variables`")
-        .never_says("in prebuilt files");
+        .says("`variables`");
+    site.ok("mlstore log").never_says("libX11").never_says("cgi.py");
     site.write("bad.yml", "dependencies:\n  - pip:\n    - top\n    - top 1.0  # slip\n");
     site.fails("mkdir other; cd other; mlstore init --from ../bad.yml").says("bad.yml:4");
     // conda-forge's zstd is no Python package, and its pydoc is a program of the interpreter's.

@@ -1,13 +1,14 @@
 //! Lets each program and library find what it needs with no variable set.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
 use rayon::prelude::*;
 
 use super::{LINK_PATH, Subject};
-use crate::binary::{self, Image, Kind};
+use crate::binary::{self, Image, Kind, leaf};
 use crate::error::{Context, Result};
 use crate::manifest::Os;
 
@@ -29,12 +30,19 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
             .or_default()
             .push(path.parent().map(String::from).unwrap_or_default());
     }
-    let linker = Linker { subject, tree, folders };
-    let changed = files.par_iter().filter_map(|(path, blob)| {
-        let relinked = linker
+    let mut uses = HashMap::new();
+    tree.files().for_each(|(_, blob)| *uses.entry(blob).or_default() += 1);
+    let linker = Linker { subject, tree, folders, uses };
+    let edited = files.par_iter().filter_map(|(path, blob)| {
+        let draft = linker
             .relink(path, blob, staging)
             .context(|| format!("cannot set the run paths of `{path}`"));
-        relinked.map(|blob| Some(((*path).clone(), blob?))).transpose()
+        draft.map(|draft| Some(((*path).clone(), draft?, blob.executable))).transpose()
+    });
+    // Only after all edits: a result may be the very blob that another edit is about to take over.
+    let edited = edited.collect::<Result<Vec<_>>>()?;
+    let changed = edited.into_par_iter().map(|(path, draft, executable)| {
+        Ok((path, staging.add_draft(fs_err::File::open(draft)?, executable)?))
     });
     for (path, blob) in changed.collect::<Result<Vec<_>>>()? {
         tree.insert(path, Entry::File(blob))?;
@@ -47,11 +55,13 @@ struct Linker<'a> {
     tree: &'a Tree,
     /// A library's name → the package's folders that have it.
     folders: HashMap<&'a str, Vec<String>>,
+    /// How many paths have each blob.
+    uses: HashMap<&'a Blob, usize>,
 }
 
 impl Linker<'_> {
-    /// `None` if the file is right as it is, or is for the audit to complain about.
-    fn relink(&self, path: &RelPath, blob: &Blob, staging: &Staging) -> Result<Option<Blob>> {
+    /// Gives an edited draft. `None` if the file is right as it is, or is for the audit to complain about.
+    fn relink(&self, path: &RelPath, blob: &Blob, staging: &Staging) -> Result<Option<PathBuf>> {
         let place = staging.locate(blob);
         if !binary::is_image(&binary::magic(&place)?) {
             return Ok(None);
@@ -69,15 +79,14 @@ impl Linker<'_> {
             if (&wanted.name, &wanted.needed, &wanted.run_paths)
                 != (&image.name, &image.needed, &image.run_paths)
             {
-                let is_shared =
-                    self.tree.files().any(|(other, same)| same == blob && other != path);
+                let is_shared = self.uses[blob] > 1;
                 let draft = if is_shared {
                     staging.draft_from(blob)
                 } else {
                     staging.draft_in_place_of(blob)
                 }?;
                 binary::relink(slice, &wanted, draft.file(), start)?;
-                return Ok(Some(staging.add_draft(draft, blob.executable)?));
+                return Ok(Some(draft.path().into()));
             }
         }
         Ok(None)
@@ -101,14 +110,14 @@ impl Linker<'_> {
                 && !name.starts_with(PLACEHOLDER)
                 && !image.os.is_system_library(name)
         };
-        let leaf = |name: &str| name.rsplit('/').next().unwrap_or_default().to_string();
+
         if image.os == Os::Darwin && image.name.as_deref().is_some_and(is_adrift) {
             wanted.name = Some(format!("@rpath/{}", path.file_name()));
         }
         for library in &mut wanted.needed {
             let name = match (image.os, library.name.strip_prefix("@rpath/")) {
                 (Os::Darwin, Some(name)) => name.into(),
-                (Os::Darwin, None) if is_adrift(&library.name) => leaf(&library.name),
+                (Os::Darwin, None) if is_adrift(&library.name) => leaf(&library.name).into(),
                 (Os::Linux, _)
                     if !library.name.contains('/')
                         && !image.os.is_system_library(&library.name) =>
