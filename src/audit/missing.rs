@@ -69,7 +69,7 @@ pub fn explain(loader: &Loader, file: &str, scope: &Scope, missing: &Missing) ->
         Os::Darwin => format!("Library not loaded: {name}"),
     };
     let general = format!(
-        "add the package that has it to `deps.run`, or its folder to a run path or `{}`",
+        "put the package that has it in `deps.run` (`deps.build` is not enough), or add its folder to a run path or `{}`",
         member.file.image.os.loader_variable()
     );
     let finding = Finding::error(

@@ -187,7 +187,7 @@ impl Workshop<'_> {
                 .then_some(in_log)
                 .into_iter()
                 .fold(error.hint(excuse), Error::hint));
-        } else if let Some(first) = warnings.first() {
+        } else if let Some(first) = warnings.iter().find(|finding| may_matter(finding)) {
             let count = words::count(warnings.len(), "finding");
             self.reporter.warn(&format!(
                 "{}: {count} in prebuilt files, which matter only if you use those, such as {} in `{}`; {in_log}",
@@ -198,6 +198,11 @@ impl Workshop<'_> {
         }
         Ok(())
     }
+}
+
+/// A compiler's sysroot is linked against and never loaded, and a `.pc` file cannot keep anything from loading.
+fn may_matter(finding: &Finding) -> bool {
+    !finding.file.contains("/sysroot/") && finding.kind != Kind::BrokenPkgConfig
 }
 
 /// Spares opening thousands of headers and Python files.

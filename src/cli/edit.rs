@@ -96,5 +96,6 @@ fn save(app: &App, project: &Project) -> Result<()> {
         return Err(build::two_pythons(one.id(), other.id()));
     }
     project.save()?;
+    app.reporter.note(&format!("wrote {}", Project::files_in(&project.folder)[0].display()));
     app.keep_lock(project, old.as_ref(), &new)
 }

@@ -19,6 +19,7 @@ use crate::manifest::{Platform, Project};
 use crate::plan::Plan;
 use crate::settings::Settings;
 use crate::shell::{self, Environment};
+use crate::words;
 
 /// What `--pure` lets through, so that programs still know the user and the terminal.
 const KEPT_WHEN_PURE: [&str; 5] = ["HOME", "USER", "LOGNAME", "TERM", "SHELL"];
@@ -146,9 +147,17 @@ impl Entry {
         let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
         let error =
             Error::new(format!("cannot run `{}`: {cause}", command.get_program().display()));
-        Err(error
-            .hint("check its name, and that a listed package or the system has it")
-            .exiting(code))
+        let providers = App::open(settings, terminal)
+            .map(|app| app.catalogue.providers(&command.get_program().to_string_lossy()));
+        let hint = match providers.unwrap_or_default() {
+            providers if providers.is_empty() || code == 126 => {
+                "check its name, and that a listed package or the system has it".into()
+            }
+            providers => {
+                format!("it is in {}: list that too, or `mlstore add` it", words::quoted(providers))
+            }
+        };
+        Err(error.hint(hint).exiting(code))
     }
 }
 

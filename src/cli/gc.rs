@@ -29,7 +29,7 @@ impl Gc {
             words::count(collected.removed.len(), "package"),
         );
         app.reporter.note(&format!(
-            "{verb} {count}, and {} of their files, downloads and kept work; {} kept",
+            "{verb} {count}, and {} of unused files, downloads and kept work; {} kept",
             words::size(collected.bytes),
             collected.kept.len()
         ));

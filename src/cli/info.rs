@@ -52,6 +52,17 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
         ("licence", manifest.license.clone()),
         ("status", manifest.status.map(|status| status.words().into()).unwrap_or_default()),
         ("key", node.key.to_string()),
+        ("from conda-forge", manifest.conda.packages.join(", ")),
+        (
+            "from PyPI",
+            manifest
+                .python
+                .requirements
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", "),
+        ),
         ("pinned", words::count(node.pinned_files().len(), "file")),
     ];
     rows.extend(

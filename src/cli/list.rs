@@ -9,6 +9,8 @@ use crate::error::Result;
 use crate::words;
 
 /// List what is in the store: each package's size, what deleting it would free, and its projects
+///
+/// FREES can be more than SIZE: a file that names the store's path is kept twice.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore list --json")]
 pub struct List {

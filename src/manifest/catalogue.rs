@@ -101,7 +101,7 @@ impl Catalogue {
             near = self.providers(name);
         }
         Error::new(format!("there is no package `{name}`")).hint(match near.len() {
-            0 => format!("see `mlstore search`, or write `manifests/{name}/VERSION.toml`"),
+            0 => format!("see `mlstore search`, or write `manifests/{name}/VERSION.toml`; a teammate's package needs their manifest or lock, even with a cache"),
             _ => format!("did you mean {}?", words::quoted(near)),
         })
     }

@@ -135,6 +135,7 @@ fn search_paths_follow_the_list_and_env_settles_a_conflict() {
 fn a_conda_package_is_solved_once_and_installed_from_the_lock() {
     let site = Site::new();
     site.ok("mlstore init conda:zstd=1.5.2; mlstore run -- zstd --version").says("v1.5.2");
+    site.ok("mlstore info").says("zstd=1.5.2");
     assert!(!site.read("mlstore.lock").contains("://"));
     site.another_home("two").ok("mlstore run --offline --locked -- zstd --version").says("v1.5.2");
     let before = site.read("mlstore.toml");

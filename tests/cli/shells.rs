@@ -142,6 +142,8 @@ fn run_exits_as_its_command_does_and_pure_drops_the_rest() {
     let site = site().with("MINE", "kept");
     site.sh("mlstore run a -- sh -c 'exit 7'").exits(7);
     site.sh("mlstore run a -- no-such-program").exits(127).says("no-such-program");
+    site.manifest("tool", "provides = ['rare-program']");
+    site.sh("mlstore run a -- rare-program").exits(127).says("it is in `tool@");
     site.sh("mlstore run a").exits(2);
     site.ok("echo input | mlstore run a -- sh -c 'cat; echo $MINE ${LD_LIBRARY_PATH-unset}'")
         .prints("input\nkept unset");
