@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use bzip2::bufread::MultiBzDecoder;
 
-use super::bzip2_decode::decode;
+use super::bzip2_decode::{decode, stated_checksum};
 
 const BLOCK_MARK: u64 = 0x3141_5926_5359;
 const END_MARK: u64 = 0x1772_4538_5090;
@@ -102,17 +102,10 @@ impl Blocks {
             };
             let end = next.map_or(self.input.len() * 8, |(_, at)| at);
             let (bytes, first) = (self.input[start / 8..end.div_ceil(8)].to_vec(), start % 8);
-            let words = bytes
-                .get(6..bytes.len().min(11))
-                .filter(|_| end - start >= 80)
-                .ok_or_else(surprise)?;
-            let stated = (words
-                .iter()
-                .zip([32, 24, 16, 8, 0])
-                .map(|(byte, shift)| u64::from(*byte) << shift)
-                .sum::<u64>()
-                << first
-                >> 8) as u32;
+            if end - start < MARK_BITS + 32 {
+                return Err(surprise());
+            }
+            let stated = stated_checksum(&bytes, first + MARK_BITS);
             self.input.drain(..end / 8);
             (self.mark, self.searched) =
                 (next.map(|(mark, at)| (mark, at % 8)), self.searched.saturating_sub(end / 8));

@@ -1,4 +1,4 @@
-//! Decoding one bzip2 block, several times as fast as the library does.
+//! Decoding one bzip2 block, without waiting for memory at every byte as the library does.
 //!
 //! It gives no reason when it gives up: the library then has the last word.
 
@@ -27,8 +27,7 @@ struct Buffers {
 /// The content of the block that lies in the bits `start..end`, which begin after its mark.
 pub fn decode(input: &[u8], start: usize, end: usize) -> Option<Vec<u8>> {
     thread_local!(static BUFFERS: RefCell<Buffers> = RefCell::default());
-    let mut bits = Bits { input, next: start / 8, held: 0, count: 0 };
-    bits.take(start % 8);
+    let mut bits = Bits::at(input, start);
     let (stated, is_randomised, first_row) = (bits.take(32), bits.take(1), bits.take(24));
     BUFFERS.with_borrow_mut(|buffers| {
         buffers.bytes.resize(ROWS, 0);
@@ -43,6 +42,11 @@ pub fn decode(input: &[u8], start: usize, end: usize) -> Option<Vec<u8>> {
     })
 }
 
+/// The checksum that follows a mark which ends at the bit `start`.
+pub fn stated_checksum(input: &[u8], start: usize) -> u32 {
+    Bits::at(input, start).take(32) as u32
+}
+
 #[derive(Clone, Copy)]
 struct Bits<'a> {
     input: &'a [u8],
@@ -52,7 +56,13 @@ struct Bits<'a> {
     count: usize,
 }
 
-impl Bits<'_> {
+impl<'a> Bits<'a> {
+    fn at(input: &'a [u8], start: usize) -> Self {
+        let mut bits = Self { input, next: start / 8, held: 0, count: 0 };
+        bits.take(start % 8);
+        bits
+    }
+
     /// Past the end come zeros.
     #[inline(always)]
     fn refill(&mut self) {
