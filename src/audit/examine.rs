@@ -177,6 +177,12 @@ impl Examiner<'_> {
         );
         if image.os == Os::Darwin {
             findings.extend(self.signature(subject, &file));
+            findings.extend(image.refused_run_path().map(|path| {
+                let problem = format!("it has the run path `{path}` twice");
+                Finding::error(Kind::RepeatedRunPath, name, problem)
+                    .seen_as(format!("duplicate LC_RPATH '{path}', from macOS 15.4"))
+                    .remedy("drop one with `install_name_tool -delete_rpath`; for conda packages that an earlier mlstore locked, run `mlstore update`")
+            }));
         } else if let Some(loader) = image
             .interpreter
             .as_ref()

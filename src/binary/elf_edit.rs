@@ -1,4 +1,4 @@
-//! Changes an ELF file's run path without moving any of its code or data.
+//! Changes an ELF file's run path and needed libraries without moving any of its code or data.
 
 use std::os::unix::fs::FileExt;
 
@@ -8,6 +8,7 @@ use goblin::elf::section_header::{SHT_DYNAMIC, SHT_DYNSYM, SHT_STRTAB};
 use goblin::elf::{ProgramHeader, SectionHeader};
 
 use super::elf::{CONTEXT, Elf, SYMBOL_BYTES};
+use super::image::Image;
 use crate::error::{Context, Result, bail};
 
 const SEGMENT_HEADER_BYTES: u64 = 56;
@@ -15,9 +16,12 @@ const SECTION_HEADER_BYTES: u64 = 64;
 /// The largest page of the supported systems.
 const PAGE_BYTES: u64 = 1 << 16;
 
+/// Sets the run paths, and adds the libraries that `wanted` needs after the file's own.
 /// `copy` starts with the same bytes as `elf`.
-pub fn set_run_paths(elf: &Elf, paths: &[String], copy: &std::fs::File) -> Result<()> {
-    let text = format!("{}\0", paths.join(":"));
+pub fn relink(elf: &Elf, wanted: &Image, copy: &std::fs::File) -> Result<()> {
+    let paths = &wanted.run_paths;
+    let added = wanted.needed.get(elf.needed()?.len()..).unwrap_or_default();
+    let text = paths.join(":");
     let header = &elf.header;
     elf.bytes.from(header.e_shoff)?;
     let sections =
@@ -25,7 +29,6 @@ pub fn set_run_paths(elf: &Elf, paths: &[String], copy: &std::fs::File) -> Resul
     let strings_at = elf.offset_of(elf.value(DT_STRTAB).context(|| "it has no string table")?)?;
     let is_run_path = |entry: &(u64, u64)| matches!(entry.0, DT_RPATH | DT_RUNPATH);
     let old = elf.value(DT_RUNPATH).or(elf.value(DT_RPATH));
-    let mut strings = Vec::new();
     let mut room = 0;
     if let Some(old) = old {
         // Wiped, or the old path would still read as a reference.
@@ -35,19 +38,27 @@ pub fn set_run_paths(elf: &Elf, paths: &[String], copy: &std::fs::File) -> Resul
     let mut dynamic: Vec<_> =
         elf.dynamic.iter().copied().filter(|entry| !is_run_path(entry)).collect();
     let tag = if elf.value(DT_RUNPATH).is_none() && old.is_some() { DT_RPATH } else { DT_RUNPATH };
+    // Names that have no room in the string table, and go at the end of a new one.
+    let mut appended = Vec::new();
+    let mut append = |name: &str| {
+        let offset = elf.strings.len() + appended.len() as u64;
+        appended.extend(name.bytes().chain([0]));
+        offset
+    };
     match old {
         _ if paths.is_empty() => {}
-        Some(old) if text.len() <= room => {
+        Some(old) if text.len() < room => {
             copy.write_all_at(text.as_bytes(), strings_at + old)?;
             dynamic.push((tag, old));
         }
-        _ => {
-            strings.resize(elf.strings.0.len(), 0);
-            copy.read_exact_at(&mut strings, strings_at)?;
-            dynamic.push((tag, strings.len() as u64));
-            strings.extend(text.as_bytes());
-            return append_segment(elf, &sections, dynamic, &strings, copy);
-        }
+        _ => dynamic.push((tag, append(&text))),
+    }
+    dynamic.extend(added.iter().map(|library| (DT_NEEDED, append(&library.name))));
+    if !appended.is_empty() {
+        let mut strings = vec![0; elf.strings.0.len()];
+        copy.read_exact_at(&mut strings, strings_at)?;
+        strings.extend(appended);
+        return append_segment(elf, &sections, dynamic, &strings, copy);
     }
     dynamic.resize(elf.dynamic.len(), (0, 0));
     let table = elf.segment(PT_DYNAMIC).context(|| "it is not linked dynamically")?;

@@ -24,6 +24,7 @@ fn read_and_edit(bytes: &[u8]) -> Result<()> {
         }
         let _ = signature::verify(copy.path(), start, slice);
         image.run_paths.push("/a/longer/run/path".into());
+        image.needed.push(Needed::plain("libmore.so"));
         relink(slice, &image, copy.as_file(), start)?;
     }
     Ok(())

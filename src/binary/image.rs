@@ -1,5 +1,7 @@
 //! How one program or library links, in the same terms for ELF and Mach-O.
 
+use std::collections::HashSet;
+
 use goblin::elf::dynamic::{DF_1_NODEFLIB, DF_1_PIE, DT_FLAGS_1, DT_RUNPATH, DT_SONAME};
 use goblin::elf::header::{EM_AARCH64, EM_X86_64, ET_DYN, ET_EXEC};
 use goblin::mach::cputype::{CPU_TYPE_ARM64, CPU_TYPE_X86_64};
@@ -30,6 +32,12 @@ pub struct Needed {
     pub reexported: bool,
 }
 
+impl Needed {
+    pub fn plain(name: impl Into<String>) -> Self {
+        Self { name: name.into(), weak: false, reexported: false }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Image {
     pub os: Os,
@@ -45,6 +53,8 @@ pub struct Image {
     pub passes_run_paths_on: bool,
     pub searches_system: bool,
     pub min_macos: Option<String>,
+    /// The major version of the macOS SDK that it was linked with, if it says.
+    pub sdk: Option<u32>,
 }
 
 pub fn is_image(start: &[u8]) -> bool {
@@ -68,7 +78,7 @@ impl Image {
         let flags = elf.value(DT_FLAGS_1).unwrap_or_default();
         let name = elf.value(DT_SONAME).map(|at| elf.strings.string(at)).transpose()?;
         let interpreter = elf.interpreter()?;
-        let needed = |name: &str| Needed { name: name.into(), weak: false, reexported: false };
+
         Ok(Self {
             os: Os::Linux,
             arch: match elf.header.e_machine {
@@ -85,11 +95,12 @@ impl Image {
             },
             name: name.map(String::from),
             interpreter: interpreter.map(String::from),
-            needed: elf.needed()?.into_iter().map(needed).collect(),
+            needed: elf.needed()?.into_iter().map(Needed::plain).collect(),
             run_paths: elf.run_paths()?.into_iter().map(String::from).collect(),
             passes_run_paths_on: elf.value(DT_RUNPATH).is_none(),
             searches_system: flags & DF_1_NODEFLIB == 0,
             min_macos: None,
+            sdk: None,
         })
     }
 
@@ -102,9 +113,12 @@ impl Image {
                 (command.kind == LC_LOAD_WEAK_DYLIB, command.kind == LC_REEXPORT_DYLIB);
             Ok(Needed { name: command.text()?.into(), weak, reexported })
         });
-        let modern = file.all(LC_BUILD_VERSION).map(|command| command.bytes.u32(12));
-        let mut minimum =
-            modern.chain(file.all(LC_VERSION_MIN_MACOSX).map(|command| command.bytes.u32(8)));
+        // Either command has the oldest macOS, and then the SDK's version.
+        let modern = file.all(LC_BUILD_VERSION).map(|command| command.bytes.part(12, 8));
+        let older = file.all(LC_VERSION_MIN_MACOSX).map(|command| command.bytes.part(8, 8));
+        let versions = modern.chain(older).next().transpose()?;
+        let minimum = versions.map(|versions| versions.u32(0)).transpose()?;
+        let sdk = versions.map(|versions| versions.u32(4)).transpose()?;
         Ok(Self {
             os: Os::Darwin,
             arch: match file.bytes.u32(4)? {
@@ -130,11 +144,17 @@ impl Image {
                 .collect::<Result<_>>()?,
             passes_run_paths_on: true,
             searches_system: true,
-            min_macos: minimum
-                .next()
-                .transpose()?
-                .map(|packed| format!("{}.{}", packed >> 16, packed >> 8 & 0xff)),
+            min_macos: minimum.map(|packed| format!("{}.{}", packed >> 16, packed >> 8 & 0xff)),
+            sdk: sdk.map(|packed| packed >> 16).filter(|major| *major > 0),
         })
+    }
+
+    /// A run path that stands twice, if dyld refuses the file for that. From macOS 15.4 it spares
+    /// only files that were linked with an older SDK.
+    pub fn refused_run_path(&self) -> Option<&str> {
+        let is_strict = self.os == Os::Darwin && self.sdk.is_none_or(|major| major >= 15);
+        let mut seen = HashSet::new();
+        self.run_paths.iter().map(String::as_str).find(|path| is_strict && !seen.insert(*path))
     }
 
     /// What the loader calls the folder of the file itself.

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use goblin::mach::load_command::{LC_ID_DYLIB, LC_RPATH, LC_SEGMENT_64};
+use goblin::mach::load_command::{LC_ID_DYLIB, LC_LOAD_DYLIB, LC_RPATH, LC_SEGMENT_64};
 
 use super::image::Image;
 use super::macho::{Command, HEADER_BYTES, MachO};
@@ -26,6 +26,9 @@ pub fn relink(file: &MachO, wanted: &Image, copy: &std::fs::File, start: u64) ->
             _ => command.bytes.0.to_vec(),
         });
     }
+    // Symbols name their library by its place in the list, so new ones go last. They get no time
+    // stamp, and accept any version.
+    commands.extend(needed.map(|library| named(LC_LOAD_DYLIB, &[0; 12], &library.name)));
     commands.extend(wanted.run_paths.iter().map(|path| named(LC_RPATH, &[], path)));
     let mut table = commands.concat();
     let (size, room) = (table.len() as u64, first_content(file)?.saturating_sub(HEADER_BYTES));

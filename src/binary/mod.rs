@@ -31,7 +31,7 @@ use crate::manifest::Os;
 /// `data` may be a map of `copy` itself: no part is read from it after that part was written.
 pub fn relink(data: &[u8], wanted: &Image, copy: &std::fs::File, start: u64) -> Result<()> {
     match wanted.os {
-        Os::Linux => elf_edit::set_run_paths(&elf::Elf::parse(data)?, &wanted.run_paths, copy),
+        Os::Linux => elf_edit::relink(&elf::Elf::parse(data)?, wanted, copy),
         Os::Darwin => {
             macho_edit::relink(&macho::MachO::parse(data)?, wanted, copy, start)?;
             Ok(signature::sign(copy)?)

@@ -126,6 +126,13 @@ impl Workshop<'_> {
         }
     }
 
+    /// Fails if this machine cannot take the step.
+    pub fn check_step(&self, step: &Step) -> Result<()> {
+        let node = &self.plan.nodes[step.node];
+        self.check_processor(node)?;
+        if step.action == Action::Build { self.check_buildable(node) } else { Ok(()) }
+    }
+
     /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
     pub(super) fn check_buildable(&self, node: &Node) -> Result<()> {
         let id = node.id();

@@ -10,10 +10,23 @@ use crate::build::{Builder, Options, Step, Workshop};
 use crate::cache::{Address, Caches, Trust};
 use crate::error::{Context, Error, Result, bail};
 use crate::fetch::Fetcher;
-use crate::manifest::{Catalogue, Project, Spec};
+use crate::manifest::{Catalogue, Platform, Project, Spec};
 use crate::plan::Plan;
 use crate::report::Reporter;
 use crate::settings::Settings;
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct ForPlatform {
+    /// Take the packages for this platform, in place of this machine's
+    #[arg(long)]
+    platform: Option<Platform>,
+}
+
+impl ForPlatform {
+    pub fn get(self) -> Platform {
+        self.platform.unwrap_or(Platform::HOST)
+    }
+}
 
 /// The packages that a command is about, and how to get them.
 #[derive(clap::Args, Default)]

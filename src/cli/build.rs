@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::app::Wanted;
+use super::app::{ForPlatform, Wanted};
 use super::cache::push;
 use super::{App, output};
 use crate::build::{Action, Options, Step, Workshop};
@@ -14,6 +14,8 @@ use crate::words;
 pub struct Build {
     #[command(flatten)]
     wanted: Wanted,
+    #[command(flatten)]
+    platform: ForPlatform,
     /// Only say what would be done
     #[arg(long, conflicts_with = "check")]
     dry_run: bool,
@@ -33,8 +35,18 @@ pub struct Build {
 
 impl Build {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan =
-            app.plan_and_maybe_lock(&self.wanted.specs, self.wanted.locked, !self.dry_run)?;
+        let plan = app.plan_and_maybe_lock(
+            &self.wanted.specs,
+            self.platform.get(),
+            self.wanted.locked,
+            !self.dry_run,
+        )?;
+        for node in plan.roots.iter().map(|&root| &plan.nodes[root]) {
+            let note = &node.recipe.manifest.note;
+            if !note.is_empty() {
+                app.reporter.note(&format!("{}: {note}", node.id()));
+            }
+        }
         let options = Options {
             keep_failed: self.keep_failed,
             resume: self.resume,
@@ -65,18 +77,29 @@ impl Build {
         if self.check {
             plan.roots.iter().try_for_each(|&root| workshop.compare_rebuild(root))?;
         }
+        let obstacle =
+            |step: &Step| self.dry_run.then(|| workshop.check_step(step).err()).flatten();
         if self.json {
             let describe = |step: &Step| {
                 let (node, tree) =
                     (&plan.nodes[step.node], step.record.as_ref().map(|record| record.tree));
                 let path = app.store.prefix(&node.prefix);
-                json!({ "spec": node.id(), "key": node.key, "path": path, "tree": tree, "action": step.action.name() })
+                let obstacle = obstacle(step).map(|error| error.to_string());
+                json!({ "spec": node.id(), "key": node.key, "path": path, "tree": tree, "action": step.action.name(), "obstacle": obstacle })
             };
             return output::json(
                 &json!({ "packages": steps.iter().map(describe).collect::<Vec<_>>() }),
             );
         } else if self.dry_run {
-            return show(&plan, &workshop, &steps);
+            show(&plan, &workshop, &steps)?;
+            for error in steps.iter().filter_map(obstacle) {
+                output::line(format!("cannot be done on this machine: {error}"))?;
+                error
+                    .hints()
+                    .iter()
+                    .try_for_each(|hint| output::line(format!("  hint: {hint}")))?;
+            }
+            return Ok(());
         }
         plan.roots.iter().try_for_each(|&root| {
             output::line(app.store.prefix(&plan.nodes[root].prefix).display())

@@ -3,7 +3,7 @@ use std::io::Write;
 
 use mlstore_store::{Digest, files};
 
-use super::app::Wanted;
+use super::app::{ForPlatform, Wanted};
 use super::{App, enter, output};
 use crate::error::{Error, Result};
 use crate::manifest::{Platform, Project};
@@ -16,6 +16,8 @@ use crate::shell::{self, Dialect, Environment};
 pub struct Env {
     #[command(flatten)]
     wanted: Wanted,
+    #[command(flatten)]
+    platform: ForPlatform,
     /// The shell to write for; by default, that of $SHELL
     #[arg(long, group = "form")]
     shell: Option<Dialect>,
@@ -32,7 +34,7 @@ pub struct Env {
 
 impl Env {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan(&self.wanted.specs, self.wanted.locked)?;
+        let plan = app.plan_for(&self.wanted.specs, self.platform.get(), self.wanted.locked)?;
         let (_holds, _, mut environment) = enter::environment(app, &plan, &self.wanted)?;
         shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
         let is_native = plan.roots.is_empty()

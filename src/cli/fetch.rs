@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, files};
 
 use super::App;
+use super::app::ForPlatform;
 use crate::build::Options;
 use crate::error::Result;
 use crate::manifest::{Download, Fetched, Platform, Spec};
@@ -16,6 +17,8 @@ pub struct Fetch {
     /// Packages; by default, the project's
     #[arg(value_name = "SPEC")]
     specs: Vec<Spec>,
+    #[command(flatten)]
+    platform: ForPlatform,
     /// Also copy the files here, under their own names
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
@@ -29,7 +32,7 @@ pub struct Fetch {
 
 impl Fetch {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan(&self.specs, self.locked)?;
+        let plan = app.plan_for(&self.specs, self.platform.get(), self.locked)?;
         let (_hold, workshop) = (app.hold(&plan)?, app.workshop(&plan, Options::default()));
         let nodes: Vec<_> = plan.reachable().into_iter().map(|index| &plan.nodes[index]).collect();
         let mut downloads = Vec::new();

@@ -49,6 +49,7 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
     let manifest = &node.recipe.manifest;
     let mut rows = vec![
         ("description", manifest.description.clone()),
+        ("note", manifest.note.clone()),
         ("licence", manifest.license.clone()),
         ("status", manifest.status.map(|status| status.words().into()).unwrap_or_default()),
         ("key", node.key.to_string()),

@@ -23,23 +23,37 @@ pub enum Solving<'a> {
 impl App<'_> {
     /// The plan for `specs`, or for the project on this machine if there are none.
     pub fn plan(&self, specs: &[Spec], locked: bool) -> Result<Plan> {
-        self.plan_and_maybe_lock(specs, locked, true)
+        self.plan_for(specs, Platform::HOST, locked)
     }
 
-    /// As `plan`; without `writes`, a stale lock stays as it is.
-    pub fn plan_and_maybe_lock(&self, specs: &[Spec], locked: bool, writes: bool) -> Result<Plan> {
+    /// As `plan`, for the project on `platform`, and for specs that name none of their own.
+    pub fn plan_for(&self, specs: &[Spec], platform: Platform, locked: bool) -> Result<Plan> {
+        self.plan_and_maybe_lock(specs, platform, locked, true)
+    }
+
+    /// As `plan_for`; without `writes`, a stale lock stays as it is.
+    pub fn plan_and_maybe_lock(
+        &self,
+        specs: &[Spec],
+        platform: Platform,
+        locked: bool,
+        writes: bool,
+    ) -> Result<Plan> {
         let solving = if locked { Solving::Never } else { Solving::IfStale };
         if !specs.is_empty() {
-            return self.plan_specs(specs, &self.project_lock()?.unwrap_or_default(), solving);
+            let specs: Vec<_> = specs.iter().map(|spec| spec.on(platform)).collect();
+            return self.plan_specs(&specs, &self.project_lock()?.unwrap_or_default(), solving);
         }
         let (project, old) = (self.project()?, self.project_lock()?);
-        if !project.platforms().contains(&Platform::HOST) {
+        if !project.platforms().contains(&platform) {
+            let asker = if platform == Platform::HOST { "this machine" } else { "`--platform`" };
             bail!(
-                "this project is for {}, and this machine is `{}`", words::quoted(project.platforms()), Platform::HOST;
+                "this project is for {}, and {asker} is `{platform}`", words::quoted(project.platforms());
                 "add it to `platforms` in `mlstore.toml`"
             );
         }
-        let (plan, new) = self.plan_project(project, &old.clone().unwrap_or_default(), solving)?;
+        let (plan, new) =
+            self.plan_project_for(project, platform, &old.clone().unwrap_or_default(), solving)?;
         if locked && old.as_ref() != Some(&new) {
             let state = if old.is_some() { "stale" } else { "missing" };
             bail!("`{}` is {state}, and `--locked` was given", project.lock_path().display(); "run `mlstore lock`");
@@ -87,6 +101,16 @@ impl App<'_> {
         lock: &LockFile,
         solving: Solving,
     ) -> Result<(Plan, LockFile)> {
+        self.plan_project_for(project, Platform::HOST, lock, solving)
+    }
+
+    fn plan_project_for(
+        &self,
+        project: &Project,
+        wanted: Platform,
+        lock: &LockFile,
+        solving: Solving,
+    ) -> Result<(Plan, LockFile)> {
         self.resolve(lock, solving, |resolver| {
             let mut roots = Vec::new();
             for platform in project.platforms() {
@@ -96,7 +120,7 @@ impl App<'_> {
                 for recipe in project.own_recipes(platform)? {
                     nodes.push(resolver.add_recipe(recipe)?);
                 }
-                if platform == Platform::HOST {
+                if platform == wanted {
                     roots = nodes;
                 }
             }

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use super::app::ForPlatform;
 use super::{App, output};
 use crate::error::Result;
 use crate::fetch;
@@ -13,6 +14,8 @@ pub struct Sbom {
     /// Packages; by default, the project's
     #[arg(value_name = "SPEC")]
     specs: Vec<Spec>,
+    #[command(flatten)]
+    platform: ForPlatform,
     /// Also list what they are built and checked with
     #[arg(long)]
     all: bool,
@@ -20,7 +23,7 @@ pub struct Sbom {
 
 impl Sbom {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan(&self.specs, false)?;
+        let plan = app.plan_for(&self.specs, self.platform.get(), false)?;
         let kinds = if self.all { &Edge::ALL[..] } else { &[Edge::Run] };
         let nodes: Vec<_> =
             plan.closure(&plan.roots, kinds).into_iter().map(|index| &plan.nodes[index]).collect();

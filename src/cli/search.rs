@@ -34,18 +34,22 @@ impl Search {
             for variant in [None].into_iter().chain(manifest.variant.keys().map(Some)) {
                 let spec =
                     variant.iter().fold(name.clone(), |name, variant| format!("{name}+{variant}"));
-                let (description, platforms) = describe(&listed, variant);
+                let Summary { description, platforms, notes } = Summary::of(&listed, variant);
                 let shown: Vec<_> = platforms
                     .iter()
                     .map(|(platform, status)| format!("{platform}: {status}"))
                     .collect();
-                packages.push(
-                    json!({ "spec": spec, "description": description, "platforms": platforms }),
-                );
+                packages.push(json!({
+                    "spec": spec,
+                    "description": description,
+                    "platforms": platforms,
+                    "notes": notes,
+                }));
+                rows.push([spec, description]);
+                let notes = notes.iter().map(|(platform, note)| format!("{platform}: {note}"));
+                let details = [shown.join("; ")].into_iter().chain(notes);
                 rows.extend(
-                    [[spec, description], [String::new(), shown.join("; ")]]
-                        .into_iter()
-                        .filter(|row| row.concat() != ""),
+                    details.filter(|line| !line.is_empty()).map(|line| [String::new(), line]),
                 );
             }
         }
@@ -58,20 +62,28 @@ impl Search {
     }
 }
 
-fn describe(
-    listed: &Listed,
-    variant: Option<&String>,
-) -> (String, BTreeMap<Platform, &'static str>) {
-    let variants = variant.into_iter().cloned().collect();
-    let manifests: Vec<_> = Platform::ALL
-        .into_iter()
-        .filter_map(|platform| Some((platform, listed.manifest(platform, &variants).ok()?)))
-        .collect();
-    let statuses = manifests
-        .iter()
-        .filter_map(|(platform, manifest)| Some((*platform, manifest.status?.words())));
-    (
-        manifests.first().map(|(_, manifest)| manifest.description.clone()).unwrap_or_default(),
-        statuses.collect(),
-    )
+#[derive(Default)]
+struct Summary {
+    description: String,
+    /// How far it has been tried on each.
+    platforms: BTreeMap<Platform, &'static str>,
+    notes: BTreeMap<Platform, String>,
+}
+
+impl Summary {
+    fn of(listed: &Listed, variant: Option<&String>) -> Self {
+        let variants = variant.into_iter().cloned().collect();
+        let mut summary = Self::default();
+        for platform in Platform::ALL {
+            let Ok(manifest) = listed.manifest(platform, &variants) else { continue };
+            if summary.description.is_empty() {
+                summary.description = manifest.description;
+            }
+            summary.platforms.extend(manifest.status.map(|status| (platform, status.words())));
+            if !manifest.note.is_empty() {
+                summary.notes.insert(platform, manifest.note);
+            }
+        }
+        summary
+    }
 }

@@ -37,6 +37,7 @@ pub enum FindingKind {
     UndeclaredReference,
     HiddenPrefix,
     BadSignature,
+    RepeatedRunPath,
     BrokenPkgConfig,
     ShadowsSystem,
     DuplicateLibrary,

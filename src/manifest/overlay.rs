@@ -37,8 +37,13 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
                 _ => error.hint(format!("it has {}", words::quoted(written.variant.keys()))),
             });
         }
+        let mut replaced = written.variant[name].replaces.iter();
+        if let Some(other) = replaced.find(|other| chosen.contains(*other)) {
+            bail!("the variants `{name}` and `{other}` cannot go together"; "use one of them");
+        }
         let mut variant = take_table(&mut variants, name);
         variant.remove("implies");
+        variant.remove("replaces");
         let for_platform = take_platform(&mut variant, id.platform)?;
         let mut own = BTreeMap::new();
         [&variant].into_iter().chain(&for_platform).for_each(|layer| leaves(layer, "", &mut own));
@@ -72,19 +77,25 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
 
 /// The variants that the platform, or one of the spec's, brings along.
 pub fn implied_variants(written: &Manifest, id: &Id) -> BTreeSet<String> {
+    let all = follow_implies(written, id, &BTreeSet::new());
+    let chosen = all.iter().chain(&id.variants).filter_map(|name| written.variant.get(name));
+    let replaced = chosen.flat_map(|variant| &variant.replaces).collect();
+    follow_implies(written, id, &replaced)
+}
+
+fn follow_implies(written: &Manifest, id: &Id, left_out: &BTreeSet<&String>) -> BTreeSet<String> {
     let of_platform = |layer: &Manifest| {
         layer.platform.get(&id.platform).map_or(Vec::new(), |inner| inner.implies.clone())
     };
     let of_variant = |name: &String| {
-        written
-            .variant
-            .get(name)
-            .map_or(Vec::new(), |layer| [layer.implies.clone(), of_platform(layer)].concat())
+        let layer = written.variant.get(name);
+        layer.map_or(Vec::new(), |layer| [layer.implies.clone(), of_platform(layer)].concat())
     };
-    let (mut pending, mut implied) = (of_platform(written), BTreeSet::new());
+    let mut pending = of_platform(written);
     pending.extend(id.variants.iter().flat_map(of_variant));
+    let mut implied = BTreeSet::new();
     while let Some(name) = pending.pop() {
-        if implied.insert(name.clone()) {
+        if !left_out.contains(&name) && implied.insert(name.clone()) {
             pending.extend(of_variant(&name));
         }
     }
@@ -102,6 +113,13 @@ fn check_nesting(base: &Manifest) -> Result<()> {
         || innermost.clone().chain(variants.clone()).any(|layer| !layer.variant.is_empty())
     {
         bail!("overlays nest only as `[variant.X.platform.Y]`");
+    }
+    if innermost.clone().chain([base]).any(|layer| !layer.replaces.is_empty()) {
+        bail!("`replaces` belongs in a `[variant.…]` table");
+    }
+    let mut replaced = variants.clone().flat_map(|variant| &variant.replaces);
+    if let Some(name) = replaced.find(|name| !base.variant.contains_key(*name)) {
+        bail!("`replaces` names `{name}`, which is no variant of this manifest");
     }
     for key in innermost.chain(variants).flat_map(|layer| &layer.unset) {
         let probe = Text::new("unset".into(), format!("{key} = {{}}").as_bytes())?;

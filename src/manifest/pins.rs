@@ -28,6 +28,9 @@ table! {
         /// What was solved, to tell when the files are stale.
         request: Vec<String>,
         files: Vec<CondaPin>,
+        /// Repeated run paths that dyld would refuse are dropped from the set's files. Sets that
+        /// were locked without this keep their keys and trees.
+        single_run_paths: bool,
     }
 }
 

@@ -37,6 +37,8 @@ table! {
     Manifest {
         description: String,
         license: String,
+        /// What whoever asks for the package should know about it.
+        note: String,
         status: Option<Status>,
         /// Empty means all.
         platforms: Vec<Platform>,
@@ -56,6 +58,8 @@ table! {
         unset: Vec<String>,
         /// Variants that an overlay brings with it.
         implies: Vec<String>,
+        /// Variants that cannot go with this one. Where they are only implied, they give way.
+        replaces: Vec<String>,
         platform: BTreeMap<Platform, Manifest>,
         variant: BTreeMap<String, Manifest>,
     }
@@ -110,6 +114,8 @@ table! {
         #[serde(rename = "move")]
         moves: BTreeMap<RelPath, RelPath>,
         link: BTreeMap<RelPath, String>,
+        /// A program or library → the file names of more libraries that it is to load.
+        load: BTreeMap<RelPath, Vec<String>>,
     }
 }
 

@@ -56,6 +56,8 @@ pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>
         let file = format!("{} {}", pin.path.file_name(), pin.sha256);
         add(&format!("conda {}", pin.package().0), json!(file));
     }
+    let single_run_paths = recipe.pins.conda.as_ref().is_some_and(|pins| pins.single_run_paths);
+    add("single run paths", json!(single_run_paths.then_some(true)));
     let kinds = if manifest.build.is_some() {
         &[Edge::Run, Edge::Build, Edge::Base][..]
     } else {

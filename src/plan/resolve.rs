@@ -137,7 +137,9 @@ impl<'a> Resolver<'a> {
         recipe.pins.conda = solved.find(|pins| pins.request == request && !refresh).cloned();
         let stale = recipe.pins.conda.is_none() && !request.is_empty();
         if stale {
-            recipe.pins.conda = Some(CondaPins { request, files: (self.solve.conda)(recipe)? });
+            let files = (self.solve.conda)(recipe)?;
+            let single_run_paths = recipe.spec.platform.os == Os::Darwin;
+            recipe.pins.conda = Some(CondaPins { request, files, single_run_paths });
         }
         recipe.pins.checksums = known
             .iter()

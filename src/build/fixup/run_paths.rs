@@ -1,6 +1,6 @@
 //! Lets each program and library find what it needs with no variable set.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use mlstore_store::relocate::PLACEHOLDER;
@@ -8,19 +8,28 @@ use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
 use rayon::prelude::*;
 
 use super::{LINK_PATH, Subject};
-use crate::binary::{self, Image, Kind, leaf};
-use crate::error::{Context, Result};
+use crate::binary::{self, Image, Kind, Needed, leaf};
+use crate::error::{Context, Result, bail};
 use crate::manifest::Os;
 
 pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> {
     let recipe = &subject.node.recipe;
+    let loads = extra_libraries(subject, tree)?;
     let is_exported = |path: &RelPath| {
         path.parent().is_some_and(|folder| recipe.manifest.export.library_path.contains(&folder))
     };
     // The files of a conda set, or of a wheel, find each other as they are.
     let is_whole = subject.build_folder.is_none()
         && (!recipe.conda_pins().is_empty() || recipe.manifest.export.wheel.is_some());
-    let files: Vec<_> = tree.files().filter(|(path, _)| !is_whole || is_exported(path)).collect();
+    let drops_repeats = recipe.spec.platform.os == Os::Darwin
+        && recipe.pins.conda.as_ref().is_none_or(|pins| pins.single_run_paths);
+    let edit_of = |path: &RelPath| match loads.get(path) {
+        Some(libraries) => Some(Edit::Link(libraries)),
+        None if !is_whole || is_exported(path) => Some(Edit::Link(&[])),
+        None => drops_repeats.then_some(Edit::DropRepeats),
+    };
+    let files = tree.files().filter_map(|(path, blob)| Some((path, blob, edit_of(path)?)));
+    let files: Vec<_> = files.collect();
     let mut folders = HashMap::<_, Vec<_>>::new();
     for (path, _) in tree.iter().filter(|(path, _)| {
         [".so", ".dylib"].iter().any(|ending| path.file_name().contains(ending))
@@ -32,10 +41,10 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
     }
     let mut uses = HashMap::new();
     tree.files().for_each(|(_, blob)| *uses.entry(blob).or_default() += 1);
-    let linker = Linker { subject, tree, folders, uses };
-    let edited = files.par_iter().filter_map(|(path, blob)| {
+    let linker = Linker { subject, tree, folders, uses, drops_repeats };
+    let edited = files.par_iter().filter_map(|(path, blob, edit)| {
         let draft = linker
-            .relink(path, blob, staging)
+            .relink(path, blob, edit, staging)
             .context(|| format!("cannot set the run paths of `{path}`"));
         draft.map(|draft| Some(((*path).clone(), draft?, blob.executable))).transpose()
     });
@@ -50,6 +59,26 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
     Ok(())
 }
 
+/// `layout.load`, with the links in its paths followed.
+fn extra_libraries(subject: &Subject, tree: &Tree) -> Result<HashMap<RelPath, Vec<String>>> {
+    let mut loads = HashMap::<_, Vec<_>>::new();
+    for (path, libraries) in &subject.node.recipe.manifest.layout.load {
+        let Some((file, Entry::File(_))) = tree.resolve(path.as_str()) else {
+            bail!("`layout.load` names `{path}`, which is no file of the package"; "give its path after `layout.move`");
+        };
+        loads.entry(file.clone()).or_default().extend(libraries.iter().cloned());
+    }
+    Ok(loads)
+}
+
+/// How much of a file may change.
+enum Edit<'a> {
+    /// Only run paths that stand twice.
+    DropRepeats,
+    /// Whatever it takes to find its libraries, and these further ones.
+    Link(&'a [String]),
+}
+
 struct Linker<'a> {
     subject: &'a Subject<'a>,
     tree: &'a Tree,
@@ -57,39 +86,72 @@ struct Linker<'a> {
     folders: HashMap<&'a str, Vec<String>>,
     /// How many paths have each blob.
     uses: HashMap<&'a Blob, usize>,
+    drops_repeats: bool,
 }
 
 impl Linker<'_> {
     /// Gives an edited draft. `None` if the file is right as it is, or is for the audit to complain about.
-    fn relink(&self, path: &RelPath, blob: &Blob, staging: &Staging) -> Result<Option<PathBuf>> {
+    fn relink(
+        &self,
+        path: &RelPath,
+        blob: &Blob,
+        edit: &Edit,
+        staging: &Staging,
+    ) -> Result<Option<PathBuf>> {
         let place = staging.locate(blob);
-        if !binary::is_image(&binary::magic(&place)?) {
+        let platform = self.subject.node.id().platform;
+        let is_image = binary::is_image(&binary::magic(&place)?);
+        let data = is_image.then(|| binary::map(&place)).transpose()?;
+        let slices = data.iter().flat_map(|data| binary::slices(data).unwrap_or_default());
+        let mut images =
+            slices.filter_map(|(start, slice)| Some((start, slice, Image::parse(slice).ok()?)));
+        let Some((start, slice, image)) = images.find(|(_, _, image)| {
+            image.kind != Kind::Other
+                && (image.os, image.arch) == (platform.os, Some(platform.arch))
+        }) else {
+            if let Edit::Link([_, ..]) = edit {
+                bail!("`layout.load` names it, and it is no program or library for {platform}");
+            }
+            return Ok(None);
+        };
+        let mut wanted = image.clone();
+        if self.drops_repeats && image.refused_run_path().is_some() {
+            let mut seen = HashSet::new();
+            wanted.run_paths.retain(|entry| seen.insert(entry.clone()));
+        }
+        if let Edit::Link(libraries) = edit {
+            let folder = path.parent().map(String::from).unwrap_or_default();
+            self.add_libraries(&mut wanted, &folder, libraries)?;
+            wanted = self.wanted(&wanted, path, &folder);
+        }
+        if (&wanted.name, &wanted.needed, &wanted.run_paths)
+            == (&image.name, &image.needed, &image.run_paths)
+        {
             return Ok(None);
         }
-        let (data, platform) = (binary::map(&place)?, self.subject.node.id().platform);
-        let folder = path.parent().map(String::from).unwrap_or_default();
-        for (start, slice) in binary::slices(&data).unwrap_or_default() {
-            let Ok(image) = Image::parse(slice) else { continue };
-            if image.kind == Kind::Other
-                || (image.os, image.arch) != (platform.os, Some(platform.arch))
-            {
-                continue;
+        let is_shared = self.uses[blob] > 1;
+        let draft =
+            if is_shared { staging.draft_from(blob) } else { staging.draft_in_place_of(blob) }?;
+        binary::relink(slice, &wanted, draft.file(), start)?;
+        Ok(Some(draft.path().into()))
+    }
+
+    fn add_libraries(&self, image: &mut Image, folder: &str, libraries: &[String]) -> Result<()> {
+        for name in libraries {
+            let is_systems = image.os.is_system_library(name);
+            if !is_systems && (name.contains('/') || self.find(image, folder, name).is_none()) {
+                bail!(
+                    "`layout.load` asks for `{name}`, which neither the package nor a run dependency has";
+                    "give the library's file name, without a folder"
+                );
             }
-            let wanted = self.wanted(&image, path, &folder);
-            if (&wanted.name, &wanted.needed, &wanted.run_paths)
-                != (&image.name, &image.needed, &image.run_paths)
-            {
-                let is_shared = self.uses[blob] > 1;
-                let draft = if is_shared {
-                    staging.draft_from(blob)
-                } else {
-                    staging.draft_in_place_of(blob)
-                }?;
-                binary::relink(slice, &wanted, draft.file(), start)?;
-                return Ok(Some(draft.path().into()));
+            let by_run_path = image.os == Os::Darwin && !is_systems;
+            if image.needed.iter().all(|needed| leaf(&needed.name) != leaf(name)) {
+                let start = if by_run_path { "@rpath/" } else { "" };
+                image.needed.push(Needed::plain(format!("{start}{name}")));
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     fn wanted(&self, image: &Image, path: &RelPath, folder: &str) -> Image {

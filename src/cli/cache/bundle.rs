@@ -37,7 +37,7 @@ impl Export {
     pub fn run(&self, app: &App) -> Result<()> {
         let (key, plan) = (
             push::secret_key(app, self.signing.key.as_deref())?,
-            app.plan(&self.signing.specs, false)?,
+            app.plan_for(&self.signing.specs, self.signing.platform.get(), false)?,
         );
         let _hold = app.hold(&plan)?;
         let upload = push::upload(app, &plan, &plan.roots, self.signing.allow_landlock)?;

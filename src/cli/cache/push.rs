@@ -4,6 +4,7 @@ use mlstore_store::Origin;
 
 use crate::build::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
+use crate::cli::app::ForPlatform;
 use crate::cli::{App, output};
 use crate::error::{Error, Result, bail};
 use crate::manifest::{Fetched, Spec};
@@ -34,6 +35,8 @@ pub struct Signing {
     /// Packages; by default, the project's
     #[arg(value_name = "SPEC")]
     pub specs: Vec<Spec>,
+    #[command(flatten)]
+    pub platform: ForPlatform,
     /// The secret key; by default, the text of MLSTORE_SECRET_KEY
     #[arg(long, value_name = "FILE")]
     pub key: Option<PathBuf>,
@@ -59,7 +62,7 @@ impl Push {
                     )
                 }
             };
-        let plan = app.plan(&self.signing.specs, false)?;
+        let plan = app.plan_for(&self.signing.specs, self.signing.platform.get(), false)?;
         let (_hold, mut nodes) = (app.hold(&plan)?, plan.roots.clone());
         let mut upload = upload(app, &plan, &nodes, self.signing.allow_landlock)?;
         if self.with_sources {
