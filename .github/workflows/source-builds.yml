@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        spec: [tensorflow-cpu-darwin-arm64@2.8.0, tvm-darwin-arm64@0.10.0]
+        spec: [tensorflow-cpu-darwin-arm64@2.8.0+source, tvm-darwin-arm64@0.10.0]
     env:
       SPEC: ${{ matrix.spec }}
     steps:

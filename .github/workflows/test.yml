@@ -21,3 +21,9 @@ jobs:
       - run: rustup default 1.95
       - run: cargo run --locked -- doctor
       - run: cargo test --locked --no-fail-fast
+      - name: TensorFlow from Rust, linked and loaded at run time
+        if: ${{ !cancelled() }}
+        run: |
+          for example in rust-tensorflow rust-runtime-linking; do
+            (cd "examples/$example" && ../../target/debug/mlstore run -- cargo run) | grep -F '[11.0, 22.0]'
+          done

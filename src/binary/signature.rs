@@ -15,12 +15,17 @@ use crate::error::{Context, Result, bail};
 
 const SUPER_BLOB: u32 = 0xfade_0cc0;
 const CODE_DIRECTORY: u32 = 0xfade_0c02;
-/// Ad hoc, and as by the linker: Apple's tools then sign again by themselves after an edit.
-const FLAGS: u32 = 0x2_0002;
+const AD_HOC: u64 = 0x2;
+const HARDENED_RUNTIME: u64 = 0x1_0000;
+/// Apple's tools sign such a file again by themselves after an edit.
+const LINKER_SIGNED: u64 = 0x2_0000;
+/// The slots of the entitlements, as a property list and in DER.
+const ENTITLEMENT_SLOTS: [u64; 2] = [5, 7];
 const SHA_256: u8 = 2;
 const PAGE_LOG: u8 = 12;
-const SUPER_BLOB_BYTES: u64 = 20;
-const DIRECTORY_BYTES: u64 = 88;
+/// The version of a code directory that has the hardened runtime's version, and the one before it.
+const WITH_RUNTIME: u64 = 0x2_0500;
+const WITHOUT_RUNTIME: u64 = 0x2_0400;
 
 /// Replaces each slice's signature with an ad-hoc one of its present bytes.
 pub fn sign(file: &File) -> io::Result<()> {
@@ -84,34 +89,112 @@ pub fn verify(path: &std::path::Path, start: u64, slice: &[u8]) -> Result<bool> 
     Ok(true)
 }
 
-/// The code directories of a signature.
-fn directories(signature: Bytes<'_>) -> Result<Vec<Bytes<'_>>> {
+/// The parts of a signature, each under its slot.
+fn blobs(signature: Bytes<'_>) -> Result<Vec<(u64, Bytes<'_>)>> {
     if signature.big(0)? != u64::from(SUPER_BLOB) {
         bail!("its signature has an unknown form");
     }
-    let blobs =
-        (0..signature.big(8)?.min(64)).map(|index| signature.from(signature.big(16 + index * 8)?));
-    blobs
-        .filter(|blob| !matches!(blob, Ok(blob) if blob.big(0).ok() != Some(CODE_DIRECTORY.into())))
-        .collect()
+    let blob = |index: u64| {
+        let slot = signature.big(12 + index * 8)?;
+        Ok((slot, signature.from(signature.big(16 + index * 8)?)?))
+    };
+    (0..signature.big(8)?.min(64)).map(blob).collect()
+}
+
+/// The code directories of a signature.
+fn directories(signature: Bytes<'_>) -> Result<Vec<Bytes<'_>>> {
+    let all = blobs(signature)?.into_iter().map(|(_, blob)| blob);
+    Ok(all.filter(|blob| blob.big(0).ok() == Some(CODE_DIRECTORY.into())).collect())
+}
+
+/// What a new signature takes over from the old one.
+struct Identity {
+    name: String,
+    /// The version of the hardened runtime, if the file asks for it.
+    runtime: Option<u64>,
+    /// Each blob under its slot, in order.
+    entitlements: Vec<(u64, Vec<u8>)>,
+    /// The rights that follow from the entitlements.
+    segment_flags: u64,
+}
+
+impl Identity {
+    /// What cannot be read of the old signature is left out.
+    fn of(signature: Bytes) -> Self {
+        let directory = directories(signature).ok().and_then(|all| all.first().copied());
+        let field = |offset: u64| directory?.big(offset).ok();
+        let field_since =
+            |version: u64, offset: u64| field(offset).filter(|_| field(8) >= Some(version));
+        let name = || directory?.string(field(20)?).ok();
+        let is_hardened = field(12).is_some_and(|flags| flags & HARDENED_RUNTIME != 0);
+        let blobs = blobs(signature).unwrap_or_default();
+        let entitlement = |slot: u64| {
+            let (_, blob) = blobs.iter().find(|(found, _)| *found == slot)?;
+            Some((slot, blob.part(0, blob.big(4).ok()?).ok()?.0.to_vec()))
+        };
+        let entitlements: Vec<_> = ENTITLEMENT_SLOTS.into_iter().filter_map(entitlement).collect();
+        let segment_flags = field_since(WITHOUT_RUNTIME, 84).filter(|_| !entitlements.is_empty());
+        Self {
+            name: name().unwrap_or("mlstore").into(),
+            runtime: is_hardened.then(|| field_since(WITH_RUNTIME, 88).unwrap_or_default()),
+            entitlements,
+            segment_flags: segment_flags.unwrap_or_default(),
+        }
+    }
+
+    /// A code directory for the first `limit` bytes of `image`, up to the hashes of the pages.
+    fn directory_head(&self, image: &MachO, limit: u64) -> Result<Vec<u8>> {
+        let (version, fixed_bytes, flags) = match self.runtime {
+            Some(_) => (WITH_RUNTIME, 96, AD_HOC | HARDENED_RUNTIME),
+            None if self.entitlements.is_empty() => (WITHOUT_RUNTIME, 88, AD_HOC | LINKER_SIGNED),
+            None => (WITHOUT_RUNTIME, 88, AD_HOC),
+        };
+        let pages = limit.div_ceil(1 << PAGE_LOG);
+        let slots = self.entitlements.last().map_or(0, |(slot, _)| *slot);
+        let hashes_at = fixed_bytes + self.name.len() as u64 + 1 + slots * 32;
+        let text = image.segment("__TEXT").context(|| "it has no text segment")?.bytes;
+        let segment_flags = self.segment_flags | u64::from(image.file_type()? == MH_EXECUTE);
+
+        let mut head = big(&[CODE_DIRECTORY.into(), hashes_at + pages * 32, version, flags]);
+        head.extend(big(&[hashes_at, fixed_bytes, slots, pages, limit]));
+        head.extend([32, SHA_256, 0, PAGE_LOG]);
+        // No scatter table, team or 64-bit limit.
+        head.extend([0; 24]);
+        head.extend(
+            [text.u64(40)?, text.u64(48)?, segment_flags].map(u64::to_be_bytes).as_flattened(),
+        );
+        head.extend(self.runtime.iter().flat_map(|version| big(&[*version, 0])));
+        head.extend(self.name.bytes().chain([0]));
+        // The hashes of the slots count backwards from the first page's.
+        for slot in (1..=slots).rev() {
+            let blob = self.entitlements.iter().find(|(found, _)| *found == slot);
+            head.extend(blob.map_or([0; 32], |(_, blob)| Digest::of(blob).0));
+        }
+        Ok(head)
+    }
+}
+
+fn big(values: &[u64]) -> Vec<u8> {
+    values.iter().flat_map(|value| (*value as u32).to_be_bytes()).collect()
 }
 
 fn sign_slice(file: &File, start: u64, image: &MachO, may_grow: bool) -> Result<()> {
     // x86-64 code and object files need none.
     let Some(command) = image.all(LC_CODE_SIGNATURE).next() else { return Ok(()) };
-    let (limit, mut room) = (command.bytes.size(8)?, command.bytes.size(12)?);
-    let old = directories(image.bytes.part(limit, room)?).unwrap_or_default();
-    let name = old
-        .first()
-        .and_then(|old| old.string(old.big(20).ok()?).ok())
-        .unwrap_or("mlstore")
-        .to_string();
-    let pages = limit.div_ceil(1 << PAGE_LOG);
-    let hashes_at = DIRECTORY_BYTES + name.len() as u64 + 1;
-    let length = SUPER_BLOB_BYTES + hashes_at + pages * 32;
-    let text = image.segment("__TEXT").context(|| "it has no text segment")?.bytes;
-    let (text_start, text_size) = (text.u64(40)?, text.u64(48)?);
-    let is_program = image.file_type()? == MH_EXECUTE;
+    let limit = command.bytes.size(8)?;
+    let mut room = command.bytes.size(12)?;
+    let identity = Identity::of(image.bytes.part(limit, room)?);
+    let head = identity.directory_head(image, limit)?;
+
+    // The list of parts comes first: the directory in slot 0, then the entitlements.
+    let count = 1 + identity.entitlements.len() as u64;
+    let mut list = vec![0, 12 + count * 8];
+    let mut length = list[1] + head.len() as u64 + limit.div_ceil(1 << PAGE_LOG) * 32;
+    for (slot, blob) in &identity.entitlements {
+        list.extend([*slot, length]);
+        length += blob.len() as u64;
+    }
+
     if length > room {
         let last =
             image.segment("__LINKEDIT").filter(|_| may_grow && limit + room == image.bytes.len());
@@ -123,29 +206,14 @@ fn sign_slice(file: &File, start: u64, image: &MachO, may_grow: bool) -> Result<
         file.write_all_at(&(room as u32).to_le_bytes(), command.offset + 12)?;
     }
 
-    let big = |values: &[u64]| {
-        values.iter().flat_map(|value| (*value as u32).to_be_bytes()).collect::<Vec<_>>()
-    };
-    let mut signature = big(&[SUPER_BLOB.into(), length, 1, 0, SUPER_BLOB_BYTES]);
-    signature.extend(big(&[
-        CODE_DIRECTORY.into(),
-        length - SUPER_BLOB_BYTES,
-        0x2_0400,
-        FLAGS.into(),
-    ]));
-    signature.extend(big(&[hashes_at, DIRECTORY_BYTES, 0, pages, limit]));
-    signature.extend([32, SHA_256, 0, PAGE_LOG]);
-    // No scatter table, team or 64-bit limit.
-    signature.extend([0; 24]);
-    signature
-        .extend([text_start, text_size, is_program.into()].map(u64::to_be_bytes).as_flattened());
-    signature.extend(name.bytes().chain([0]));
+    let mut signature = [big(&[SUPER_BLOB.into(), length, count]), big(&list), head].concat();
     let mut buffer = vec![0; 1 << 20];
     for offset in (0..limit).step_by(buffer.len()) {
         let run = &mut buffer[..(limit - offset).min(1 << 20) as usize];
         file.read_exact_at(run, start + offset)?;
         signature.extend(run.chunks(1 << PAGE_LOG).flat_map(|page| Digest::of(page).0));
     }
+    signature.extend(identity.entitlements.into_iter().flat_map(|(_, blob)| blob));
     signature.resize(room as usize, 0);
     Ok(file.write_all_at(&signature, start + limit)?)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{FIXED_TIME, Record, files};
+use mlstore_store::{FIXED_TIME, PrefixName, Record, files};
 
 use super::Workshop;
 use super::fixup::{INCLUDE_PATH, LINK_PATH};
@@ -31,6 +31,19 @@ pub(super) struct Setting<'a> {
     /// The writable folder that holds `source`, `home` and `tmp`.
     pub top: &'a Path,
     pub out: String,
+}
+
+/// The variable that keeps the build folder, and the packages that users will lack, out of
+/// `__FILE__`. Apple's compiler has no wrapper of ours, but every Clang reads this.
+fn hide_passing_folders<'a>(
+    top: &str,
+    store: &str,
+    tools: impl Iterator<Item = &'a PrefixName>,
+) -> (&'static str, String) {
+    // `#` keeps Clang quiet about it, and `^` puts an argument first.
+    let mut edits = format!("# ^-ffile-prefix-map={top}=/build");
+    edits.extend(tools.map(|name| format!(" ^-ffile-prefix-map={store}/{name}=/store/{name}")));
+    ("CCC_OVERRIDE_OPTIONS", edits)
 }
 
 impl Workshop<'_> {
@@ -79,6 +92,14 @@ impl Workshop<'_> {
             }
         }
         let mut env = self.fixed_variables(node, &seen, store, out);
+        if system.is_none() {
+            let kept = self.plan.closure(&node.needs(&[Edge::Run]), &[Edge::Run]);
+            let kept = self.plan.keys(&kept);
+            let tools = records.iter().filter(|record| !kept.contains(&record.key));
+            let prefixes = tools.map(|record| &record.prefix).filter(|name| **name != node.prefix);
+            let (name, value) = hide_passing_folders(&seen, store, prefixes);
+            env.insert(name.into(), value);
+        }
         for (_, tool) in self.host_tools(node)? {
             mounts.push(Mount {
                 source: tool.folder.clone(),

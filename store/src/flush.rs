@@ -18,15 +18,29 @@ impl Disk {
 
     /// Once for a package costs less than once a file.
     pub fn flush(&self) -> io::Result<()> {
-        #[cfg(target_os = "linux")]
-        return rustix::fs::syncfs(&self.0)
-            .map_err(|errno| crate::files::naming("flush", self.0.path())(errno.into()));
-        #[cfg(not(target_os = "linux"))]
-        {
-            rustix::fs::sync();
-            // On macOS this also empties the drive's own cache.
-            self.0.sync_all()
-        }
+        flush_volume(&self.0).map_err(crate::files::naming("flush", self.0.path()))
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn flush_volume(file: &fs_err::File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(file)?)
+}
+
+/// On macOS, `sync` only starts the writes. This waits for them, and empties the drive's own cache.
+#[cfg(target_os = "macos")]
+fn flush_volume(file: &fs_err::File) -> io::Result<()> {
+    use std::ffi::c_int;
+
+    const SYNC_VOLUME_FULLSYNC: c_int = 1;
+    const SYNC_VOLUME_WAIT: c_int = 2;
+    unsafe extern "C" {
+        safe fn fsync_volume_np(descriptor: c_int, flags: c_int) -> c_int;
+    }
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    match fsync_volume_np(descriptor, SYNC_VOLUME_FULLSYNC | SYNC_VOLUME_WAIT) {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
     }
 }
 

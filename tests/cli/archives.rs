@@ -69,16 +69,28 @@ fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
         run(command);
         run(&format!("rm -rf theirs; mkdir theirs; cd theirs; {extract}"));
         let ours = build(&site, name, "strip = 1").exits(0).text();
-        site.ok(&format!("list() {{ (cd $1; find . -printf '%y %p %l\\n' -type f -perm -100 -print | sort); }}
+        site.ok(&format!("list() {{ (cd $1; {{ find . -type d; find . -type f -perm -100; find . -type l -print -exec readlink {{}} ';'; }} | sort); }}
             diff -r --no-dereference theirs/top {ours}; diff <(list theirs/top) <(list {ours}) # {name}"));
     }
     for (name, command, cause) in [
         ("pax.tar", "tar --format=posix --sparse -cf pax.tar top", "sparse"),
         ("secret.zip", "zip -qry -P word secret.zip top", "assword"),
         ("short.tar", "head -c 700000 gnu.tar > short.tar", "cannot unpack"),
-        ("short.tar.gz", "head -c -6 posix.tar.gz > short.tar.gz", "cannot unpack"),
-        ("short.tar.bz2", "head -c -6 blocks.tar.bz2 > short.tar.bz2", "cannot unpack"),
-        ("short.tar.xz", "head -c -20 ustar.tar.xz > short.tar.xz", "cannot unpack"),
+        (
+            "short.tar.gz",
+            "head -c $(($(wc -c < posix.tar.gz) - 6)) posix.tar.gz > short.tar.gz",
+            "cannot unpack",
+        ),
+        (
+            "short.tar.bz2",
+            "head -c $(($(wc -c < blocks.tar.bz2) - 6)) blocks.tar.bz2 > short.tar.bz2",
+            "cannot unpack",
+        ),
+        (
+            "short.tar.xz",
+            "head -c $(($(wc -c < ustar.tar.xz) - 20)) ustar.tar.xz > short.tar.xz",
+            "cannot unpack",
+        ),
         ("short.zip", "head -c 5000 info.zip > short.zip", "cannot unpack"),
         ("page.tar.gz", "echo '<html>' > page.tar.gz", "not a tar"),
     ] {
@@ -199,7 +211,9 @@ fn bombs_are_refused_within_a_cap_on_memory_and_time() {
     for (bytes, cause) in cases {
         site.write("bomb.tar.zst", bytes);
         pin(&site, "bomb.tar.zst", "");
-        site.fails("ulimit -d 400000 -t 120; mlstore build a").says(cause);
+        // macOS cannot cap a process's memory.
+        let memory = if cfg!(target_os = "linux") { "-d 400000" } else { "" };
+        site.fails(&format!("ulimit {memory} -t 120; mlstore build a")).says(cause);
         site.assert_empty_store();
     }
 }

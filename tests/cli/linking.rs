@@ -104,3 +104,37 @@ fn two_copies_of_one_program_each_get_their_own_run_path() {
         cc -o bin/a -xc - -Llib -lb <<< 'int b(void); int main(void) { return b(); }'; cp bin/a libexec/deep");
     site.ok("cd $(mlstore build a); env -i bin/a; env -i libexec/deep/a");
 }
+
+#[test]
+fn a_prebuilt_library_is_made_to_load_one_more() {
+    let site = Site::warm();
+    site.write("main.c", "int a(void); int main(void) { return a(); }");
+    site.ok("mkdir -p manifests/a/files/{lib,private}; cd manifests/a/files; mlstore run clang@18 -- bash -ec '
+        cc -shared -fPIC -o private/libb.so -xc - <<< \"int b(void) { return 42; }\"
+        cc -shared -fPIC -o lib/liba.so.1 -xc - <<< \"int b(void); int a(void) { return b(); }\"'
+        ln -s liba.so.1 lib/liba.so");
+    let with = |load: &str| {
+        let rest = format!("export.library-path = ['lib']\nlayout.load = {{ {load} }}");
+        site.manifest("a", &format!("source = [{{ path = 'files' }}]\n{rest}"));
+        site.sh("mlstore run a clang@18 -- cc main.c -la -o main; env -i ./main")
+    };
+    with("").exits(1).says("undefined-symbol");
+    with("'lib/liba.so' = ['libb.so']").exits(42);
+    with("'lib/liba.so' = ['libnone.so']")
+        .exits(1)
+        .says("neither the package nor a run dependency");
+    with("'lib' = ['libb.so']").exits(1).says("no file of the package");
+}
+
+#[test]
+fn tensorflow_from_googles_wheel_adds_tensors_when_linked_and_loads_by_dlopen_alone() {
+    let site = Site::new();
+    site.copy_in("examples/c-tensorflow", ".");
+    site.ok("mlstore run --locked tensorflow-cpu@2.8.0+wheel pkg-config -- ./run.sh add")
+        .prints("TensorFlow 2.8.0: [11, 22]");
+    site.ok("cc open.c -o open; mlstore run tensorflow-cpu@2.8.0+wheel -- ./open libtensorflow.so")
+        .prints("TensorFlow 2.8.0");
+    // The project's own Python, of another version, is the one that runs.
+    site.ok("mlstore run tensorflow-cpu@2.8.0+wheel python-numpy@3.10 -- python --version")
+        .says("Python 3.10");
+}

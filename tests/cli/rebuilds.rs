@@ -18,12 +18,15 @@ fn a_failed_build_is_entered_and_resumed_and_then_never_pushed() {
     site.write("manifests/a/files/step", "exit 3\n");
     site.write("manifests/a/fix.patch", "--- a/step\n+++ b/step\n@@ -1 +1 @@\n-exit 3\n+exit 0\n");
     let script = "make; echo $out > $out/place";
-    site.scripted("a", "source = [{ path = 'files' }]", script);
+    // On a Mac, `make` comes with Apple's tools.
+    let tools = "platform.darwin-arm64.host.tools.apple-clang = '>=13'";
+    site.scripted("a", &format!("{tools}\nsource = [{{ path = 'files' }}]"), script);
     site.fails("mlstore build a; mlstore debug a").never_says("kept in");
     site.fails("mlstore build a --keep-failed").says("mlstore debug").says("--resume");
     site.ok("mlstore debug a -- sh -c 'ls slow; echo $USER'").prints("slow\nbuilder");
 
-    site.scripted("a", "source = [{ path = 'files', patches = ['fix.patch'] }]", script);
+    let patched = format!("{tools}\nsource = [{{ path = 'files', patches = ['fix.patch'] }}]");
+    site.scripted("a", &patched, script);
     let prefix =
         site.ok("mlstore -v build a --resume").says("resuming").never_says("the slow step").text();
     site.ok(&format!("cat {prefix}/place")).prints(&prefix);

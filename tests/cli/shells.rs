@@ -59,6 +59,17 @@ fn shell_runs_the_users_start_up_files_and_marks_the_prompt() {
 }
 
 #[test]
+fn the_history_files_that_macos_names_for_zsh_are_the_users_own() {
+    let site = site();
+    // It stands in for /etc/zshrc, which runs while ZDOTDIR is mlstore's folder.
+    site.ok("echo 'HISTFILE=$__mlstore_start/.zsh_history SHELL_SESSION_HISTFILE_SHARED=$HISTFILE' > ~/.zshenv");
+    let terminal = Terminal::open(&site, "SHELL=$(command -v zsh) mlstore shell a");
+    terminal.wait_for("(mlstore a)");
+    terminal.enter("echo ${HISTFILE#$HOME} ${SHELL_SESSION_HISTFILE_SHARED#$HOME}");
+    terminal.wait_for("/.zsh_history /.zsh_history");
+}
+
+#[test]
 fn a_terminal_gets_a_bar_and_a_pipe_gets_plain_lines() {
     let server = crate::support::Server::start(|request| {
         request.send_part("200 OK", "", 2_000_000, &[0; 1_000_000]);

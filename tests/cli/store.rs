@@ -46,6 +46,8 @@ fn a_home_that_could_not_work_is_refused_at_once() {
     }
 }
 
+// macOS takes no script for an interpreter.
+#[cfg(target_os = "linux")]
 #[test]
 fn the_longest_home_still_passes_a_shebangs_option() {
     let site = Site::new();

@@ -2,6 +2,10 @@
 
 use crate::support::{Backend, Server, Site, assert_signed, repository};
 
+/// conda-forge's build, and the recipe that Macs get.
+const TWINS: [&str; 2] = ["tensorflow-cpu@2.8.0", "tensorflow-cpu@2.8.0+wheel"];
+const SUM: &str = "TensorFlow 2.8.0: [11.0, 22.0]";
+
 /// As whoever runs the tests, with their own Rust.
 fn with_rust(example: &str) -> Site {
     let site = Site::new().as_tester("rust");
@@ -25,16 +29,33 @@ fn the_tensorflow_crate_works_unchanged_and_the_users_flags_survive() {
         site.read("src/main.rs")
             + "#[cfg(not(mine))]\ncompile_error!(\"the user's flags are gone\");",
     );
-    // The library's path is cached by the build script, and this home is a new one.
-    site.ok("cargo clean -qp tensorflow-sys; mlstore run -- cargo run --locked")
-        .prints("TensorFlow 2.8.0: [11.0, 22.0]");
-    site.ok("env -i $CARGO_TARGET_DIR/debug/rust-tensorflow")
-        .prints("TensorFlow 2.8.0: [11.0, 22.0]");
+    for spec in TWINS {
+        // The library's path is cached by the build script, and this home is a new one.
+        site.ok(&format!(
+            "cargo clean -qp tensorflow-sys; mlstore run {spec} pkg-config -- cargo run --locked"
+        ))
+        .prints(SUM);
+        site.ok("env -i $CARGO_TARGET_DIR/debug/rust-tensorflow").prints(SUM);
+    }
 }
 
 #[test]
 fn runtime_linking_finds_the_library() {
-    with_rust("rust-runtime-linking").ok("mlstore run -- cargo run").prints("TensorFlow 2.8.0");
+    let site = with_rust("rust-runtime-linking");
+    for spec in TWINS {
+        site.ok(&format!("mlstore run {spec} -- cargo run")).prints(SUM);
+    }
+}
+
+#[test]
+fn the_newest_tensorflow_adds_tensors_and_is_assembled_for_macs() {
+    let site = Site::new();
+    site.copy_in("examples/c-tensorflow", ".");
+    site.ok("mlstore run --locked tensorflow-cpu@2.22.0 pkg-config -- ./run.sh add")
+        .prints("TensorFlow 2.22.0: [11, 22]");
+    let mac =
+        site.ok("mlstore build --locked tensorflow-cpu-darwin-arm64@2.22.0").never_says("warning");
+    assert_signed(format!("{}/lib/libtensorflow.dylib", mac.text()).as_ref());
 }
 
 #[test]

@@ -29,5 +29,16 @@ pub fn assert_signed(path: &std::path::Path) {
             file[directory + big(directory + 16)..].starts_with(&hashes),
             "a page of {path:?} has another hash"
         );
+        // The hashes of the other parts, such as entitlements, count backwards from there.
+        for entry in (0..big(start + 8)).map(|index| start + 12 + 8 * index) {
+            let slot = big(entry);
+            let part = start + big(entry + 4);
+            if (1..8).contains(&slot) {
+                assert!(slot <= big(directory + 24), "{path:?}");
+                let hash = Sha256::digest(&file[part..part + big(part + 4)]);
+                let stated = &file[directory + big(directory + 16) - 32 * slot..];
+                assert!(stated.starts_with(&hash), "part {slot} of {path:?} has another hash");
+            }
+        }
     }
 }
