@@ -1,5 +1,8 @@
 //! From a package's sources to its record: make it, fix it up, examine it, let it in.
+//!
+//! `admit` is the one way into the store, for unpacked, compiled, pulled and remote packages alike.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use mlstore_store::{Exports, Origin, Provenance, Record, Staging, Tree};
@@ -7,8 +10,11 @@ use mlstore_store::{Exports, Origin, Provenance, Record, Staging, Tree};
 use super::compile::Raw;
 use super::fixup::{self, Dependency, Subject};
 use super::{Action, Workshop, slips};
-use crate::error::Result;
+use crate::audit::Finding;
+use crate::cache::Pulled;
+use crate::error::{Result, bail};
 use crate::fetch::{self, Destination};
+use crate::manifest::Script;
 use crate::plan::{Edge, Node};
 use crate::settings;
 
@@ -58,7 +64,7 @@ impl<'a> Workshop<'a> {
         Ok(Made { raw, exports, dependencies })
     }
 
-    pub(super) fn admit(&self, node: &Node, made: Made) -> Result<Record> {
+    pub(super) fn admit_made(&self, node: &Node, made: Made) -> Result<Record> {
         let leftovers = self.leftovers(node, &made.raw, &made.dependencies)?;
         let Made { raw: Raw { tree, staging, build_folder, resumed }, exports, dependencies } =
             made;
@@ -96,13 +102,48 @@ impl<'a> Workshop<'a> {
                 )
             },
         };
+        let arrival = Arrival { record, tree, staging, findings: leftovers };
+        self.admit(node, arrival, node.runnable_check())
+    }
+
+    /// For a package from a cache or a builder, where its check has run if it could.
+    pub(super) fn admit_pulled(&self, node: &Node, pulled: Pulled) -> Result<Record> {
+        let Pulled { record, tree, staging } = pulled;
+        self.admit(node, Arrival { record, tree, staging, findings: Vec::new() }, None)
+    }
+
+    fn admit(&self, node: &Node, arrival: Arrival, check: Option<&Script>) -> Result<Record> {
+        let Arrival { record, tree, staging, findings } = arrival;
+        let wanted: HashSet<_> = self.plan.keys(&node.needs(&[Edge::Run])).into_iter().collect();
+        let named: HashSet<_> = record.references.iter().map(|reference| reference.key).collect();
+        if record.spec != node.id().to_string() || record.prefix != node.prefix || named != wanted {
+            bail!("its record is that of `{}`, or of other dependencies", record.spec);
+        }
         self.compare_with_lock(node, &record)?;
-        let candidate = staging.lay_out(tree, &node.prefix)?;
-        self.inspect(node, &record, candidate.tree(), &dependencies, leftovers)?;
-        if let Some(check) = node.runnable_check() {
+        let dependencies = self.dependencies(node, &[Edge::Run])?;
+        let candidate = staging.lay_out_as(tree, &record)?;
+        self.inspect(node, &record, candidate.tree(), &dependencies, findings)?;
+        if let Some(check) = check {
             self.check(node, &record, check)?;
         }
         candidate.admit(&record)?;
+        self.note_admitted(&record);
         Ok(record)
     }
+}
+
+/// A package at the door of the store.
+struct Arrival<'a> {
+    record: Record,
+    tree: Tree,
+    staging: Staging<'a>,
+    /// What was found in it on the way.
+    findings: Vec<Finding>,
+}
+
+/// A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its packages
+/// pass the store's own checks, and meet a lock when a plan first names them.
+pub fn admit_imported(pulled: Pulled) -> Result<Record> {
+    pulled.staging.lay_out_as(pulled.tree, &pulled.record)?.admit(&pulled.record)?;
+    Ok(pulled.record)
 }

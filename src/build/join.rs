@@ -75,7 +75,7 @@ impl<'a> Joining<'a> {
         if let Some(record) = store.present(&self.key)? {
             return Ok(record);
         }
-        store.remove_record(&self.key)?;
+
         let _task = reporter.start(
             &format!(
                 "joining {} for Python {}",
@@ -106,7 +106,7 @@ impl<'a> Joining<'a> {
             },
             made: Provenance::new(Origin::Unpack, settings::now()),
         };
-        staging.lay_out(tree, &prefix)?.admit(&record)?;
+        staging.lay_out_as(tree, &record)?.admit(&record)?;
         Ok(record)
     }
 

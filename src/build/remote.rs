@@ -50,17 +50,21 @@ impl Builder {
             .map_or(Some(vec!["ssh".into()]), |text| shlex::split(&text));
         let words =
             words.filter(|words| !words.is_empty()).context(|| "`MLSTORE_SSH` is not a command")?;
-        let (mut machine, path) = (self.0.clone(), self.0.path());
-        machine.set_path("");
-        let program = if path.len() > 1 { path } else { "mlstore" };
+        let Self(url) = self;
+        let program = if url.path().len() > 1 { url.path() } else { "mlstore" };
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args([
-            "-T",
-            "-o",
-            "ServerAliveInterval=30",
-            "--",
-            machine.as_str(),
-        ]);
+        command.args(&words[1..]);
+        // A `RemoteCommand` in the user's configuration would clash with ours.
+        command.args(["-T", "-o", "ServerAliveInterval=30", "-o", "RemoteCommand=none"]);
+        // In parts, because ssh's own reader of addresses takes no IPv6 host.
+        if let Some(port) = url.port() {
+            command.args(["-p", &port.to_string()]);
+        }
+        if !url.username().is_empty() {
+            let user = percent_encoding::percent_decode_str(url.username()).decode_utf8()?;
+            command.args(["-l", &user]);
+        }
+        command.args(["--", url.host_str().unwrap_or_default().trim_matches(['[', ']'])]);
         // Through `sh`, because the login shell may be any.
         command.arg(format!(
             "sh -c 'PATH=\"$PATH:{USUAL_FOLDERS}\"; exec {program} --verbose {BUILDER_COMMAND}'"
@@ -130,18 +134,16 @@ impl Workshop<'_> {
             }
         }
         result.rewind()?;
-        let records = cache::import(
-            self.store,
-            BufReader::new(result),
-            &[key.public()],
-            (builder.0.as_str(), Some(node.key)),
-            self.reporter,
-        );
-        let record = records
-            .context(
-                || "the builder's answer is refused; its shell must print nothing as it starts",
-            )?
-            .pop();
+        let origin = (builder.0.as_str(), Some(node.key));
+        let admit = |pulled: cache::Pulled| self.admit_pulled(node, pulled);
+        let input = BufReader::new(result);
+        let records =
+            cache::import(self.store, input, &[key.public()], origin, &admit, self.reporter);
+        let refusal = |error: Error| {
+            let hint = "if it is no bundle: the builder's shell must print nothing as it starts";
+            error.context("the builder's answer is refused").hint(hint)
+        };
+        let record = records.map_err(refusal)?.pop();
         record.context(|| "the builder sent nothing")
     }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use mlstore_store::Record;
+
 use super::{Action, Step, Workshop};
 use crate::error::{Context, Result};
 use crate::{parallel, plan};
@@ -27,7 +29,7 @@ impl Workshop<'_> {
                 self.compare_with_lock(&self.plan.nodes[step.node], record)
             })?;
         }
-        if steps.iter().all(|step| step.action == Action::Present) {
+        if steps.iter().all(|step| step.action == Action::Present) && fit_together(&steps) {
             return Ok(steps);
         }
         self.explain_misses(&steps);
@@ -60,7 +62,7 @@ impl Workshop<'_> {
         let node = &self.plan.nodes[index];
         let mut step = match progress.surveyed.get(&index) {
             Some(step) => step.clone(),
-            None => self.decide(index, self.store.present(&node.key)?, None),
+            None => self.decide(index, self.present(&node.key)?, None),
         };
         loop {
             if step.action == Action::Build {
@@ -75,11 +77,19 @@ impl Workshop<'_> {
         }
     }
 
-    /// False if the step's cache let it down.
+    /// Whether a package that is there was made with the very trees that its dependencies have now.
+    fn is_current(&self, record: &Record) -> Result<bool> {
+        match self.store.check_references(record) {
+            Err(mlstore_store::Error::StaleReference { .. }) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
+    /// False if the step must be decided again: its cache let it down, or what is there is stale.
     #[inline(never)]
     fn carry_out(&self, step: &mut Step) -> Result<bool> {
-        if step.action == Action::Present {
-            return Ok(true);
+        if let (Action::Present, Some(record)) = (step.action, &step.record) {
+            return self.is_current(record);
         }
         let node = &self.plan.nodes[step.node];
         let waiting = || {
@@ -87,22 +97,31 @@ impl Workshop<'_> {
                 .note(&format!("waiting for another mlstore, which is making {}", node.id()))
         };
         let _lock = self.store.lock_key(&node.key, waiting)?;
-        if let Some(record) = self.store.present(&node.key)? {
+        if let Some(record) = self.present(&node.key)?
+            && self.is_current(&record)?
+        {
             (step.action, step.record) = (Action::Present, Some(record));
             return Ok(true);
         }
-        self.store.remove_record(&node.key)?;
         step.record = match (&step.offer, &self.options.builder) {
             (Some(offer), _) => {
                 self.compare_with_lock(node, offer.record())?;
                 let _slot = self.installs.take();
-                self.caches.pull(offer, self.store)?
+                self.caches.pull(offer, self.store, &|pulled| self.admit_pulled(node, pulled))?
             }
             (_, Some(builder)) if step.action == Action::Build => {
                 Some(self.build_on(builder, step.node)?)
             }
-            _ => Some(self.make(node, |made| self.admit(node, made))?),
+            _ => Some(self.make(node, |made| self.admit_made(node, made))?),
         };
         Ok(step.record.is_some())
     }
+}
+
+/// Whether each record names the trees that the others have.
+fn fit_together(steps: &[Step]) -> bool {
+    let records = || steps.iter().filter_map(|step| step.record.as_ref());
+    let trees: BTreeMap<_, _> = records().map(|record| (record.key, record.tree)).collect();
+    let mut references = records().flat_map(|record| &record.references);
+    references.all(|reference| trees.get(&reference.key) == Some(&reference.tree))
 }

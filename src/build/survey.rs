@@ -58,7 +58,7 @@ impl Workshop<'_> {
             fresh.retain(|index| !steps.contains_key(index));
             let present = fresh
                 .iter()
-                .map(|&index| Ok((index, self.store.present(&self.plan.nodes[index].key)?)))
+                .map(|&index| Ok((index, self.present(&self.plan.nodes[index].key)?)))
                 .collect::<Result<Vec<_>>>()?;
             let asks =
                 !self.caches.is_empty() && present.iter().any(|(_, record)| record.is_none());

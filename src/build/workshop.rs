@@ -1,6 +1,6 @@
 //! All that realising one plan works with.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use mlstore_store::{Digest, Hold, Record, Store};
@@ -25,6 +25,8 @@ pub struct Options {
     pub keep_failed: bool,
     pub resume: bool,
     pub builder: Option<Builder>,
+    /// Packages that have lost files, and so are made again though they have a record.
+    pub damaged: HashSet<Digest>,
 }
 
 pub struct Workshop<'a> {
@@ -41,6 +43,8 @@ pub struct Workshop<'a> {
     pub(super) holds: Mutex<Vec<Hold>>,
     /// Those of dependencies, which every package above them asks for again.
     records: Mutex<HashMap<Digest, Arc<Record>>>,
+    /// The keys that were admitted in this run.
+    admitted: Mutex<HashSet<Digest>>,
     backend: OnceLock<Result<Backend>>,
 }
 
@@ -67,6 +71,7 @@ impl<'a> Workshop<'a> {
             scripts,
             holds: Mutex::default(),
             records: Mutex::default(),
+            admitted: Mutex::default(),
             backend: OnceLock::new(),
         }
     }
@@ -76,6 +81,18 @@ impl<'a> Workshop<'a> {
             Backend::choose(self.fetcher.settings.sandbox.as_deref(), self.store.scratch()?.path())
         };
         self.backend.get_or_init(choose).clone()
+    }
+
+    /// The record of `key`, if the store has the package and it is not known to be damaged.
+    pub(super) fn present(&self, key: &Digest) -> Result<Option<Record>> {
+        let is_damaged =
+            self.options.damaged.contains(key) && !parallel::locked(&self.admitted).contains(key);
+        if is_damaged { Ok(None) } else { Ok(self.store.present(key)?) }
+    }
+
+    pub(super) fn note_admitted(&self, record: &Record) {
+        parallel::locked(&self.admitted).insert(record.key);
+        parallel::locked(&self.records).remove(&record.key);
     }
 
     /// Those that the node's scripts use. None are needed where no script of it can run.

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use mlstore_store::{Digest, Record, Store, files};
 
 use super::backend::Shelf;
-use super::pull::{self, Source};
+use super::pull::{self, Admit, Source};
 use super::{Cache, PublicKey, SecretKey, Upload};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
@@ -44,6 +44,7 @@ pub fn import(
     input: impl Read,
     keys: &[PublicKey],
     (origin, ordered): (&str, Option<Digest>),
+    admit: &Admit,
     reporter: &dyn Reporter,
 ) -> Result<Vec<Record>> {
     let folder = store.scratch()?;
@@ -82,11 +83,12 @@ pub fn import(
         let signed = pending.swap_remove(next);
         let is_by_key = ordered.is_none();
         let _lock = is_by_key.then(|| store.lock_key(&signed.record().key, || ())).transpose()?;
-        records.push(match store.present(&signed.record().key)? {
+        records.push(match store.present(&signed.record().key)?.filter(|_| is_by_key) {
             Some(record) => record,
             None => {
                 let source = Source { name: origin.into(), is_by_key };
                 pull::pull(&cache, &signed, source, store, reporter)
+                    .and_then(admit)
                     .context(|| format!("`{}`", signed.record().spec))?
             }
         });

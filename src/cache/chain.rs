@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use mlstore_store::{Digest, Record, Store};
 
 use super::backend::Shelf;
-use super::pull::{self, Source};
+use super::pull::{self, Admit, Source};
 use super::signed::Signed;
 use super::{Address, Cache, PublicKey, Trust};
 use crate::error::{Error, Result, bail};
@@ -186,13 +186,14 @@ impl<'a> Caches<'a> {
     }
 
     /// `None` if the cache is at fault. The caller holds the key's lock.
-    pub fn pull(&self, offer: &Offer, store: &Store) -> Result<Option<Record>> {
+    pub fn pull(&self, offer: &Offer, store: &Store, admit: &Admit) -> Result<Option<Record>> {
         let member = &self.members[offer.member];
         let source = Source { name: member.cache.address.to_string(), is_by_key: true };
         if member.is_dead.load(Relaxed) {
             return Ok(None);
         }
-        match pull::pull(&member.cache, &offer.signed, source, store, self.reporter) {
+        match pull::pull(&member.cache, &offer.signed, source, store, self.reporter).and_then(admit)
+        {
             Err(error)
                 if error.is_local()
                     && !error.to_string().contains(&member.cache.address.to_string()) =>

@@ -21,24 +21,27 @@ const CONNECTIONS: usize = 8;
 const FREE_GAP: u32 = 16 << 10;
 const MAX_REQUESTS_A_PACK: usize = 8;
 
+/// A package whose signature and hashes hold, and which is not in the store yet.
+pub struct Pulled<'a> {
+    pub record: Record,
+    pub tree: Tree,
+    pub staging: Staging<'a>,
+}
+
+/// Lets a pulled package into the store, or refuses it.
+pub type Admit<'a> = dyn Fn(Pulled) -> Result<Record> + 'a;
+
 /// The caller holds the key's lock, and has checked who signed.
-pub fn pull(
+pub fn pull<'a>(
     cache: &Cache,
     signed: &Signed,
     source: Source,
-    store: &Store,
+    store: &'a Store,
     reporter: &dyn Reporter,
-) -> Result<Record> {
+) -> Result<Pulled<'a>> {
     let mut record = signed.record().clone();
-    for reference in &record.references {
-        match store.record(&reference.key)? {
-            Some(local) if local.tree == reference.tree => {}
-            Some(_) => {
-                bail!("it was made with another tree of `{}` than this store has", reference.spec)
-            }
-            None => bail!("it needs `{}`, which is not in the store", reference.spec),
-        }
-    }
+    // Admission asks this too, but only after the download.
+    store.check_references(&record)?;
     let (index, staging) = (cache.index(signed)?, store.stage()?);
     let mut seen = HashSet::new();
     let distinct: Vec<_> = index.tree.files().filter(|(_, blob)| seen.insert(**blob)).collect();
@@ -82,10 +85,13 @@ pub fn pull(
     drop(uses);
     drop(files);
     record.made.pulled_from = Some(source.name);
-    record.made.signers = source.is_by_key.then(|| signed.signer.to_string()).into_iter().collect();
-    store.remove_record(&record.key)?;
-    staging.lay_out(index.tree, &record.prefix)?.admit(&record)?;
-    Ok(record)
+    if source.is_by_key {
+        // Those who signed it before stay, so that its origin is never lost.
+        let signer = signed.signer.to_string();
+        record.made.signers.retain(|earlier| *earlier != signer);
+        record.made.signers.push(signer);
+    }
+    Ok(Pulled { record, tree: index.tree, staging })
 }
 
 /// What the record will say of where the package came from.

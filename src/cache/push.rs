@@ -56,6 +56,7 @@ pub fn push(
     reporter: &dyn Reporter,
 ) -> Result<Pushed> {
     for record in &upload.records {
+        store.check_references(record).context(|| format!("cannot push `{}`", record.spec))?;
         if record.made.resumed {
             bail!("`{}` comes from a resumed build, and is never pushed", record.spec; "`mlstore build --check` on it builds from the start, and clears the mark if the result is the same");
         } else if record.made.sandbox.as_deref() == Some(Backend::Landlock.name())
@@ -181,7 +182,7 @@ impl Pusher<'_> {
             pack::send(self.cache, self.store, self.store.tree(&record.tree)?, stock, &*task)?;
         let pieces: BTreeSet<_> = index.blobs.values().flatten().collect();
         let bytes = index.encode()?;
-        let made = Provenance { pulled_from: None, signers: Vec::new(), ..record.made.clone() };
+        let made = Provenance { pulled_from: None, ..record.made.clone() };
         let download = pieces.iter().map(|piece| u64::from(piece.length)).sum();
         let statement = Statement {
             record: Record { made, ..record.clone() },

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mlstore_store::{Lock, Record, Store, files};
+use mlstore_store::{Lock, Store, files};
 use serde::{Deserialize, Serialize};
 
 use super::{Address, PublicKey};
@@ -69,25 +69,8 @@ impl Trust {
         })
     }
 
-    /// Forgets `key`. Deletes and returns what only it vouched for, and all that needs that.
-    pub fn revoke(store: &Store, key: PublicKey) -> Result<Vec<Record>> {
-        change(store, |accepted| accepted.retain(|old| old.key != key))?;
-        let (mut kept, mut dropped) = (store.records()?, Vec::<Record>::new());
-        let is_tainted = |record: &Record, dropped: &[Record]| {
-            record.made.signers == [key.to_string()]
-                || record
-                    .references
-                    .iter()
-                    .any(|needed| dropped.iter().any(|gone| gone.key == needed.key))
-        };
-        while let Some(at) = kept.iter().position(|record| is_tainted(record, &dropped)) {
-            dropped.push(kept.swap_remove(at));
-        }
-        for record in dropped.iter().rev() {
-            let _lock = store.lock_key(&record.key, || ())?;
-            store.remove(&record.key)?;
-        }
-        Ok(dropped)
+    pub fn forget(store: &Store, key: PublicKey) -> Result<()> {
+        change(store, |accepted| accepted.retain(|old| old.key != key))
     }
 }
 

@@ -27,6 +27,13 @@ impl<'a> Staging<'a> {
         flush::start(store.home());
         Ok(candidate)
     }
+
+    /// Lays `tree` out for `record`, whose references must hold. The caller holds the key's lock.
+    pub fn lay_out_as(self, tree: Tree, record: &Record) -> Result<Candidate<'a>> {
+        self.store().check_references(record)?;
+        self.store().remove_record(&record.key)?;
+        self.lay_out(tree, &record.prefix)
+    }
 }
 
 impl Candidate<'_> {

@@ -28,6 +28,10 @@ pub enum Error {
     NewerFormat { what: String, found: u32, known: u32 },
     #[error("{what} is damaged: {reason}")]
     Damaged { what: String, reason: String },
+    #[error("it was made with another tree of `{spec}` than this store has")]
+    StaleReference { spec: String },
+    #[error("it needs `{spec}`, which is not in the store")]
+    MissingReference { spec: String },
     #[error("the blob {0} is missing from the store, or was changed")]
     MissingBlob(Digest),
 }

@@ -122,6 +122,19 @@ impl Store {
         Ok(self.record(key)?.filter(|record| self.prefix(&record.prefix).exists()))
     }
 
+    /// Fails unless the store has each package that `record` refers to, with the tree that it names.
+    pub fn check_references(&self, record: &Record) -> Result<()> {
+        for reference in &record.references {
+            let spec = reference.spec.clone();
+            match self.record(&reference.key)? {
+                Some(found) if found.tree == reference.tree => {}
+                Some(_) => return Err(Error::StaleReference { spec }),
+                None => return Err(Error::MissingReference { spec }),
+            }
+        }
+        Ok(())
+    }
+
     /// As `present`, without reading the record.
     pub fn has(&self, key: &Digest, prefix: &PrefixName) -> bool {
         self.record_path(key).exists() && self.prefix(prefix).exists()

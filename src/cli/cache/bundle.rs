@@ -54,8 +54,14 @@ impl Import {
         let mut keys = self.trust.iter().map(|key| public_key(key)).collect::<Result<Vec<_>>>()?;
         keys.extend(Trust::load(&app.store, app.settings)?.keys_for(&address));
         let input = BufReader::new(fs_err::File::open(&self.file)?);
-        let records =
-            cache::import(&app.store, input, &keys, (&address.to_string(), None), app.reporter);
+        let records = cache::import(
+            &app.store,
+            input,
+            &keys,
+            (&address.to_string(), None),
+            &build::admit_imported,
+            app.reporter,
+        );
         let records = records.context(|| format!("cannot import `{}`", self.file.display()))?;
         records
             .iter()

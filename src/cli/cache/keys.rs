@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::cache::{Address, PublicKey, SecretKey, Trust};
 use crate::cli::{App, output};
 use crate::error::{Error, Result};
-use crate::words;
+use crate::{build, words};
 
 /// Write a new secret key to FILE, and print its public key
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Accept {
     cache: Address,
 }
 
-/// Stop accepting KEY, and delete the packages that only it vouched for
+/// Stop accepting KEY, and delete the packages that it vouched for
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore cache untrust \"$OLD_KEY\"")]
 pub struct Revoke {
@@ -61,9 +61,16 @@ impl Accept {
 impl Revoke {
     pub fn run(&self, app: &App) -> Result<()> {
         let key = public_key(&self.key)?;
-        let dropped = Trust::revoke(&app.store, key)?;
-        dropped.iter().try_for_each(|record| output::line(&record.spec))?;
-        app.reporter.note(&format!("deleted {}", words::count(dropped.len(), "package")));
+        Trust::forget(&app.store, key)?;
+        let revoked = build::revoke(&app.store, key)?;
+        revoked.deleted.iter().try_for_each(|record| output::line(&record.spec))?;
+        app.reporter.note(&format!("deleted {}", words::count(revoked.deleted.len(), "package")));
+        for spec in revoked.suspect.iter().map(|record| &record.spec) {
+            app.reporter.warn(&format!(
+                "{spec} was compiled with what this key vouched for; \
+                 `mlstore build {spec} --check` shows whether it comes out the same without"
+            ));
+        }
         if Trust::load(&app.store, app.settings)?.names(&key) {
             app.reporter.warn("`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; take it out there too");
         }
