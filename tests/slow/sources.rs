@@ -15,6 +15,11 @@ fn every_toolchain_runs_as_an_ordinary_user_and_as_root() {
 }
 
 #[test]
+fn bazel_tells_its_version() {
+    Site::warm().ok("mlstore run bazel@4.2.2 -- bazel --version").says("bazel 4.2.2");
+}
+
+#[test]
 fn tensorflow_lite_is_compiled_bit_for_bit() {
     Site::new()
         .ok("umask 077; mlstore build --locked tensorflow-lite@2.14.1; mlstore log tensorflow-lite")
