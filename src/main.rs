@@ -9,6 +9,7 @@ mod error;
 mod fetch;
 mod host;
 mod manifest;
+mod open_files;
 mod parallel;
 mod plan;
 mod report;

@@ -16,6 +16,7 @@ struct Config {
     home: Option<PathBuf>,
     downloads: Option<PathBuf>,
     manifests: Vec<PathBuf>,
+    safe_projects: Vec<PathBuf>,
     offline: bool,
     sandbox: Option<String>,
     jobs: Option<u64>,
@@ -41,6 +42,8 @@ pub struct Settings {
     pub home: PathBuf,
     pub downloads: PathBuf,
     pub manifests: Vec<PathBuf>,
+    /// Projects in or under these folders are used whoever owns them.
+    pub safe_projects: Vec<PathBuf>,
     pub offline: bool,
     pub sandbox: Option<String>,
     pub jobs: Option<u64>,
@@ -81,14 +84,15 @@ impl Settings {
             .or_else(|| Some(xdg("XDG_DATA_HOME", ".local/share")?.join("mlstore")))
             .context(|| "neither `MLSTORE_HOME` nor `HOME` is set; set one")?;
         let downloads = path("MLSTORE_DOWNLOADS").or(config.downloads.map(configured));
-        let manifests = match path("MLSTORE_MANIFESTS") {
+        let folders = |name: &str, in_config: Vec<PathBuf>| match path(name) {
             Some(list) => std::env::split_paths(&list).filter(|path| path != "").collect(),
-            None => config.manifests.into_iter().map(configured).collect(),
+            None => in_config.into_iter().map(configured).collect(),
         };
         Ok(Self {
             downloads: std::path::absolute(downloads.unwrap_or_else(|| home.join("downloads")))?,
             home,
-            manifests,
+            manifests: folders("MLSTORE_MANIFESTS", config.manifests),
+            safe_projects: folders("MLSTORE_SAFE_PROJECTS", config.safe_projects),
             offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
             sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
             jobs: number("MLSTORE_JOBS")?.or(config.jobs),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use mlstore_store::files;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Error, Result, bail};
@@ -79,6 +80,24 @@ impl Text {
         let place = format!("{}:{number}:{}", self.name, column + 1);
         Error::new(format!("{place}: {message}\n{number:>5} | {line}\n      | {indent}{carets}"))
     }
+}
+
+/// Replaces a file of the user's at once. A link stays a link, and the file keeps its mode.
+pub fn save(path: &Path, content: &str) -> Result<()> {
+    let real = match files::optional(fs_err::canonicalize(path))? {
+        Some(real) => real,
+        None if path.is_symlink() => {
+            bail!("`{}` is a link to a file that is not there", path.display(); "make that file, or remove the link")
+        }
+        None => return Ok(files::write_atomically(path, content)?),
+    };
+    let draft = files::draft(&real, content.as_bytes(), 0o600)?;
+    draft.as_file().set_permissions(fs_err::metadata(&real)?.permissions())?;
+    draft
+        .persist(&real)
+        .map_err(|failure| failure.error)
+        .context(|| format!("cannot write `{}`", real.display()))?;
+    Ok(())
 }
 
 fn suggestion(unknown: &str, known: &str) -> String {

@@ -2,21 +2,19 @@
 
 use std::path::Path;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, Staging, Tree, View, ViewKind, files};
 
 use super::confine::Setting;
-use super::work::{Lineage, Work};
+use super::work::{Lineage, WORTH_KEEPING, Work};
 use super::{Workshop, slips};
 use crate::error::{Context, Error, Result, bail};
 use crate::manifest::Script;
 use crate::plan::{Edge, Node};
 use crate::sandbox::{Job, Mount};
 
-/// Work that took longer is kept after a failure even if nobody asked.
-const WORTH_KEEPING: Duration = Duration::from_secs(60);
 const SEEN_BY_SCRIPTS: [Edge; 3] = [Edge::Build, Edge::Run, Edge::Base];
 
 /// A package's files as they came out of its sources or its script.
@@ -41,7 +39,9 @@ impl<'a> Workshop<'a> {
             if self.options.resume { Work::kept(self.store, &self.lineage(node)?)? } else { None };
         let (work, old_sources) = match kept {
             Some((work, sources)) => (work, Some(sources)),
-            None => (Work::fresh(self.store, &node.prefix)?, None),
+            None => {
+                (Work::fresh(self.store, &node.key, &node.prefix, self.options.keep_failed)?, None)
+            }
         };
         let resumed = old_sources.is_some();
         if self.options.resume {
@@ -70,11 +70,18 @@ impl<'a> Workshop<'a> {
             finish(Raw { tree, staging, build_folder: Some(self.seen_top(&work.top())?), resumed })
         });
         match outcome {
+            Err(error) if work.is_aside() => Err(error.hint(format!(
+                "earlier work on it is still kept: `mlstore build {} --resume` goes on from that, \
+                 and `--keep-failed` replaces it",
+                node.id()
+            ))),
             Err(error)
                 if resumed
                     || has_run
                         && (self.options.keep_failed || started.elapsed() > WORTH_KEEPING) =>
             {
+                // On a full disk, the failure itself is what the user must hear of.
+                let _ = work.mark_failed();
                 let (path, id) = (work.path.display(), node.id());
                 Err(error
                     .hint(format!("the work is kept in `{path}`; `mlstore debug {id}` opens a shell in its sandbox"))
@@ -166,13 +173,16 @@ impl<'a> Workshop<'a> {
         script: &Script,
         act: impl FnOnce(Job) -> Result<T>,
     ) -> Result<T> {
-        let (mut job, _views) =
+        let (mut job, views) =
             self.job_with_views(node, script, &work.top(), work.prefix.as_str())?;
         let target = Path::new(&self.seen_store()?).join(&work.prefix);
         files::create_folder(&work.out())?;
         if job.backend.mounts() {
             job.mounts.push(Mount { source: work.out(), target, writable: true });
-            return act(job);
+            let outcome = act(job)?;
+            // These share their files with the store, which the user can reach.
+            views.iter().try_for_each(View::check_untouched)?;
+            return Ok(outcome);
         }
         let padded = self.store.padded_output(&work.prefix)?;
         fs_err::rename(work.out(), &padded.path)?;

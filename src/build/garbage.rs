@@ -1,12 +1,14 @@
 //! `gc` for a whole home: the store, and what lies beside it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use mlstore_store::{Collected, GcOptions, Lock, Store, files};
+use mlstore_store::{Collected, Folder, GcOptions, Lock, Store, files};
 
 use super::projects::{KnownProject, needed_keys};
 use super::work::Work;
 use crate::error::Result;
+use crate::plan::Plan;
 use crate::settings::Settings;
 
 pub fn collect_garbage(
@@ -14,6 +16,8 @@ pub fn collect_garbage(
     settings: &Settings,
     options: GcOptions,
 ) -> Result<Collected> {
+    // Before the projects are read, so that none gains a package in between.
+    let started = store.start_gc()?;
     let mut plans = Vec::new();
     for project in KnownProject::all(store)? {
         match project.plan(store)? {
@@ -22,48 +26,94 @@ pub fn collect_garbage(
             None => project.forget()?,
         }
     }
-    let nodes = || plans.iter().flat_map(|plan| &plan.nodes);
     let records = store.records()?;
     let roots: Vec<_> = plans.iter().flat_map(|plan| needed_keys(plan, &records)).collect();
-    let mut collected = store.gc(&roots, options)?;
-    let mut discard = |path: &Path| -> Result<()> {
-        let found = walkdir::WalkDir::new(path)
-            .into_iter()
-            .flatten()
-            .filter_map(|item| item.metadata().ok());
-        collected.bytes += found.filter(|item| item.is_file()).map(|item| item.len()).sum::<u64>();
-        Ok(if options.dry_run { Ok(()) } else { files::remove(path) }?)
-    };
-    for path in Work::all(store)?.iter().filter(|path| !options.spares(path)) {
-        if let Some(_unused) = Work::open(store, path)? {
-            discard(path)?;
+    let mut collected = store.gc_with(&started, &roots, options)?;
+
+    let mut sweep = Sweep { store, options, bytes: 0 };
+    sweep.work()?;
+    sweep.derived_files()?;
+    // Both are shared by whoever may be about to use a download, or the parts of a pull.
+    let no_command = Lock::try_exclusive(&store.lock_path("downloads"))?;
+    if no_command.is_some() && !store.is_in_use()? {
+        sweep.old_entries(Folder::Pulls)?;
+        // Downloads elsewhere may be shared with homes whose needs are not known here.
+        if fs_err::canonicalize(&settings.downloads)
+            .is_ok_and(|used| used == store.folder(Folder::Downloads))
+        {
+            sweep.downloads(&plans)?;
         }
     }
-    for path in files::list(&store.home().join("bytecode"))? {
-        if !Path::new(store.path()).join(files::name(&path)).exists() {
-            discard(&path)?;
+    collected.bytes += sweep.bytes;
+    Ok(collected)
+}
+
+struct Sweep<'a> {
+    store: &'a Store,
+    options: GcOptions,
+    /// What was deleted, or would be.
+    bytes: u64,
+}
+
+impl Sweep<'_> {
+    fn discard(&mut self, path: &Path) -> Result<()> {
+        let items = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+        let found = items.filter_map(|item| item.metadata().ok());
+        self.bytes += found.filter(|item| item.is_file()).map(|item| item.len()).sum::<u64>();
+        if !self.options.dry_run {
+            files::remove(path)?;
         }
+        Ok(())
     }
-    // Downloads elsewhere may be shared with homes whose needs are not known here.
-    let downloads = store.home().join("downloads");
-    if fs_err::canonicalize(&settings.downloads).is_ok_and(|used| used == downloads)
-        && !store.is_in_use()?
-    {
-        let pinned: Vec<_> = nodes()
+
+    fn old_entries(&mut self, folder: Folder) -> Result<()> {
+        for path in self.store.entries(folder)? {
+            if !self.options.spares(&path) {
+                self.discard(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn work(&mut self) -> Result<()> {
+        for path in self.store.entries(Folder::Work)? {
+            if !self.options.spares(&path)
+                && let Some(unused) = Work::open(self.store, &path)?
+                && !unused.is_of_newer_format()
+            {
+                self.discard(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Scripts stay: a shell that was given one by `env` holds nothing, and they are tiny.
+    fn derived_files(&mut self) -> Result<()> {
+        for path in self.store.entries(Folder::Bytecode)? {
+            if !self.store.file(Folder::Prefixes, files::name(&path)).exists() {
+                self.discard(&path)?;
+            }
+        }
+        self.old_entries(Folder::Stamps)?;
+        self.old_entries(Folder::Unpacked)
+    }
+
+    fn downloads(&mut self, plans: &[Plan]) -> Result<()> {
+        let nodes = plans.iter().flat_map(|plan| &plan.nodes);
+        let pinned: HashSet<_> = nodes
             .flat_map(|node| node.pinned_files())
             .map(|file| file.sha256.to_string())
             .collect();
-        for path in files::list(&downloads)?
-            .iter()
-            .filter(|path| !options.spares(path) && !path.ends_with(".locks"))
-        {
-            let hash = files::name(path).trim_end_matches(".part");
-            if !pinned.iter().any(|kept| kept == hash)
-                && Lock::try_exclusive(&downloads.join(".locks").join(hash))?.is_some()
+        for path in self.store.entries(Folder::Downloads)? {
+            let hash = files::name(&path).trim_end_matches(".part");
+            if !self.options.spares(&path)
+                && !pinned.contains(hash)
+                && let Some(_unused) =
+                    Lock::try_exclusive(&path.with_file_name(".locks").join(hash))?
             {
-                discard(path)?;
+                self.discard(&path)?;
             }
         }
+        Ok(())
     }
-    Ok(collected)
 }

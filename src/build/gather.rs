@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Digest, RelPath, files};
+use mlstore_store::{Digest, Folder, RelPath, files};
 
 use super::Workshop;
 use crate::error::{Result, bail};
@@ -14,7 +14,7 @@ use crate::{sandbox, words};
 
 impl Workshop<'_> {
     fn list_path(&self, node: &Node) -> PathBuf {
-        self.store.home().join(format!("fetched-v1/{}", node.key))
+        self.store.file(Folder::Fetched, node.key)
     }
 
     /// The files of the node's fetch step, if a lock or an earlier run lists them.

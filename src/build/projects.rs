@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Digest, Record, Store, files};
+use mlstore_store::{Digest, Folder, Record, Store, files};
 
 use super::join;
 use crate::error::{Context, Result};
@@ -20,8 +20,10 @@ impl KnownProject {
     /// Makes `lock` a root for as long as it exists.
     pub fn remember(store: &Store, lock: &Path) {
         let bytes = lock.as_os_str().as_bytes();
-        let note = store.home().join(format!("projects/{}", Digest::of(bytes).short()));
-        if !note.exists() {
+        let note = store.file(Folder::Projects, Digest::of(bytes).short());
+        // A `gc` that has not seen the lock may be about to delete the note.
+        let _no_gc = store.pause_gc();
+        if std::fs::read(&note).ok().as_deref() != Some(bytes) {
             // In a read-only home nothing is collected either.
             let _ = files::write_atomically(&note, bytes);
         }
@@ -31,7 +33,7 @@ impl KnownProject {
         let read = |note| {
             Ok(Self { lock: std::ffi::OsString::from_vec(fs_err::read(&note)?).into(), note })
         };
-        files::list(&store.home().join("projects"))?.into_iter().map(read).collect()
+        store.entries(Folder::Projects)?.into_iter().map(read).collect()
     }
 
     /// `None` once the lock is gone.

@@ -233,7 +233,10 @@ impl Solver<'_> {
             ));
         }
         let answer = folder.join("pylock.toml");
-        if !fs_err::symlink_metadata(&answer)?.is_file() {
+        // An sdist's code has run here, and may have left a link.
+        if !fs_err::symlink_metadata(&folder)?.is_dir()
+            || !fs_err::symlink_metadata(&answer)?.is_file()
+        {
             bail!("uv's answer is no plain file");
         }
         Solved::all(&fs_err::read_to_string(answer)?)

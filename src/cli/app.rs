@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mlstore_store::{Digest, Hold, Record, Store};
+use mlstore_store::{Digest, Hold, Lock, Record, Store};
 
 use super::terminal::Terminal;
 use crate::binary::signature;
@@ -71,7 +71,12 @@ impl<'a> App<'a> {
     pub fn open(settings: &'a Settings, terminal: &'a Terminal) -> Result<Self> {
         let store = Store::open(&settings.home, signature::sign)?;
         let here = std::env::current_dir().context(|| "the current folder cannot be read")?;
-        let project = Project::find(&here)?;
+        let folder = Project::folder_for(&here, settings).unwrap_or_else(|refusal| {
+            terminal.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
+            None
+        });
+        let project = folder.as_deref().map(Project::open).transpose()?;
+        crate::open_files::raise_limit();
         let own = project.as_ref().map_or(&here, |project| &project.folder).join("manifests");
         let catalogue = Catalogue::new(
             [own].into_iter().chain(settings.manifests.clone()).collect(),
@@ -96,9 +101,16 @@ impl<'a> App<'a> {
 
     pub fn project(&self) -> Result<&Project> {
         self.project.as_ref().ok_or_else(|| {
-            Error::new("there is no `mlstore.toml` in this folder or above it")
+            Error::new("there is no `mlstore.toml` to use in this folder or above it")
                 .hint("name a package, or start a project with `mlstore init`")
         })
+    }
+
+    /// The project as it is once no other command can edit it, until the lock is dropped.
+    pub fn edit_project(&self) -> Result<(Option<Lock>, Project)> {
+        let folder = &self.project()?.folder;
+        let alone = Project::lock_for_edit(folder);
+        Ok((alone, Project::open(folder)?))
     }
 
     pub fn workshop<'b>(&'b self, plan: &'b Plan, options: Options) -> Workshop<'b> {
@@ -132,7 +144,7 @@ impl<'a> App<'a> {
             .filter(|start| start.len() == 32)
             .unwrap_or(name);
         if start.len() < 8 || !start.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            let plan = self.plan(&[word.parse().map_err(Error::usage)?], false)?;
+            let plan = self.plan_to_show(&[word.parse().map_err(Error::usage)?], Platform::HOST)?;
             plan.nodes.iter().try_for_each(|node| self.store.keep_inputs(&node.inputs))?;
             return Ok(plan.nodes[plan.roots[0]].key);
         }

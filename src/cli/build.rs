@@ -60,23 +60,22 @@ impl Build {
             .usage());
         }
         // Before the build, so that a missing key does not show up hours late.
-        let push_to = app.settings.push_to.as_ref().filter(|_| !self.dry_run);
-        let push_key = push_to.map(|_| push::secret_key(app, None)).transpose()?;
+        let push = if self.dry_run { None } else { push::AfterBuild::prepare(app)? };
         let workshop = app.workshop(&plan, options);
         let _hold = (!self.dry_run).then(|| app.hold(&plan)).transpose()?;
         let steps = match self.dry_run {
             true => workshop.survey(&plan.roots).inspect(|steps| workshop.explain_misses(steps)),
             false => workshop.realise(&plan.roots),
         };
-        // What was built before a failure is pushed too.
-        let pushed = push_to
-            .zip(push_key)
-            .map(|(address, key)| push::after_build(app, &plan, address, &key));
+        let steps = steps.and_then(|steps| {
+            let mut checked = plan.roots.iter().filter(|_| self.check);
+            checked.try_for_each(|&root| workshop.compare_rebuild(root)).map(|()| steps)
+        });
+        // What was built before a failure is pushed too, but nothing that was to be checked first.
+        let withheld = if self.check && steps.is_err() { &plan.roots[..] } else { &[] };
+        let pushed = push.map(|push| push.run(app, &plan, withheld));
         let steps = steps?;
         pushed.transpose()?;
-        if self.check {
-            plan.roots.iter().try_for_each(|&root| workshop.compare_rebuild(root))?;
-        }
         let obstacle =
             |step: &Step| self.dry_run.then(|| workshop.check_step(step).err()).flatten();
         if self.json {

@@ -46,7 +46,9 @@ impl Init {
     pub fn run(&self, app: &App) -> Result<()> {
         let platforms =
             if self.platform.is_empty() { &[Platform::HOST][..] } else { &self.platform };
-        let mut project = Project::new(&std::env::current_dir()?, platforms)?;
+        let folder = std::env::current_dir()?;
+        let _alone = Project::lock_for_edit(&folder);
+        let mut project = Project::new(&folder, platforms)?;
         self.packages.iter().try_for_each(|package| project.add(package))?;
         if let Some(path) = &self.from {
             let mut imported = Imported::read(path)?;
@@ -77,10 +79,7 @@ impl Remove {
 }
 
 fn change(app: &App, edit: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
-    let folder = &app.project()?.folder;
-    // Two edits at once would lose one. Some network file systems cannot lock a folder.
-    let _alone = mlstore_store::Lock::exclusive(folder, || ()).ok();
-    let mut project = Project::open(folder)?;
+    let (_alone, mut project) = app.edit_project()?;
     edit(&mut project)?;
     save(app, &project)
 }

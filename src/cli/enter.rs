@@ -16,6 +16,7 @@ use crate::binary::signature;
 use crate::build;
 use crate::error::{Error, Result, bail};
 use crate::manifest::{Platform, Project};
+use crate::open_files;
 use crate::plan::Plan;
 use crate::settings::Settings;
 use crate::shell::{self, Environment};
@@ -58,8 +59,10 @@ impl Shell {
         self.entry.start(settings, terminal, |environment, store| {
             let names: Vec<_> =
                 self.entry.wanted.specs.iter().map(|spec| spec.name.as_str()).collect();
-            let project =
-                Project::folder_above(&std::env::current_dir()?).filter(|_| names.is_empty());
+            let project = Project::folder_for(&std::env::current_dir()?, settings)
+                .ok()
+                .flatten()
+                .filter(|_| names.is_empty());
             let label = project.map_or(names.join(" "), |folder| files::name(&folder).into());
             shell::user_shell(environment, &format!("mlstore {label}"), store.home())
         })
@@ -105,7 +108,7 @@ impl Entry {
         stamp
             .filter(|_| !reads_files)
             .filter(is_current)
-            .inspect(|stamp| stamp.keep(&records, &environment));
+            .inspect(|stamp| stamp.keep(&app.store, &records, &environment));
         Ok((holds, environment))
     }
 
@@ -142,6 +145,7 @@ impl Entry {
         };
         command.envs(environment.over(inherited));
         holds.iter().try_for_each(Hold::bequeath)?;
+        open_files::restore_limit();
         let cause = command.exec();
         // The codes are a shell's.
         let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::{App, output};
 use crate::error::Result;
-use crate::manifest::Spec;
+use crate::manifest::{Platform, Spec};
 use crate::plan::{Node, Plan};
 use crate::words;
 
@@ -21,7 +21,7 @@ pub struct Info {
 
 impl Info {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan(&self.specs, false)?;
+        let plan = app.plan_to_show(&self.specs, Platform::HOST)?;
         let mut packages = Vec::new();
         for node in plan.roots.iter().map(|&root| &plan.nodes[root]) {
             let record = app.store.record(&node.key)?;

@@ -31,7 +31,8 @@ pub struct Update {
 impl Lock {
     pub fn run(&self, app: &App) -> Result<()> {
         if self.specs.is_empty() {
-            let (project, old) = (app.project()?, app.project_lock()?);
+            let (_alone, project) = &app.edit_project()?;
+            let old = app.project_lock()?;
             let (mut plan, mut new) =
                 app.plan_project(project, &old.clone().unwrap_or_default(), Solving::IfStale)?;
             for index in 0..plan.nodes.len() {
@@ -75,7 +76,8 @@ fn observe(app: &App, plan: &mut Plan, index: usize) -> Result<()> {
 
 impl Update {
     pub fn run(&self, app: &App) -> Result<()> {
-        let (project, old) = (app.project()?, app.project_lock()?);
+        let (_alone, project) = &app.edit_project()?;
+        let old = app.project_lock()?;
         let mut kept = old.clone().unwrap_or_default();
         if let Some(name) = self
             .names

@@ -4,6 +4,7 @@ use mlstore_store::files;
 
 use super::{App, output};
 use crate::error::{Result, bail};
+use crate::manifest::Platform;
 
 /// Print the log of a package's scripts
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub struct Log {
 impl Log {
     pub fn run(&self, app: &App) -> Result<()> {
         let keys = match self.packages.len() {
-            0 => app.plan(&[], false).map(|plan| plan.keys(&plan.roots))?,
+            0 => app.plan_to_show(&[], Platform::HOST).map(|plan| plan.keys(&plan.roots))?,
             _ => self.packages.iter().map(|word| app.key_of(word)).collect::<Result<_>>()?,
         };
         let logs = keys.iter().filter_map(|key| {

@@ -25,7 +25,6 @@ mod terminal;
 mod verify;
 mod why;
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -108,12 +107,9 @@ pub fn main() -> ExitCode {
     };
     let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(Arguments::parse, plain);
     let terminal = Terminal::new(arguments.verbose);
+    mlstore_store::on_wait(terminal::tell_of_wait);
     match dispatch(arguments, &terminal) {
         Ok(code) => code.into(),
-        // Whoever read the output has seen enough.
-        Err(error) if error.io_kind() == Some(ErrorKind::BrokenPipe) && output::is_closed() => {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
             terminal.error(&error);
             error.exit_code().into()

@@ -1,23 +1,22 @@
 //! Results, which go to standard output.
 
-use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io::{self, ErrorKind, Write};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::words;
 
-static CLOSED: AtomicBool = AtomicBool::new(false);
-
-pub fn is_closed() -> bool {
-    CLOSED.load(Relaxed)
-}
-
+/// A reader that has seen enough and gone is no failure. The command goes on, so that its work is
+/// finished and its exit status is true.
 pub fn bytes(content: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    Ok(stdout
-        .write_all(content)
-        .and_then(|()| stdout.flush())
-        .inspect_err(|_| CLOSED.store(true, Relaxed))?)
+    match stdout.write_all(content).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            // As text, so that no hint blames the home's disk.
+            let error = Error::new(format!("cannot write to standard output: {cause}"));
+            Err(error.hint("check the file or device that it goes to"))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn line(text: impl std::fmt::Display) -> Result<()> {

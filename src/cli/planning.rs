@@ -31,6 +31,11 @@ impl App<'_> {
         self.plan_and_maybe_lock(specs, platform, locked, true)
     }
 
+    /// As `plan_for`, for a command that only shows something, and so leaves the lock as it is.
+    pub fn plan_to_show(&self, specs: &[Spec], platform: Platform) -> Result<Plan> {
+        self.plan_and_maybe_lock(specs, platform, false, false)
+    }
+
     /// As `plan_for`; without `writes`, a stale lock stays as it is.
     pub fn plan_and_maybe_lock(
         &self,
@@ -58,9 +63,19 @@ impl App<'_> {
             let state = if old.is_some() { "stale" } else { "missing" };
             bail!("`{}` is {state}, and `--locked` was given", project.lock_path().display(); "run `mlstore lock`");
         }
-        if writes {
-            self.keep_lock(project, old.as_ref(), &new)?;
+        if !writes {
+            return Ok(plan);
+        } else if old.as_ref() == Some(&new) {
+            build::KnownProject::remember(&self.store, &project.lock_path());
+            return Ok(plan);
         }
+        // Another command may have edited the project since it was read. If none has, what was just
+        // solved is used again.
+        let (_alone, project) = self.edit_project()?;
+        let current = self.project_lock()?;
+        let start = if current == old { new } else { current.clone().unwrap_or_default() };
+        let (plan, new) = self.plan_project_for(&project, platform, &start, solving)?;
+        self.keep_lock(&project, current.as_ref(), &new)?;
         Ok(plan)
     }
 

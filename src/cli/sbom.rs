@@ -23,7 +23,7 @@ pub struct Sbom {
 
 impl Sbom {
     pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan_for(&self.specs, self.platform.get(), false)?;
+        let plan = app.plan_to_show(&self.specs, self.platform.get())?;
         let kinds = if self.all { &Edge::ALL[..] } else { &[Edge::Run] };
         let nodes: Vec<_> =
             plan.closure(&plan.roots, kinds).into_iter().map(|index| &plan.nodes[index]).collect();

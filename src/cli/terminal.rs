@@ -134,3 +134,13 @@ impl Drop for Running<'_> {
         }
     }
 }
+
+/// Says for whom a lock is waiting.
+pub fn tell_of_wait(wait: mlstore_store::Wait) {
+    let holder = match wait.holder {
+        Some((process, command)) => format!("`{command}` (process {process})"),
+        None => "another mlstore".into(),
+    };
+    Terminal::new(false)
+        .note(&format!("waiting for {holder}, which has locked `{}`", wait.path.display()));
+}

@@ -3,8 +3,9 @@ use mlstore_store::{Damage, Store};
 use super::terminal::Terminal;
 use super::{App, output};
 use crate::binary::signature;
-use crate::build::Options;
+use crate::build::{self, Options};
 use crate::error::{Result, bail};
+use crate::plan::Plan;
 use crate::report::Reporter;
 use crate::settings::Settings;
 use crate::words;
@@ -29,19 +30,16 @@ impl Verify {
         let mut report = store.verify()?;
         report.damage.iter().try_for_each(show)?;
         if self.repair {
-            let mut lost = Vec::new();
-            for damage in &report.damage {
-                if !store.repair(damage)? {
-                    lost.push(damage);
-                }
+            let found = report.damage.len();
+            let remake = |plan: &Plan, damaged| {
+                let options = Options { damaged, ..Options::default() };
+                App::open(settings, terminal)?.realise(plan, options).map(drop)
+            };
+            report = build::repair(&store, report, &remake, terminal)?;
+            if found > 0 && report.damage.is_empty() {
+                terminal.note(&format!("repaired {}", words::count(found, "package")));
             }
-            store.settle()?;
-            if !report.damage.is_empty() {
-                remake(&App::open(settings, terminal)?, &lost)?;
-                terminal
-                    .note(&format!("repaired {}", words::count(report.damage.len(), "package")));
-                report = store.verify()?;
-            }
+            report.damage.iter().try_for_each(show)?;
         }
         if !report.damage.is_empty() {
             bail!("{} damaged", words::count(report.damage.len(), "package"); "run `mlstore verify --repair`");
@@ -68,25 +66,4 @@ fn show(damage: &Damage) -> Result<()> {
         0 => Ok(()),
         more => output::line(format!("  and {more} more")),
     }
-}
-
-/// Makes again, from the recipes that they were made with, the packages whose bytes are gone.
-fn remake(app: &App, lost: &[&Damage]) -> Result<()> {
-    for damage in lost {
-        let _lock = app.store.lock_key(&damage.key, || ())?;
-        app.store.remove(&damage.key)?;
-    }
-    let records = app.store.records()?;
-    let missing =
-        records.iter().flat_map(|record| &record.references).map(|reference| reference.key);
-    for key in lost.iter().map(|damage| damage.key).chain(missing) {
-        if app.store.record(&key)?.is_some() {
-            continue;
-        }
-        match crate::plan::recall(&app.store, &key)? {
-            Some(plan) => drop(app.realise(&plan, Options::default())?),
-            None => app.reporter.warn(&format!("deleted {key}, whose recipe is not known here; the next `build` that needs it makes it again")),
-        }
-    }
-    Ok(())
 }

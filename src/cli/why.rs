@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{App, output};
 use crate::error::{Result, bail};
-use crate::manifest::{Distribution, Spec};
+use crate::manifest::{Distribution, Platform, Spec};
 use crate::plan::{Edge, Plan};
 
 /// Show the chain that needs a package, or draw the whole graph
@@ -26,14 +26,10 @@ pub struct Why {
 impl Why {
     pub fn run(&self, app: &App) -> Result<()> {
         let Some(name) = self.name.as_ref().filter(|_| !self.dot) else {
-            return draw(
-                &app.plan(
-                    &self.name.iter().chain(&self.roots).cloned().collect::<Vec<_>>(),
-                    false,
-                )?,
-            );
+            let roots: Vec<_> = self.name.iter().chain(&self.roots).cloned().collect();
+            return draw(&app.plan_to_show(&roots, Platform::HOST)?);
         };
-        let plan = app.plan(&self.roots, false)?;
+        let plan = app.plan_to_show(&self.roots, Platform::HOST)?;
         let chains: Vec<_> =
             plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, name)).collect();
         if chains.is_empty() {

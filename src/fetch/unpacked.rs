@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use mlstore_store::{Digest, Entry, RelPath, Staging, Store, Tree, files};
+use mlstore_store::{Digest, Entry, Folder, RelPath, Staging, Store, Tree, files};
 
 use crate::error::Result;
 
@@ -15,7 +15,7 @@ pub fn remembered(
     keep: Keep,
     unpack: impl FnOnce(Keep) -> Result<Tree>,
 ) -> Result<Tree> {
-    let path = staging.store().home().join(format!("unpacked-v1/{sha256}"));
+    let path = staging.store().file(Folder::Unpacked, sha256);
     if let Some(tree) =
         std::fs::read(&path).ok().and_then(|note| recall(&note, staging.store(), keep))
     {

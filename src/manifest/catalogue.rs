@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, DirEntry, include_dir};
-use mlstore_store::{RelPath, files};
+use mlstore_store::{Folder, RelPath, files};
 
 use super::spec::{compare_versions, is_word};
 use super::{Id, LockFile, Manifest, Platform, Recipe, Spec, overlay};
@@ -30,7 +30,7 @@ pub struct Listed {
 
 impl Catalogue {
     pub fn new(folders: Vec<PathBuf>, home: &Path) -> Self {
-        Self { folders, spare_locks: home.join("pins") }
+        Self { folders, spare_locks: home.join(Folder::Pins.name()) }
     }
 
     /// `None` stands for the built-in manifests.

@@ -56,7 +56,7 @@ impl LockFile {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let text = format!("# Written by `mlstore lock`.\n{}", toml::to_string_pretty(self)?);
-        Ok(files::write_atomically(path, text)?)
+        crate::text::save(path, &text)
     }
 
     pub fn recipes(&self) -> &[Recipe] {

@@ -1,10 +1,10 @@
 //! `mlstore.toml`: finding it, reading it, and editing it with its comments kept.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::files;
+use mlstore_store::Lock;
 use toml_edit::{Array, Item, Table, Value};
 
 use super::python::Python;
@@ -12,8 +12,8 @@ use super::schema::{Conda, Variable, table};
 use super::toml_list::{append, remove};
 use super::{Id, Imported, Manifest, Platform, Recipe, Requirement, Spec};
 use crate::error::{Context, Result, bail};
-use crate::settings::CacheEntry;
-use crate::text::Text;
+use crate::settings::{CacheEntry, Settings};
+use crate::text::{self, Text};
 
 const FILE_NAME: &str = "mlstore.toml";
 const LOCK_NAME: &str = "mlstore.lock";
@@ -36,12 +36,36 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn find(start: &Path) -> Result<Option<Self>> {
-        Self::folder_above(start).as_deref().map(Self::open).transpose()
+    /// The folder of the project that `start` lies in. One above `start` that another user can have
+    /// put there is an error: it could replace any package.
+    pub fn folder_for(start: &Path, settings: &Settings) -> Result<Option<PathBuf>> {
+        let Some(folder) = start.ancestors().find(|folder| folder.join(FILE_NAME).exists()) else {
+            return Ok(None);
+        };
+        let is_within =
+            |safe: &PathBuf| safe.canonicalize().is_ok_and(|safe| folder.starts_with(safe));
+        if folder == start || settings.safe_projects.iter().any(is_within) {
+            return Ok(Some(folder.into()));
+        }
+        let user = rustix::process::geteuid().as_raw();
+        for path in [FILE_NAME, LOCK_NAME, "manifests"].map(|name| folder.join(name)) {
+            let mut owners = [path.symlink_metadata(), path.metadata()].into_iter().flatten();
+            if owners.any(|found| found.uid() != user && found.uid() != 0) {
+                bail!(
+                    "`{}` is another user's, so that project is not used", path.display();
+                    "if you trust it, run mlstore in that folder, or add the folder to `MLSTORE_SAFE_PROJECTS`"
+                );
+            }
+        }
+        Ok(Some(folder.into()))
     }
 
-    pub fn folder_above(start: &Path) -> Option<PathBuf> {
-        start.ancestors().find(|folder| folder.join(FILE_NAME).exists()).map(PathBuf::from)
+    /// Whoever writes the project's files holds this, and reads them only after taking it.
+    /// `None` on a network file system that cannot lock a folder.
+    pub fn lock_for_edit(folder: &Path) -> Option<Lock> {
+        // Projects whose files are links to one pair are one project.
+        let file = std::fs::canonicalize(folder.join(FILE_NAME)).unwrap_or(folder.join(FILE_NAME));
+        Lock::exclusive(file.parent()?, || ()).ok()
     }
 
     /// The project file and its lock.
@@ -180,12 +204,7 @@ impl Project {
     }
 
     pub fn save(&self) -> Result<()> {
-        let path = self.folder.join(FILE_NAME);
-        // A link stays a link, and the file keeps its mode.
-        let path = fs_err::canonicalize(&path).unwrap_or(path);
-        let mode = fs_err::metadata(&path).map(|found| found.permissions().mode());
-        files::write_atomically(&path, self.text.styled(&self.text.content))?;
-        Ok(mode.map_or(Ok(()), |mode| files::set_mode(&path, mode))?)
+        text::save(&self.folder.join(FILE_NAME), &self.text.styled(&self.text.content))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use mlstore_store::{Digest, Store, files};
+use mlstore_store::{Digest, Folder, Store, files};
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, Plan};
@@ -45,7 +45,7 @@ impl Plan {
 }
 
 fn path(store: &Store, key: &Digest) -> PathBuf {
-    store.home().join(format!("recipes-v1/{key}"))
+    store.file(Folder::Recipes, key)
 }
 
 pub fn remember(store: &Store, plan: &Plan) -> Result<()> {

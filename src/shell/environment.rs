@@ -29,6 +29,14 @@ impl Environment {
             for (name, folders) in
                 exports.search.iter().filter(|(name, _)| !settled.contains_key(*name))
             {
+                if let Some(folder) =
+                    folders.iter().find(|folder| folder.contains([':', '\n', '\r']))
+                {
+                    bail!(
+                        "`{}` exports the folder {folder:?}, which would be two entries of `{name}`", record.spec;
+                        "rename it with `layout.move`, so that it has no colon or line end"
+                    );
+                }
                 let folders = folders
                     .iter()
                     .map(|folder| format!("{prefix}/{folder}").trim_end_matches('/').into());

@@ -3,13 +3,14 @@
 //! Those files often reorder `PATH`, and on macOS a system shell drops `DYLD_*` as it starts.
 
 use std::io::{self, IsTerminal};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use mlstore_store::{Digest, files};
+use mlstore_store::{Digest, Folder, files};
 
 use super::{Dialect, Environment};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, bail};
 use crate::settings;
 
 /// The first argument with which a starting shell asks mlstore for its variables.
@@ -62,17 +63,35 @@ pub fn activation(dialect: Dialect) -> Result<Vec<u8>> {
         .exports(&serde_json::from_str::<Environment>(&text)?.over(|name| std::env::var_os(name))))
 }
 
-/// A folder, named by its content, that holds `scripts`. With a read-only home it is a temporary one.
+/// A folder, named by its content, that holds `scripts`. One that is wrong there is written again.
 pub(super) fn keep(home: &Path, scripts: &[(&str, &str)]) -> Result<PathBuf> {
-    let write = |folder: PathBuf| -> io::Result<PathBuf> {
-        for (name, text) in scripts.iter().filter(|(name, _)| !folder.join(name).exists()) {
+    let name =
+        Digest::of(scripts.iter().flat_map(|(name, text)| [*name, *text]).collect::<String>());
+    let write = |parent: PathBuf| -> io::Result<PathBuf> {
+        let folder = parent.join(name.short());
+        for (name, text) in scripts {
             let path = folder.join(name);
-            files::draft(&path, text.as_bytes(), 0o755)?.persist(&path)?;
+            let is_program = path.metadata().is_ok_and(|found| found.mode() & 0o100 != 0);
+            if !is_program || std::fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
+                files::draft(&path, text.as_bytes(), 0o755)?.persist(&path)?;
+            }
         }
         Ok(folder)
     };
-    let name =
-        Digest::of(scripts.iter().flat_map(|(name, text)| [*name, *text]).collect::<String>())
-            .short();
-    Ok(write(home.join("scripts").join(name)).or_else(|_| write(tempfile::tempdir()?.keep()))?)
+    write(home.join(Folder::Scripts.name())).or_else(|_| Ok(write(private_temporary_folder()?)?))
+}
+
+/// For a home that is read-only or full. It is the same each time, so that nothing piles up.
+fn private_temporary_folder() -> Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let folder = std::env::temp_dir().join(format!("mlstore-scripts-{user}"));
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let found = fs_err::symlink_metadata(&folder)?;
+    if !found.is_dir() || found.uid() != user || found.mode() & 0o022 != 0 {
+        bail!(
+            "the home cannot be written, and `{}` is not yours alone", folder.display();
+            "point `TMPDIR` at a folder of your own"
+        );
+    }
+    Ok(folder)
 }

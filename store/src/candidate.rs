@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use crate::layout::Sharing;
-use crate::{PrefixName, Record, Result, Staging, Tree, files, flush};
+use crate::{Error, PrefixName, Record, Result, Staging, Tree, files, flush};
 
 /// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
 pub struct Candidate<'a> {
     staging: Staging<'a>,
     tree: Tree,
     prefix: PathBuf,
+    /// It was admitted, now or before, and so stays.
     admitted: bool,
 }
 
@@ -29,9 +30,22 @@ impl<'a> Staging<'a> {
     }
 
     /// Lays `tree` out for `record`, whose references must hold. The caller holds the key's lock.
+    /// If the store has this very tree under the key, damaged or stale, it is mended where it lies.
     pub fn lay_out_as(self, tree: Tree, record: &Record) -> Result<Candidate<'a>> {
-        self.store().check_references(record)?;
-        self.store().remove_record(&record.key)?;
+        let store = self.store();
+        store.check_references(record)?;
+        let old = match store.record(&record.key) {
+            Err(Error::Damaged { .. }) => None,
+            outcome => outcome?,
+        };
+        let prefix = store.prefix(&record.prefix);
+        if old.is_some_and(|old| old.tree == record.tree) && prefix.exists() {
+            self.disk.flush()?;
+            self.move_blobs_in(&tree)?;
+            store.mend_prefix(&tree, &prefix)?;
+            return Ok(Candidate { staging: self, tree, prefix, admitted: true });
+        }
+        store.remove_record(&record.key)?;
         self.lay_out(tree, &record.prefix)
     }
 }

@@ -22,6 +22,8 @@ pub enum Error {
     CaseCollision(String),
     #[error("the store cannot be at `{path}`: {reason}")]
     BadHome { path: PathBuf, reason: String },
+    #[error("`{home}` cannot be mlstore's home: it has other files, such as `{file}`")]
+    UsedFolder { home: PathBuf, file: PathBuf },
     #[error("the store at `{now}` was made at `{was}`, and its files still name that place")]
     Moved { was: String, now: String },
     #[error("{what} has format version {found}; this mlstore reads version {known}")]
@@ -41,6 +43,7 @@ impl Error {
     pub fn hint(&self) -> Option<&'static str> {
         match self {
             Self::BadHome { .. } => Some("set `MLSTORE_HOME` to a short, plain path"),
+            Self::UsedFolder { .. } => Some("set `MLSTORE_HOME` to an empty or a new folder"),
             Self::CaseCollision(_) => Some(
                 "drop one with `layout.remove`, or put `MLSTORE_HOME` on a case-sensitive volume",
             ),

@@ -1,14 +1,18 @@
 //! File operations that behave the same under any umask and after any crash.
 
+use std::collections::BTreeSet;
 use std::fs::{FileTimes, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
 
 use crate::FIXED_TIME;
+
+const DRAFT_START: &str = ".mlstore-draft-";
 
 pub(crate) fn naming(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| {
@@ -50,17 +54,48 @@ pub fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// A flushed, unnamed file beside `path` that holds `bytes`, ready to be renamed.
+/// A flushed file beside `path` that holds `bytes`, ready to be renamed.
+///
+/// It is locked while it is open. So a draft whose process died can be told from a live one, and
+/// the next process that makes a draft in that folder deletes it.
 pub fn draft(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+    static CLEARED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
     create_folder(folder)?;
-    let mut file = tempfile::Builder::new()
-        .prefix(".tmp")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(folder)?;
+    if CLEARED.lock().is_ok_and(|mut cleared| cleared.insert(folder.into())) {
+        clear_drafts(folder);
+    }
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(DRAFT_START).permissions(Permissions::from_mode(mode));
+    let mut file = loop {
+        let file = builder.tempfile_in(folder)?;
+        // Where files cannot be locked, no draft is ever taken for dead.
+        let _ = file.as_file().lock();
+        // Before it was locked, another process may have taken it for dead.
+        if file.path().exists() {
+            break file;
+        }
+    };
     file.write_all(bytes)?;
     file.as_file().sync_all().map_err(naming("flush", path))?;
     Ok(file)
+}
+
+pub(crate) fn is_draft(path: &Path) -> bool {
+    name(path).starts_with(DRAFT_START)
+}
+
+/// Deletes the drafts in `folder` that no process is writing. What cannot go now waits for next time.
+pub fn clear_drafts(folder: &Path) {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let plain = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+    for path in plain.map(|entry| entry.path()).filter(|path| is_draft(path)) {
+        if let Ok(file) = std::fs::File::open(&path)
+            && file.try_lock().is_ok()
+        {
+            let _ = std::fs::remove_file(path);
+        }
+    }
 }
 
 /// Replaces `path`: a reader, or a crash, sees the old content or the new.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{Digest, Lock, Record, Result, Store, files};
+use crate::{Digest, Folder, Lock, Record, Result, Store, files, processes};
 
 const RECENT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -36,10 +36,26 @@ pub struct Collected {
 impl Store {
     /// Keeps `roots`, held keys, what was used lately, and all that those refer to.
     pub fn gc(&self, roots: &[Digest], options: GcOptions) -> Result<Collected> {
-        let _no_new_holds = Lock::exclusive(&self.lock_path("gc"), || ())?;
+        self.gc_with(&self.start_gc()?, roots, options)
+    }
+
+    /// No hold starts while the lock lives, so roots that are read afterwards stay true.
+    pub fn start_gc(&self) -> Result<Lock> {
+        Ok(Lock::exclusive(&self.lock_path("gc"), || ())?)
+    }
+
+    /// As `gc`, under the lock of `start_gc`.
+    pub fn gc_with(
+        &self,
+        _started: &Lock,
+        roots: &[Digest],
+        options: GcOptions,
+    ) -> Result<Collected> {
         let no_staging = Lock::try_exclusive(&self.lock_path("blobs"))?;
-        let mut records: BTreeMap<_, _> = self.records()?.into_iter().map(|r| (r.key, r)).collect();
         let mut pending = self.held_keys(options)?;
+        let mut records: BTreeMap<_, _> = self.records()?.into_iter().map(|r| (r.key, r)).collect();
+        let in_use = processes::keys_in_use(self.path());
+        pending.extend(records.keys().filter(|key| in_use.contains(&key.short())));
         pending.extend(roots);
         pending.extend(records.keys().filter(|key| options.spares(&self.record_path(key))));
         let live_names: HashSet<_> = pending.iter().map(Digest::short).collect();
@@ -58,14 +74,14 @@ impl Store {
         };
         if !options.dry_run {
             self.remove_records(&result.removed)?;
-            for path in files::list(Path::new(self.path()))? {
+            for path in self.entries(Folder::Prefixes)? {
                 // A prefix with no record is being made, or was left by a crash.
                 let being_made = result.blobs_deferred && is_named(&path, &live_names);
                 if !being_made && !is_named(&path, &kept_names) {
                     files::remove(&path)?;
                 }
             }
-            for path in files::list(&self.home().join("logs"))? {
+            for path in self.entries(Folder::Logs)? {
                 if !is_named(&path, &kept_names)
                     && !is_named(&path, &live_names)
                     && !options.spares(&path)
@@ -75,6 +91,10 @@ impl Store {
             }
             self.remove_views(|name| options.all || !is_named(name.as_ref(), &kept_names))?;
             self.sweep_scratch()?;
+            files::clear_drafts(self.home());
+            for folder in Folder::ALL {
+                files::clear_drafts(&self.folder(folder));
+            }
         }
         if !result.blobs_deferred {
             result.bytes = self.sweep_blobs(&result.kept, options)?;
@@ -97,7 +117,7 @@ impl Store {
 
     fn held_keys(&self, options: GcOptions) -> Result<Vec<Digest>> {
         let mut keys = Vec::new();
-        for path in files::list(&self.home().join("roots"))? {
+        for path in self.entries(Folder::Roots)? {
             if options.spares(&path) || Lock::try_exclusive(&path)?.is_none() {
                 let listing = fs_err::read_to_string(&path)?;
                 keys.extend(listing.lines().filter_map(|line| line.parse::<Digest>().ok()));
@@ -114,15 +134,12 @@ impl Store {
             needed.extend(self.tree(&record.tree)?.files().map(|(_, blob)| blob.file_name()));
             needed.insert(record.tree.to_string());
         }
-        let mut folders = files::list(&self.home().join("blobs"))?;
-        folders.push(self.home().join("trees"));
+        let stored = [self.blob_files()?, self.entries(Folder::Trees)?].concat();
         let mut bytes = 0;
-        for folder in folders {
-            for path in files::list(&folder)?.iter().filter(|p| !needed.contains(files::name(p))) {
-                bytes += fs_err::symlink_metadata(path)?.len();
-                if !options.dry_run {
-                    files::remove(path)?;
-                }
+        for path in stored.iter().filter(|path| !needed.contains(files::name(path))) {
+            bytes += fs_err::symlink_metadata(path)?.len();
+            if !options.dry_run {
+                files::remove(path)?;
             }
         }
         Ok(bytes)

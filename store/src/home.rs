@@ -6,21 +6,20 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::files::{self, optional};
 use crate::relocate::PLACEHOLDER;
-use crate::{Blob, Digest, Error, FIXED_TIME, PrefixName, Record, Result, Tree};
+use crate::{Blob, Digest, Error, FIXED_TIME, Folder, PrefixName, Record, Result, Tree, folders};
 
 const FORMAT_VERSION: u32 = 1;
 
 /// Brings the signature of a Mach-O file up to date, after bytes in it were replaced.
 pub type Signer = fn(&std::fs::File) -> io::Result<()>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Format {
     version: u32,
-    #[serde(default)]
     store: String,
 }
 
@@ -50,19 +49,30 @@ impl Store {
         let store = Self { path: store_path(&home)?, home, sign };
         let marker = store.home.join("format.json");
         let Some(bytes) = optional(fs_err::read(&marker))? else {
+            // Another mlstore may have made the home, and much in it, in the meantime.
+            if let Some(file) = folders::find_stranger(&store.home)?.filter(|_| !marker.exists()) {
+                return Err(Error::UsedFolder { home: store.home, file });
+            }
             files::create_folder(Path::new(&store.path))?;
             store.settle()?;
             let path = store.path.clone();
             return Ok((store, path));
         };
-        match serde_json::from_slice(&bytes) {
-            Ok(Format { version: FORMAT_VERSION, store: was }) => Ok((store, was)),
-            Ok(Format { version, .. }) => Err(Error::NewerFormat {
+        let format: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        match (format["version"].as_u64(), format["store"].as_str()) {
+            (Some(version), _) if version > FORMAT_VERSION.into() => Err(Error::NewerFormat {
                 what: format!("the home `{}`", store.home.display()),
-                found: version,
+                found: version.try_into().unwrap_or(u32::MAX),
                 known: FORMAT_VERSION,
             }),
-            Err(_) => Ok((store, "an unknown place".into())),
+            (Some(_), Some(was)) => Ok((store, was.into())),
+            // It is garbled, or it is the user's own file of that name.
+            _ => match folders::find_stranger(&store.home)? {
+                None if store.folder(Folder::Prefixes).is_dir() => {
+                    Ok((store, "an unknown place".into()))
+                }
+                file => Err(Error::UsedFolder { home: store.home, file: file.unwrap_or(marker) }),
+            },
         }
     }
 
@@ -87,7 +97,7 @@ impl Store {
     }
 
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        self.home.join("blobs").join(blob.shelf_path())
+        self.file(Folder::Blobs, blob.shelf_path())
     }
 
     /// Whether the blob is there and looks untouched; a write through a link changes its time.
@@ -96,15 +106,15 @@ impl Store {
     }
 
     pub fn log_path(&self, key: &Digest) -> PathBuf {
-        self.home.join(format!("logs/{key}"))
+        self.file(Folder::Logs, key)
     }
 
     pub(crate) fn record_path(&self, key: &Digest) -> PathBuf {
-        self.home.join(format!("records/{key}"))
+        self.file(Folder::Records, key)
     }
 
     pub(crate) fn tree_path(&self, digest: &Digest) -> PathBuf {
-        self.home.join(format!("trees/{digest}"))
+        self.file(Folder::Trees, digest)
     }
 
     pub fn record(&self, key: &Digest) -> Result<Option<Record>> {
@@ -140,6 +150,13 @@ impl Store {
         self.record_path(key).exists() && self.prefix(prefix).exists()
     }
 
+    /// A number that changes whenever the key's record is written. `None` if the package is not there.
+    pub fn record_version(&self, key: &Digest, prefix: &PrefixName) -> Option<i64> {
+        let found = std::fs::metadata(self.record_path(key)).ok()?;
+        let written = found.mtime().wrapping_mul(1_000_000_000).wrapping_add(found.mtime_nsec());
+        self.prefix(prefix).exists().then_some(written)
+    }
+
     pub fn write_record(&self, record: &Record) -> Result<()> {
         Ok(files::write_atomically(&self.record_path(&record.key), record.encode()?)?)
     }
@@ -149,7 +166,7 @@ impl Store {
     }
 
     pub fn keys(&self) -> Result<Vec<Digest>> {
-        let paths = files::list(&self.home.join("records"))?;
+        let paths = self.entries(Folder::Records)?;
         Ok(paths.iter().filter_map(|path| files::name(path).parse().ok()).collect())
     }
 
@@ -192,19 +209,19 @@ impl Store {
         let key = Digest::of(inputs);
         if self.inputs(&key)?.is_none() {
             // Not flushed: readers check the hash.
-            files::write_unflushed(&self.home.join(format!("inputs/{key}")), inputs)?;
+            files::write_unflushed(&self.file(Folder::Inputs, key), inputs)?;
         }
         Ok(())
     }
 
     pub fn inputs(&self, key: &Digest) -> Result<Option<Vec<u8>>> {
-        let bytes = optional(fs_err::read(self.home.join(format!("inputs/{key}"))))?;
+        let bytes = optional(fs_err::read(self.file(Folder::Inputs, key)))?;
         Ok(bytes.filter(|bytes| Digest::of(bytes) == *key))
     }
 
     /// The known keys that start with `start`, whether or not their packages are here.
     pub fn keys_starting(&self, start: &str) -> Result<Vec<Digest>> {
-        let paths = files::list(&self.home.join("inputs"))?;
+        let paths = self.entries(Folder::Inputs)?;
         let names = paths.iter().map(|path| files::name(path));
         Ok(names
             .filter(|name| name.starts_with(start))
@@ -221,7 +238,7 @@ pub(crate) fn is_sealed(found: &std::fs::Metadata, blob: &Blob) -> bool {
 }
 
 fn store_path(home: &Path) -> Result<String> {
-    let path = home.join("store");
+    let path = home.join(Folder::Prefixes.name());
     let refuse = |reason: String| Err(Error::BadHome { path: path.clone(), reason });
     let Some(text) = path.to_str() else { return refuse("the path is not UTF-8".into()) };
     let special =

@@ -36,6 +36,24 @@ pub(crate) struct Layout<'a> {
     pub locate: &'a (dyn Fn(&Blob) -> PathBuf + Sync),
 }
 
+impl Store {
+    /// Calls `act` with a layout of the blobs that are in the store.
+    pub(crate) fn with_layout<T>(
+        &self,
+        store_path: &str,
+        sharing: Sharing,
+        act: impl FnOnce(Layout) -> T,
+    ) -> T {
+        act(Layout {
+            store: self,
+            store_path,
+            sharing,
+            early: None,
+            locate: &|blob| self.blob_path(blob),
+        })
+    }
+}
+
 impl Layout<'_> {
     /// Creates `root`, which must not exist.
     pub fn write_tree(&self, tree: &Tree, root: &Path) -> Result<()> {
@@ -87,6 +105,11 @@ impl Layout<'_> {
         })
     }
 
+    /// Whether the laid-out file has other bytes than its blob.
+    pub fn rewrites(&self, blob: &Blob) -> bool {
+        blob.mark != Mark::Plain && self.store_path != PLACEHOLDER
+    }
+
     pub fn link_target(&self, target: &str) -> String {
         target.replace(PLACEHOLDER, self.store_path)
     }
@@ -111,7 +134,7 @@ impl Layout<'_> {
 
     pub fn write_file(&self, blob: &Blob, place: &Path) -> io::Result<()> {
         let source = (self.locate)(blob);
-        let rewritten = blob.mark != Mark::Plain && self.store_path != PLACEHOLDER;
+        let rewritten = self.rewrites(blob);
         let mode = blob.mode() | if self.sharing == Sharing::Writable { 0o200 } else { 0 };
         if !rewritten && share(&source, place, self.sharing, mode) {
             return Ok(());

@@ -1,37 +1,94 @@
 //! File locks. The kernel drops them when their process dies, so a crash strands nobody.
+//!
+//! Whoever needs several of these takes them in this order:
+//!
+//! 1. a project's folder, while its lock file is brought up to date;
+//! 2. `locks/KEY`, while that package is made, mended or deleted; its dependencies are finished first;
+//! 3. the lock of a work folder, then those of the views that its build sees.
+//!
+//! The others are shared, and may be taken at any time: `locks/gc` for a moment, to start a hold; a file
+//! in `roots/` and `locks/downloads` while the hold lasts; `locks/blobs` while new files are staged.
+//! Only `gc` wants them alone. Once it has `locks/gc` it waits for none of the above: it tries them, and
+//! leaves alone what they guard.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, flock};
-use rustix::io::{Errno, FdFlags, retry_on_intr};
+use rustix::io::{Errno, retry_on_intr};
 
-use crate::{Digest, Result, Store, files};
+use crate::{Digest, Folder, Result, Store, files, processes};
 
-pub struct Lock(fs_err::File);
+/// A shorter wait is not worth a message.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+static ON_WAIT: OnceLock<fn(Wait)> = OnceLock::new();
+
+/// A lock that another process is slow to give up.
+pub struct Wait<'a> {
+    pub path: &'a Path,
+    /// Its number and command, where the system tells them.
+    pub holder: Option<(u32, String)>,
+}
+
+/// Has every lock of this process call `tell` when it has to wait. Only the first call counts.
+pub fn on_wait(tell: fn(Wait)) {
+    let _ = ON_WAIT.set(tell);
+}
+
+pub struct Lock(pub(crate) fs_err::File);
 
 impl Lock {
     /// Calls `waiting` before it blocks.
     pub fn exclusive(path: &Path, waiting: impl FnOnce()) -> io::Result<Self> {
-        if let Some(lock) = Self::try_exclusive(path)? {
-            return Ok(lock);
-        }
-        waiting();
-        Self::take(path, FlockOperation::LockExclusive)
+        Self::wait_for(path, FlockOperation::NonBlockingLockExclusive, waiting)
     }
 
     pub fn shared(path: &Path) -> io::Result<Self> {
-        Self::take(path, FlockOperation::LockShared)
+        Self::wait_for(path, FlockOperation::NonBlockingLockShared, || ())
     }
 
     pub fn try_exclusive(path: &Path) -> io::Result<Option<Self>> {
-        match Self::take(path, FlockOperation::NonBlockingLockExclusive) {
-            Err(error) if error.kind() == Errno::WOULDBLOCK.kind() => Ok(None),
-            other => other.map(Some),
+        let lock = Self::open(path)?;
+        Ok(lock.attempt(FlockOperation::NonBlockingLockExclusive)?.then_some(lock))
+    }
+
+    fn wait_for(path: &Path, attempt: FlockOperation, waiting: impl FnOnce()) -> io::Result<Self> {
+        let lock = Self::open(path)?;
+        if lock.attempt(attempt)? {
+            return Ok(lock);
+        }
+        waiting();
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(1));
+            if lock.attempt(attempt)? {
+                return Ok(lock);
+            }
+        }
+        let holder = processes::lock_holder(&lock.0.metadata()?);
+        let is_own_thread = holder.as_ref().is_some_and(|(id, _)| *id == std::process::id());
+        if let Some(tell) = ON_WAIT.get().filter(|_| !is_own_thread) {
+            tell(Wait { path, holder });
+        }
+        lock.attempt(match attempt {
+            FlockOperation::NonBlockingLockShared => FlockOperation::LockShared,
+            _ => FlockOperation::LockExclusive,
+        })?;
+        Ok(lock)
+    }
+
+    /// False if somebody else has the lock.
+    fn attempt(&self, operation: FlockOperation) -> io::Result<bool> {
+        match retry_on_intr(|| flock(&self.0, operation)) {
+            Err(Errno::WOULDBLOCK) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
         }
     }
 
-    fn take(path: &Path, operation: FlockOperation) -> io::Result<Self> {
+    fn open(path: &Path) -> io::Result<Self> {
         let file = files::writable().open(path).or_else(|error| match error.kind() {
             io::ErrorKind::NotFound => {
                 files::create_folder(path.parent().unwrap_or(path))?;
@@ -39,45 +96,14 @@ impl Lock {
             }
             // A folder, or a lock in a read-only home, can still be locked.
             _ => fs_err::File::open(path).map_err(|_| error),
-        })?;
-        retry_on_intr(|| flock(&file, operation))?;
-        Ok(Self(file))
-    }
-}
-
-/// Keeps keys, and all that they refer to, from `gc`.
-pub struct Hold(Option<Lock>);
-
-impl Hold {
-    /// Lets the hold pass through `exec`, so that it lasts as long as the program run.
-    pub fn bequeath(&self) -> io::Result<()> {
-        let inherit = |lock: &Lock| rustix::io::fcntl_setfd(&lock.0, FdFlags::empty());
-        Ok(self.0.as_ref().map_or(Ok(()), inherit)?)
-    }
-}
-
-/// A folder on the store's file system, deleted when dropped or after its process died.
-pub struct Scratch {
-    path: PathBuf,
-    _lock: Lock,
-}
-
-impl Scratch {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // What cannot go now is cleared by the next sweep.
-        let _ = files::remove(&self.path);
+        });
+        file.map(Self)
     }
 }
 
 impl Store {
     pub fn lock_path(&self, name: impl std::fmt::Display) -> PathBuf {
-        self.home().join(format!("locks/{name}"))
+        self.file(Folder::Locks, name)
     }
 
     /// Whoever makes or deletes a key's prefix holds this.
@@ -85,54 +111,13 @@ impl Store {
         Ok(Lock::exclusive(&self.lock_path(key), waiting)?)
     }
 
-    /// Take this before looking the keys up. It also counts as their last use.
-    pub fn hold(&self, keys: &[Digest]) -> Result<Hold> {
-        let listing: String = keys.iter().map(|key| format!("{key}\n")).collect();
-        let path = self.home().join(format!("roots/{}", Digest::of(&listing)));
-        let held = Lock::shared(&self.lock_path("gc")).and_then(|_no_gc| {
-            let mut lock = Lock::shared(&path)?;
-            // Every holder writes the same bytes; the write renews the time.
-            match lock.0.write_all(listing.as_bytes()) {
-                Err(_) if lock.0.metadata()?.len() == listing.len() as u64 => Ok(lock),
-                outcome => outcome.map(|()| lock),
-            }
-        });
-        match held {
-            Ok(lock) => Ok(Hold(Some(lock))),
-            // A home that cannot be written can still be used.
-            Err(error) if is_read_only(&error) => Ok(Hold(None)),
-            Err(error) => Err(error.into()),
-        }
+    /// Waits for a `gc` that is running, and keeps the next from starting.
+    pub fn pause_gc(&self) -> io::Result<Lock> {
+        Lock::shared(&self.lock_path("gc"))
     }
 
     /// Whether a process is making a package at this moment.
     pub fn is_in_use(&self) -> Result<bool> {
         Ok(Lock::try_exclusive(&self.lock_path("blobs"))?.is_none())
     }
-
-    pub fn scratch(&self) -> Result<Scratch> {
-        let parent = self.home().join("tmp");
-        files::create_folder(&parent)?;
-        let _no_sweep = Lock::shared(&parent)?;
-        let path = tempfile::Builder::new().prefix("s").tempdir_in(&parent)?.keep();
-        files::set_mode(&path, 0o700)?;
-        Ok(Scratch { _lock: Lock::shared(&path)?, path })
-    }
-
-    /// Deletes the scratch folders of processes that died.
-    pub fn sweep_scratch(&self) -> Result<()> {
-        let parent = self.home().join("tmp");
-        files::create_folder(&parent)?;
-        let no_new_scratch = Lock::exclusive(&parent, || ())?;
-        let abandoned: Vec<_> = (files::list(&parent)?.into_iter())
-            .filter_map(|path| Some(Scratch { _lock: Lock::try_exclusive(&path).ok()??, path }))
-            .collect();
-        drop(no_new_scratch);
-        drop(abandoned);
-        Ok(())
-    }
-}
-
-fn is_read_only(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }

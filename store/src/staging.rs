@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
+
 use crate::layout::{Layout, Sharing, is_slow_to_rewrite};
 use crate::relocate::Inspector;
-use crate::{Blob, Entry, Error, Lock, Result, Scratch, Store, Tree, files, flush};
+use crate::{Blob, Digest, Entry, Error, Folder, Lock, Result, Scratch, Store, Tree, files, flush};
 
 /// A file up to this size is hashed before it is written, so a known one costs no write.
 const BUFFERED_BYTES: u64 = 1 << 20;
@@ -78,12 +80,25 @@ impl<'a> Staging<'a> {
         }
     }
 
+    /// A blob that comes from the store is hashed first: what is made from it gets a hash of its own,
+    /// and damage could then no longer be told.
     pub fn open(&self, blob: &Blob) -> Result<fs_err::File> {
+        self.check_stored(blob)?;
         Ok(fs_err::File::open(self.locate(blob))?)
     }
 
+    fn check_stored(&self, blob: &Blob) -> Result<()> {
+        let is_new = locked(&self.staged).contains(&blob.file_name());
+        if is_new || Digest::of_file(&self.store.blob_path(blob))? == blob.digest {
+            return Ok(());
+        }
+        Err(Error::MissingBlob(blob.digest))
+    }
+
     pub fn read(&self, blob: &Blob) -> Result<Vec<u8>> {
-        Ok(fs_err::read(self.locate(blob))?)
+        let mut bytes = Vec::with_capacity(blob.size as usize);
+        self.open(blob)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     pub fn add_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
@@ -193,6 +208,8 @@ impl<'a> Staging<'a> {
 
     /// Writes a working copy of `tree` at `root`, for a store at `store_path`.
     pub fn check_out(&self, tree: &Tree, root: &Path, store_path: &str) -> Result<()> {
+        let blobs: Vec<_> = tree.files().collect();
+        blobs.par_iter().try_for_each(|(_, blob)| self.check_stored(blob))?;
         self.with_layout(store_path, Sharing::Writable, |layout| layout.write_tree(tree, root))
     }
 
@@ -204,10 +221,15 @@ impl<'a> Staging<'a> {
         root: &Path,
         store_path: &str,
     ) -> Result<()> {
+        // A build has run here, and may have left a link, or nothing, in place of the folder.
+        if !root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            files::remove(root)?;
+            return self.check_out(new, root, store_path);
+        }
         let real_root = fs_err::canonicalize(root)?;
         for path in old.differences(new) {
             let place = real_root.join(path);
-            // A build has run here, and may have put a link where a folder was.
+            // The same goes for each folder in it.
             let parent = place.parent().unwrap_or(&real_root);
             if files::optional(fs_err::canonicalize(parent))?.is_some_and(|real| real != parent) {
                 return Err(Error::NotUnderFolder {
@@ -217,6 +239,9 @@ impl<'a> Staging<'a> {
             }
             files::remove(&place)?;
             if let Some(entry) = new.get(path.as_str()) {
+                if let Entry::File(blob) = entry {
+                    self.check_stored(blob)?;
+                }
                 self.with_layout(store_path, Sharing::Writable, |layout| {
                     layout.write_entry(root, path, entry)
                 })?;
@@ -235,7 +260,7 @@ impl<'a> Staging<'a> {
         let blobs = tree.files().map(|(_, blob)| blob).chain(&retained);
         let mut new: Vec<_> = blobs.filter(|blob| staged.remove(&blob.file_name())).collect();
         new.sort_by_key(|blob| blob.digest);
-        files::create_folder(&self.store.home().join("blobs"))?;
+        files::create_folder(&self.store.folder(Folder::Blobs))?;
         for shelf in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
             let [from, to] = [self.staged_path(shelf[0]), self.store.blob_path(shelf[0])]
                 .map(|path| path.with_file_name(""));

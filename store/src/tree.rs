@@ -222,6 +222,12 @@ impl Tree {
         if Digest::of(bytes) != *digest {
             return Err(damaged("its hash is wrong"));
         }
+        let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        let version =
+            str::from_utf8(first_line).ok().and_then(|line| line.strip_prefix("mlstore-tree "));
+        if let Some(found @ 2..) = version.and_then(|version| version.parse().ok()) {
+            return Err(Error::NewerFormat { what: format!("the tree {digest}"), found, known: 1 });
+        }
         let body = str::from_utf8(bytes).ok().and_then(|text| text.strip_prefix(HEADER));
         let mut fields = body.ok_or(damaged("its format is unknown"))?.split_terminator('\0');
         let mut tree = Self::default();

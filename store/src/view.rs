@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::files::{self, optional};
-use crate::layout::{Layout, Sharing};
+use crate::compare::WholeBlobs;
+use crate::layout::Sharing;
 use crate::path::utf8;
 use crate::relocate::PLACEHOLDER;
-use crate::{Entry, Error, FIXED_TIME, Lock, PrefixName, Record, Result, Store, Tree, flush};
+use crate::{
+    Blob, Entry, Error, FIXED_TIME, Folder, Lock, PrefixName, Record, RelPath, Result, Store, Tree,
+    files,
+};
 
 /// With fewer random characters, a cut-up copy of the padded path could not be recognised.
 const MIN_PADDING: usize = 16;
@@ -25,14 +28,33 @@ pub enum ViewKind {
 /// A folder that stays as it is while this value lives.
 pub struct View {
     pub path: PathBuf,
+    tree: Tree,
     _lock: Lock,
+}
+
+impl View {
+    /// Fails if a file has gone or been written to since the view was hashed. No build can do that,
+    /// but its user can, while it runs.
+    pub fn check_untouched(&self) -> Result<()> {
+        let is_touched = |(path, _): &(&RelPath, &Blob)| {
+            let found = self.path.join(path).symlink_metadata();
+            !found.is_ok_and(|found| found.mtime() == FIXED_TIME as i64)
+        };
+        match self.tree.files().find(is_touched) {
+            Some((path, _)) => {
+                let what = format!("`{}`", files::name(&self.path));
+                Err(Error::damaged(what, format!("`{path}` changed during the build")))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 impl Store {
     /// The folder that holds the views of one kind.
     pub fn view_root(&self, kind: ViewKind) -> Result<PathBuf> {
         if kind == ViewKind::Mounted {
-            return Ok(self.home().join("views/mounted"));
+            return Ok(self.file(Folder::Views, "mounted"));
         }
         let start = format!("{}/views/", utf8(self.home())?);
         match PLACEHOLDER.get(start.len()..) {
@@ -51,41 +73,38 @@ impl Store {
         self.lock_path(format!("{kind:?}-{name}"))
     }
 
-    /// Lays the package out on first use, and keeps it for later builds.
+    /// Lays the package out on first use, and keeps it for later builds. Each use hashes all of it,
+    /// because whatever a build reads there ends up under a signature.
     pub fn view(&self, record: &Record, kind: ViewKind) -> Result<View> {
         let root = self.view_root(kind)?;
-        let (path, lock_path) = (root.join(&record.prefix), self.view_lock(&record.prefix, kind));
-        let is_ready = || -> Result<bool> {
-            Ok(optional(fs_err::read(marker(&path)))?.is_some_and(|tree| tree == record.tree.0))
+        let path = root.join(&record.prefix);
+        let lock_path = self.view_lock(&record.prefix, kind);
+        let tree = self.tree(&record.tree)?;
+        let (store_path, sharing) = match kind {
+            ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
+            ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
         };
         // One maker at a time, so that nobody waits for a view that is already in use.
         let _maker = Lock::exclusive(&self.lock_path(format!("make-{}", record.prefix)), || ())?;
-        if !is_ready()? {
-            let _alone = Lock::exclusive(&lock_path, || ())?;
-            remove_view(&path)?;
-            let tree = self.tree(&record.tree)?;
-            if let Some((_, blob)) = tree.files().find(|(_, blob)| !self.has_blob(blob)) {
+        self.with_layout(store_path, sharing, |layout| {
+            let mut whole = WholeBlobs::new();
+            let is_there = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+            if is_there && kind == ViewKind::Padded {
+                // If this fails, the comparison does too.
+                let _ = reseal(&tree, &path);
+            }
+            if is_there && layout.differences(&tree, &path, &mut whole).is_empty() {
+                return Ok(());
+            }
+            self.hash_blobs(&tree, &mut whole);
+            if let Some((_, blob)) = tree.files().find(|(_, blob)| !whole.contains_key(blob)) {
                 return Err(Error::MissingBlob(blob.digest));
             }
-            let disk = flush::Disk::holding(self.home())?;
-            let (store_path, sharing) = match kind {
-                ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
-                ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
-            };
-            Layout {
-                store: self,
-                store_path,
-                sharing,
-                early: None,
-                locate: &|blob| self.blob_path(blob),
-            }
-            .write_tree(&tree, &path)?;
-            disk.flush()?;
-            files::write_atomically(&marker(&path), record.tree.0)?;
-        } else if kind == ViewKind::Padded {
-            reseal(&self.tree(&record.tree)?, &path)?;
-        }
-        Ok(View { path, _lock: Lock::shared(&lock_path)? })
+            let _alone = Lock::exclusive(&lock_path, || ())?;
+            remove_view(&path)?;
+            layout.write_tree(&tree, &path)
+        })?;
+        Ok(View { path, tree, _lock: Lock::shared(&lock_path)? })
     }
 
     /// An empty folder where the padded view of `name` would be, for a build to write to.
@@ -94,12 +113,12 @@ impl Store {
         let path = self.view_root(ViewKind::Padded)?.join(name);
         remove_view(&path)?;
         files::create_folder(&path)?;
-        Ok(View { path, _lock: lock })
+        Ok(View { path, tree: Tree::default(), _lock: lock })
     }
 
     /// Deletes the views that no build uses, of the prefixes that `unwanted` picks.
     pub(crate) fn remove_views(&self, unwanted: impl Fn(&PrefixName) -> bool) -> Result<()> {
-        for root in files::list(&self.home().join("views"))? {
+        for root in self.entries(Folder::Views)? {
             let kind = if root.ends_with("mounted") { ViewKind::Mounted } else { ViewKind::Padded };
             for path in files::list(&root)? {
                 if let Ok(name) = files::name(&path).parse()
@@ -116,12 +135,9 @@ impl Store {
     }
 }
 
-fn marker(view: &Path) -> PathBuf {
-    view.with_file_name(format!(".{}", files::name(view)))
-}
-
 fn remove_view(path: &Path) -> Result<()> {
-    files::remove(&marker(path))?;
+    // Version 0.1.0 takes a view with this mark for whole.
+    files::remove(&path.with_file_name(format!(".{}", files::name(path))))?;
     Ok(files::remove(path)?)
 }
 
@@ -129,7 +145,8 @@ fn remove_view(path: &Path) -> Result<()> {
 fn reseal(tree: &Tree, root: &Path) -> Result<()> {
     let reset = |path: PathBuf, mode: u32| -> Result<()> {
         let found = fs_err::symlink_metadata(&path)?;
-        if found.mode() & 0o7777 != mode || found.mtime() != FIXED_TIME as i64 {
+        let is_sealed = found.mode() & 0o7777 == mode && found.mtime() == FIXED_TIME as i64;
+        if !is_sealed && fs_err::canonicalize(&path)? == path {
             files::set_mode(&path, mode)?;
             files::seal(&fs_err::File::open(path)?, mode)?;
         }

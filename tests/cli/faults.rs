@@ -27,11 +27,17 @@ fn interrupt(site: &Site, reset: &str, command: &str, afterwards: &str) {
     site.ok(command);
     let whole = started.elapsed();
     for moment in 1..=MOMENTS {
-        site.ok(reset);
-        let running = site.spawn(&format!("exec {command}"));
-        std::thread::sleep(whole * moment / (MOMENTS + 2));
-        running.signal(if moment % 4 == 0 { Signal::INT } else { Signal::KILL });
-        running.finish();
+        // On a machine that has since become less busy, the command may be over by then.
+        let mut delay = whole * moment / (MOMENTS + 2);
+        let has_landed = (0..12).any(|_| {
+            site.ok(reset);
+            let running = site.spawn(&format!("exec {command}"));
+            std::thread::sleep(delay);
+            running.signal(if moment % 4 == 0 { Signal::INT } else { Signal::KILL });
+            delay /= 2;
+            running.finish().code.is_none()
+        });
+        assert!(has_landed, "`{command}` always ended before the signal");
         site.ok(&format!("mlstore verify; {command}; mlstore verify; {afterwards}"));
     }
     site.ok("mlstore gc --all");

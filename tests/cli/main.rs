@@ -9,17 +9,20 @@ mod audit;
 mod cache;
 mod cache_backends;
 mod catalogue;
+mod crowds;
 mod downloads;
 mod faults;
 #[cfg(target_os = "linux")]
 mod for_macs;
 mod formats;
+mod integrity;
 #[cfg(target_os = "linux")]
 mod linking;
 mod manifests;
 mod manual;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
+mod ownership;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]

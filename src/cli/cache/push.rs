@@ -142,26 +142,49 @@ fn send(app: &App, cache: &Cache, upload: &Upload, key: &SecretKey) -> Result<Ve
     Ok(pushed.specs)
 }
 
-/// For `MLSTORE_PUSH_TO`: the roots and all that was compiled, as far as the store has them.
-pub fn after_build(app: &App, plan: &Plan, address: &str, key: &SecretKey) -> Result<()> {
-    let mut nodes = Vec::new();
-    for index in plan.reachable() {
-        let is_wanted = |record: &mlstore_store::Record| {
-            plan.roots.contains(&index) || record.made.origin == Origin::Build
-        };
-        match app.store.record(&plan.nodes[index].key)?.filter(is_wanted) {
-            Some(record) if record.made.resumed => {
-                app.reporter.warn(&format!("{} was resumed, so it is not pushed", record.spec))
-            }
-            Some(_) => nodes.push(index),
-            None => {}
+/// The push of `MLSTORE_PUSH_TO`.
+pub struct AfterBuild {
+    address: Address,
+    key: SecretKey,
+}
+
+impl AfterBuild {
+    pub fn prepare(app: &App) -> Result<Option<Self>> {
+        let Some(address) = &app.settings.push_to else { return Ok(None) };
+        // CI gives a pull request from a fork the variable, and not the secret in it.
+        let is_withheld = std::env::var_os("MLSTORE_SECRET_KEY").is_some_and(|key| key.is_empty());
+        if is_withheld && app.settings.secret_key_file.is_none() {
+            app.reporter.warn("`MLSTORE_SECRET_KEY` is empty, so nothing will be pushed");
+            return Ok(None);
         }
+        Ok(Some(Self { address: address.parse()?, key: secret_key(app, None)? }))
     }
-    send(
-        app,
-        &Cache::open(address.parse()?, app.settings, true),
-        &upload(app, plan, &nodes, false)?,
-        key,
-    )
-    .map(drop)
+
+    /// Pushes the roots and all that was compiled, as far as the store has them. What another signer
+    /// vouched for goes along only where one of those needs it to run.
+    pub fn run(&self, app: &App, plan: &Plan, withheld: &[usize]) -> Result<()> {
+        let own_key = self.key.public().to_string();
+        let mut nodes = Vec::new();
+        for index in plan.reachable() {
+            let Some(record) = app.store.record(&plan.nodes[index].key)? else { continue };
+            let is_wanted = plan.roots.contains(&index) || record.made.origin == Origin::Build;
+            let needed = plan.closure(&[index], &[Edge::Run]);
+            if !is_wanted || needed.iter().any(|other| withheld.contains(other)) {
+                continue;
+            }
+            let signers = &record.made.signers;
+            if record.made.resumed {
+                app.reporter.warn(&format!("{} was resumed, so it is not pushed", record.spec));
+            } else if !signers.is_empty() && !signers.contains(&own_key) {
+                let spec = &record.spec;
+                app.reporter.note(&format!(
+                    "{spec} is another signer's; `mlstore cache push {spec}` would sign it too"
+                ));
+            } else {
+                nodes.push(index);
+            }
+        }
+        let cache = Cache::open(self.address.clone(), app.settings, true);
+        send(app, &cache, &upload(app, plan, &nodes, false)?, &self.key).map(drop)
+    }
 }
