@@ -106,17 +106,35 @@ fn rules(job: &Job) -> Result<RulesetCreated> {
     let devices = ["/dev/null", "/dev/zero", "/dev/full"]
         .into_iter()
         .chain(job.interactive.then_some("/dev/tty"));
+    // The folder is the host's own, so a script may not list it, nor run what lies there.
+    let use_by_name = AccessFs::MakeReg
+        | AccessFs::ReadFile
+        | AccessFs::WriteFile
+        | AccessFs::Truncate
+        | AccessFs::RemoveFile;
     let rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(NEEDED))?
         .set_compatibility(CompatLevel::BestEffort)
         .scope(Scope::Signal | Scope::AbstractUnixSocket)?
         .create()?
-        .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEEDED)))?;
+        .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEEDED)))?
+        .add_rules(path_beneath_rules(shared_memory(job), use_by_name))?;
     Ok(rules.add_rules(path_beneath_rules(
         mounts(true).chain(devices.map(PathBuf::from)),
         AccessFs::from_all(NEEDED),
     ))?)
+}
+
+/// The folder where the C library makes semaphores and shared memory.
+///
+/// A rule covers all that is below its folder. So there is none if the home or the project lies
+/// there, as a script could then change them.
+fn shared_memory(job: &Job) -> Option<PathBuf> {
+    let folder = std::fs::canonicalize("/dev/shm").ok()?;
+    let ours = job.mounts.iter().map(|item| item.source.as_path()).chain([Path::new(".")]);
+    let holds_ours = ours.flat_map(std::fs::canonicalize).any(|path| path.starts_with(&folder));
+    (!holds_ours).then_some(folder)
 }
 
 /// Found beside the C library that the host's programs load.

@@ -97,7 +97,8 @@ fn furnish(job: &Job, root: &Path) -> Result<()> {
         }
     }
     let restricted = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
-    mount::mount("proc", root.join("proc"), "proc", restricted | MountFlags::NOEXEC, None)
+    let times = access_time_flags(rustix::fs::statvfs("/proc")?.f_flag);
+    mount::mount("proc", root.join("proc"), "proc", restricted | MountFlags::NOEXEC | times, None)
         .context(|| "cannot mount `/proc`")?;
     process::chdir(root)?;
     process::pivot_root(".", ".")?;
@@ -108,6 +109,17 @@ fn furnish(job: &Job, root: &Path) -> Result<()> {
         raise_loopback()?;
     }
     Ok(rustix::thread::set_no_new_privs(true)?)
+}
+
+/// In a user namespace, a new `/proc` must treat access times as the host's does.
+fn access_time_flags(host: StatVfsMountFlags) -> MountFlags {
+    // This is `ST_RELATIME`. rustix's constant has the value that `mount` takes, not `statvfs`'s.
+    const RELATIME: StatVfsMountFlags = StatVfsMountFlags::from_bits_retain(0x1000);
+    let mut flags = MountFlags::empty();
+    flags.set(MountFlags::NOATIME, host.contains(StatVfsMountFlags::NOATIME));
+    flags.set(MountFlags::NODIRATIME, host.contains(StatVfsMountFlags::NODIRATIME));
+    flags.set(MountFlags::STRICTATIME, !host.intersects(StatVfsMountFlags::NOATIME | RELATIME));
+    flags
 }
 
 fn bind(source: &Path, target: &Path, writable: bool) -> Result<()> {
@@ -140,4 +152,21 @@ fn raise_loopback() -> Result<()> {
         libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&socket), libc::SIOCSIFFLAGS as _, &request)
     };
     if outcome == 0 { Ok(()) } else { Err(std::io::Error::last_os_error().into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proc_is_mounted_with_the_hosts_rule_for_access_times() {
+        for (host, flags) in [
+            (libc::ST_RELATIME, MountFlags::empty()),
+            (libc::ST_NOATIME | libc::ST_NOSUID, MountFlags::NOATIME),
+            (libc::ST_RELATIME | libc::ST_NODIRATIME, MountFlags::NODIRATIME),
+            (0, MountFlags::STRICTATIME),
+        ] {
+            assert_eq!(access_time_flags(StatVfsMountFlags::from_bits_retain(host)), flags);
+        }
+    }
 }

@@ -113,7 +113,7 @@ fn output_is_copied_without_following_links() {
 }
 
 #[test]
-fn the_clock_locale_umask_and_host_name_are_fixed() {
+fn the_clock_locale_umask_and_names_in_variables_are_fixed() {
     for site in sites() {
         site.scripted(
             "a",
@@ -124,6 +124,42 @@ fn the_clock_locale_umask_and_host_name_are_fixed() {
             .ok("umask 077; cat $(mlstore build a)/facts")
             .prints("0022 C UTC localhost builder 315619200");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_kernel_hides_the_host_name_only_under_namespaces() {
+    for (site, seen) in sites().zip(["localhost", "elsewhere"]) {
+        site.scripted("a", "", "echo $(uname -n) $(cat /proc/sys/kernel/hostname) > $out/names");
+        let script = "hostname elsewhere; cat $(mlstore build a)/names";
+        site.ok(&format!("unshare --user --map-root-user --uts sh -ec '{script}'"))
+            .prints(&format!("{seen} {seen}"));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_build_can_make_semaphores_and_sees_no_list_of_the_hosts() {
+    let hosts = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let code = "from multiprocessing.pool import ThreadPool; print(ThreadPool(2).map(abs, [-1]))";
+    let script = format!("python -c '{code}' > $out/file; ls /dev/shm >> $out/file || true");
+    for site in sites() {
+        site.scripted("a", "deps.build = ['python-numpy@3.9']", &script);
+        site.ok("cat $(mlstore build a)/file").prints("[1]");
+    }
+    drop(hosts);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_project_in_shared_memory_stays_hidden_under_landlock() {
+    let project = tempfile::tempdir_in("/dev/shm").unwrap();
+    mlstore_store::files::set_mode(project.path(), 0o777).unwrap();
+    let folder = project.path().display();
+    let site = Site::warm().with("MLSTORE_SANDBOX", "landlock");
+    site.scripted("a", "", &format!("cat {folder}/secret > $out/file"));
+    site.fails(&format!("cp -r manifests {folder}; cd {folder}; echo x > secret; mlstore build a"))
+        .says("secret: Permission denied");
 }
 
 #[test]
