@@ -1,5 +1,6 @@
 //! Facts about this machine: its processor, its disk, and the tools that cannot be pinned.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -19,8 +20,56 @@ pub fn ask(program: &str, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
+/// What compilers call a feature, and what Linux or macOS calls it.
+const CPU_ALIASES: [(&str, &str); 29] = [
+    ("sse3", "pni"),
+    ("avx", "avx1.0"),
+    ("bmi", "bmi1"),
+    ("lzcnt", "abm"),
+    ("pclmul", "pclmulqdq"),
+    ("sha", "sha_ni"),
+    ("rdrnd", "rdrand"),
+    ("prfchw", "3dnowprefetch"),
+    ("sahf", "lahf_lm"),
+    ("cmpxchg16b", "cx16"),
+    ("crc32", "sse4_2"),
+    ("sse4", "sse4_2"),
+    ("shstk", "user_shstk"),
+    ("neon", "asimd"),
+    ("simd", "asimd"),
+    ("simd", "neon"),
+    ("dotprod", "asimddp"),
+    ("fp16", "asimdhp"),
+    ("fp16fml", "asimdfhm"),
+    ("fp16fml", "fhm"),
+    ("rdm", "asimdrdm"),
+    ("rdma", "asimdrdm"),
+    ("rdma", "rdm"),
+    ("lse", "atomics"),
+    ("rcpc", "lrcpc"),
+    ("crc", "crc32"),
+    ("crc", "armv8_crc32"),
+    ("sha2", "sha256"),
+    ("memtag", "mte"),
+];
+
 /// `wanted` has the names that compilers use: `avx2`, `sse4.2`, or a level such as `x86-64-v3`.
 pub fn lacking_cpu_features(wanted: &[String]) -> Vec<&str> {
+    if wanted.is_empty() { Vec::new() } else { lacking_in(&cpu_listing(), wanted) }
+}
+
+/// A text that has a word for each feature of this processor.
+fn cpu_listing() -> String {
+    let on_mac = || {
+        let text = ask("/usr/sbin/sysctl", &["-a"])?.to_lowercase();
+        let lines = text.lines().filter(|line| line.contains("features:") || line.ends_with(": 1"));
+        let listing = lines.collect::<Vec<_>>().join(" ");
+        Some(listing.replace("hw.optional.arm.feat_", "").replace("hw.optional.", ""))
+    };
+    std::fs::read_to_string("/proc/cpuinfo").ok().or_else(on_mac).unwrap_or_default()
+}
+
+fn lacking_in<'a>(listing: &str, wanted: &'a [String]) -> Vec<&'a str> {
     const LEVELS: [&str; 3] =
         ["sse4.2 popcnt", "avx avx2 fma bmi2", "avx512f avx512bw avx512dq avx512vl"];
     let features = wanted.iter().flat_map(|name| {
@@ -31,31 +80,14 @@ pub fn lacking_cpu_features(wanted: &[String]) -> Vec<&str> {
             _ => vec![name.as_str()],
         }
     });
-    let listing = std::cell::LazyCell::new(|| {
-        let on_mac = || {
-            ask("/usr/sbin/sysctl", &["-a"]).map(|text| {
-                text.lines()
-                    .filter(|line| line.contains("features:") || line.ends_with(": 1"))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            })
-        };
-        let text =
-            std::fs::read_to_string("/proc/cpuinfo").ok().or_else(on_mac).unwrap_or_default();
-        text.to_lowercase()
-            .replace("hw.optional.arm.feat_", "")
-            .replace("hw.optional.", "")
-            .replace("avx1.0", "avx")
-            .replace("sse4_", "sse4.")
-            .replace(':', " ")
-    });
-    features
-        .filter(|feature| {
-            !listing
-                .split_whitespace()
-                .any(|word| word.replace('_', "") == feature.replace('_', ""))
-        })
-        .collect()
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-', '.', ':'], "");
+    let present: HashSet<_> = listing.split_whitespace().map(plain).collect();
+    let is_present = |feature: &str| {
+        let aliases = CPU_ALIASES.iter().filter(|(name, _)| *name == plain(feature));
+        let mut names = aliases.map(|(_, alias)| *alias).chain([feature]);
+        names.any(|name| present.contains(&plain(name)))
+    };
+    features.filter(|feature| !is_present(feature)).collect()
 }
 
 pub struct Tool {
@@ -104,4 +136,23 @@ pub fn find_tool(tool: HostTool, allowed: &str) -> Result<Tool> {
         folder,
         env: [("DEVELOPER_DIR".into(), developer)].into_iter().chain(sdk).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn features_are_found_under_the_systems_names() {
+        for (listing, wanted, lacking) in [
+            ("flags\t: pni abm bmi1 sha_ni", "sse3 lzcnt bmi sha bmi2 ssse3", "bmi2 ssse3"),
+            ("flags\t: sse4_1 avx512_vnni amx_tile", "sse4.1 sse4_1 avx512vnni amx-tile", ""),
+            ("flags\t: sse4_2 popcnt avx fma", "x86-64-v3", "avx2 bmi2"),
+            ("Features\t: asimd asimddp atomics", "neon dotprod lse fp16", "fp16"),
+            ("machdep.cpu.features: sse3 sse4.2 avx1.0", "sse3 sse4.2 avx avx2", "avx2"),
+        ] {
+            let wanted: Vec<_> = wanted.split(' ').map(String::from).collect();
+            assert_eq!(lacking_in(listing, &wanted).join(" "), lacking);
+        }
+    }
 }
