@@ -3,7 +3,9 @@
 use std::os::unix::fs::FileExt;
 
 use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_STRTAB};
-use goblin::elf::program_header::{PF_R, PF_W, PT_DYNAMIC, PT_LOAD, PT_PHDR};
+use goblin::elf::program_header::{
+    PF_R, PF_W, PT_DYNAMIC, PT_GNU_PROPERTY, PT_LOAD, PT_NOTE, PT_PHDR,
+};
 use goblin::elf::section_header::{SHT_DYNAMIC, SHT_DYNSYM, SHT_STRTAB};
 use goblin::elf::{ProgramHeader, SectionHeader};
 
@@ -15,6 +17,9 @@ const SEGMENT_HEADER_BYTES: u64 = 56;
 const SECTION_HEADER_BYTES: u64 = 64;
 /// The largest page of the supported systems.
 const PAGE_BYTES: u64 = 1 << 16;
+/// A program is padded by at most this much. Locks record the bytes of edited files, so
+/// changing the limit would break them.
+const MAX_PADDING_BYTES: u64 = 64 << 20;
 
 /// Sets the run paths, and adds the libraries that `wanted` needs after the file's own.
 /// `copy` starts with the same bytes as `elf`.
@@ -85,7 +90,7 @@ fn unshared_length(elf: &Elf, sections: &[SectionHeader], start: u64) -> Result<
     Ok((end - start) as usize)
 }
 
-/// Adds a segment with new program headers, dynamic table and strings.
+/// Adds a segment with a new dynamic table and strings, and as a rule new program headers.
 fn append_segment(
     elf: &Elf,
     sections: &[SectionHeader],
@@ -102,16 +107,26 @@ fn append_segment(
     if top > 1 << 40 || elf.segments.len() >= 0xfffe {
         bail!("it has no room for another segment");
     }
-    let (mut offset, mut address) =
-        (elf.bytes.len().next_multiple_of(PAGE_BYTES), top.next_multiple_of(PAGE_BYTES));
+    let mut offset = elf.bytes.len().next_multiple_of(PAGE_BYTES);
+    let mut address = top.next_multiple_of(PAGE_BYTES);
+    let mut replaced_note = None;
     if elf.interpreter()?.is_some() {
         // Before Linux 5.18, a program's headers are looked for at its base plus their offset.
-        offset = offset.max(address.saturating_sub(base));
-        address = base + offset;
+        // Moving them thus pads the file by the size of its `.bss`. If that is large, they stay.
+        let padded = offset.max(address.saturating_sub(base));
+        replaced_note = spare_note(elf).filter(|_| padded - offset > MAX_PADDING_BYTES);
+        if replaced_note.is_none() {
+            offset = padded;
+            address = base + offset;
+        }
     }
     dynamic.push((0, 0));
-    let headers_size = (elf.segments.len() as u64 + 1) * SEGMENT_HEADER_BYTES;
-    let (dynamic_size, strings_size) = (dynamic.len() as u64 * 16, strings.len() as u64);
+    let headers_size = match replaced_note {
+        Some(_) => 0,
+        None => (elf.segments.len() as u64 + 1) * SEGMENT_HEADER_BYTES,
+    };
+    let dynamic_size = dynamic.len() as u64 * 16;
+    let strings_size = strings.len() as u64;
     let strings_start = headers_size + dynamic_size;
     for entry in &mut dynamic {
         match entry.0 {
@@ -128,10 +143,11 @@ fn append_segment(
     };
     let place =
         |start: u64, size: u64| [offset + start, address + start, address + start, size, size];
-    let mut content = Vec::new();
+    let mut headers = Vec::new();
     for (index, segment) in elf.segments.iter().chain([&added]).enumerate() {
         let place = match segment.p_type {
-            PT_PHDR => place(0, headers_size),
+            _ if Some(index) == replaced_note => continue,
+            PT_PHDR if replaced_note.is_none() => place(0, headers_size),
             PT_DYNAMIC => place(headers_size, dynamic_size),
             _ if index == elf.segments.len() => place(0, strings_start + strings_size),
             _ => [
@@ -142,14 +158,17 @@ fn append_segment(
                 segment.p_memsz,
             ],
         };
-        content.extend([segment.p_type, segment.p_flags].map(u32::to_le_bytes).as_flattened());
-        content.extend(words(place.into_iter().chain([segment.p_align])));
+        headers.extend([segment.p_type, segment.p_flags].map(u32::to_le_bytes).as_flattened());
+        headers.extend(words(place.into_iter().chain([segment.p_align])));
     }
-    content.extend(words(dynamic.iter().flat_map(|entry| [entry.0, entry.1])));
-    copy.write_all_at(&content, offset)?;
+    let headers_at = if replaced_note.is_some() { elf.header.e_phoff } else { offset };
+    let count = (headers.len() as u64 / SEGMENT_HEADER_BYTES) as u16;
+    let table = words(dynamic.iter().flat_map(|entry| [entry.0, entry.1]));
+    copy.write_all_at(&headers, headers_at)?;
+    copy.write_all_at(&table, offset + headers_size)?;
     copy.write_all_at(strings, offset + strings_start)?;
-    copy.write_all_at(&offset.to_le_bytes(), 32)?;
-    copy.write_all_at(&(elf.segments.len() as u16 + 1).to_le_bytes(), 56)?;
+    copy.write_all_at(&headers_at.to_le_bytes(), 32)?;
+    copy.write_all_at(&count.to_le_bytes(), 56)?;
     // Linkers go by the sections.
     for (index, section) in sections.iter().enumerate() {
         let (start, size) = match section.sh_type {
@@ -163,6 +182,16 @@ fn append_segment(
         copy.write_all_at(&words([address + start, offset + start, size]), at)?;
     }
     Ok(())
+}
+
+/// The program header of a note, which no loader needs. The note itself stays, as a section.
+fn spare_note(elf: &Elf) -> Option<usize> {
+    let is_note = |segment: &ProgramHeader| segment.p_type == PT_NOTE;
+    // The best one to lose is the one that another header repeats.
+    let property = elf.segment(PT_GNU_PROPERTY).map(|segment| segment.p_offset);
+    let is_repeated =
+        |segment: &ProgramHeader| is_note(segment) && Some(segment.p_offset) == property;
+    elf.segments.iter().position(is_repeated).or(elf.segments.iter().rposition(is_note))
 }
 
 fn words(values: impl IntoIterator<Item = u64>) -> Vec<u8> {

@@ -106,6 +106,23 @@ fn two_copies_of_one_program_each_get_their_own_run_path() {
 }
 
 #[test]
+fn a_program_with_a_large_bss_stays_small_when_it_gets_a_run_path() {
+    let site = Site::warm();
+    site.ok("mkdir -p manifests/a/files/{bin,lib}; cd manifests/a/files
+        echo 'char big[300 << 20]; int b(void); int main(void) { return b() + big[1 << 28]; }' > a.c
+        echo 'int b(void) { return 42; }' > b.c
+        /usr/bin/cc -shared -fPIC b.c -o lib/libb.so
+        /usr/bin/cc a.c -Llib -lb -o bin/pie
+        /usr/bin/cc a.c -Llib -lb -no-pie -o bin/fixed");
+    site.plain("a", &[], "");
+    site.ok("cp -r $(mlstore build a) a; chmod -R u+w a; find a -size +200k").prints("");
+    for program in ["a/bin/pie", "a/bin/fixed"] {
+        site.sh(program).exits(42);
+        site.sh(&format!("strip {program}; {program}")).exits(42);
+    }
+}
+
+#[test]
 fn a_prebuilt_library_is_made_to_load_one_more() {
     let site = Site::warm();
     site.write("main.c", "int a(void); int main(void) { return a(); }");
