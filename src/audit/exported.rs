@@ -27,7 +27,11 @@ pub fn duplicates(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Finding> {
     let (mut first, mut findings) = (BTreeMap::<String, PathBuf>::new(), Vec::new());
     for path in paths {
         let name = files::name(&path);
-        if name.starts_with("lib") && (name.contains(".so") || name.ends_with(".dylib")) {
+        let is_library =
+            name.starts_with("lib") && (name.contains(".so") || name.ends_with(".dylib"));
+        // These are builds of one library for several processors, and the loader takes one.
+        let is_variant = path.iter().any(|part| part == "glibc-hwcaps");
+        if is_library && !is_variant {
             let earlier = first.entry(name.into()).or_insert(path.clone());
             if *earlier != path && content(earlier) != content(&path) {
                 let finding = Finding::error(

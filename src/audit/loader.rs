@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use super::system;
 use crate::binary::{self, Image, Import, Kind, Needed, Symbols, leaf};
 use crate::error::{Context, Result, bail};
-use crate::manifest::{Os, Platform};
+use crate::manifest::{Arch, Os, Platform};
 use crate::parallel::locked;
 
 /// Which of the examining machine's libraries count as there.
@@ -192,6 +192,10 @@ impl Loader {
                 && system::MANYLINUX.contains(&name);
         let mut tried = self.candidates(scope, wanted_by, name);
         let is_native = *platform == Platform::HOST && platform.os == Os::Linux;
+        // Another machine may have an older processor, or a glibc from before these folders.
+        if is_native && *system == System::All && !name.contains('/') {
+            tried = tried.into_iter().flat_map(system::with_hwcaps).collect();
+        }
         let on_host = is_native
             && member.file.image.searches_system
             && !name.contains('/')
@@ -230,6 +234,27 @@ impl Loader {
         }
     }
 
+    /// What `path` may be once glibc has replaced `$LIB` and `$PLATFORM`.
+    fn spellings(&self, path: &str) -> Vec<String> {
+        let Search { platform, system, .. } = self.search;
+        if platform.os != Os::Linux || !path.contains('$') {
+            return vec![path.into()];
+        }
+        let processor = if platform.arch == Arch::X86_64 { "x86_64" } else { "aarch64" };
+        let is_this_machine = platform == Platform::HOST && system == System::All;
+        let replace = |path: &str, token: &str, value: &str| {
+            let path = path.replace(&format!("${{{token}}}"), value);
+            let is_token = |part: &str| part.strip_prefix('$') == Some(token);
+            let parts = path.split('/').map(|part| if is_token(part) { value } else { part });
+            parts.collect::<Vec<_>>().join("/")
+        };
+        let path = replace(path, "PLATFORM", processor);
+        let folders = system::values_of_lib(processor, is_this_machine);
+        let mut all: Vec<_> = folders.iter().map(|folder| replace(&path, "LIB", folder)).collect();
+        all.dedup();
+        all
+    }
+
     fn candidates(&self, scope: &Scope, wanted_by: usize, name: &str) -> Vec<PathBuf> {
         let member = &scope.members[wanted_by];
         let run_paths = |member: &Member| {
@@ -238,7 +263,8 @@ impl Loader {
                 .image
                 .run_paths
                 .iter()
-                .filter_map(|path| expand(scope, member, path))
+                .flat_map(|path| self.spellings(path))
+                .filter_map(|path| expand(scope, member, &path))
                 .collect::<Vec<_>>()
         };
         let chain =
@@ -251,7 +277,7 @@ impl Loader {
         let variable = within(&self.search.library_path);
         match (member.file.image.os, name.strip_prefix("@rpath/")) {
             (Os::Linux, _) if name.contains('/') => {
-                expand(scope, member, name).into_iter().collect()
+                self.spellings(name).iter().filter_map(|name| expand(scope, member, name)).collect()
             }
             (Os::Linux, _) if member.file.image.passes_run_paths_on => {
                 [within(&inherited.collect::<Vec<_>>()), variable].concat()

@@ -1,7 +1,7 @@
 //! What operating systems bring, and which version of them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::manifest::Os;
@@ -89,6 +89,33 @@ pub fn host_candidates(name: &str) -> Vec<PathBuf> {
         .cloned()
         .chain(folders.map(|folder| format!("{folder}/{name}").into()))
         .collect()
+}
+
+/// What `$LIB` in a run path can stand for: the folder of the C library, on Debian, Fedora or Arch.
+pub fn values_of_lib(processor: &str, is_this_machine: bool) -> Vec<String> {
+    let all = [format!("lib/{processor}-linux-gnu"), "lib64".into(), "lib".into()];
+    let has_libc = |folder: &&String| {
+        let holds = |root: &str| Path::new(root).join(folder).join("libc.so.6").exists();
+        !Path::new("/usr").join(folder).is_symlink() && (holds("/") || holds("/usr"))
+    };
+    match is_this_machine.then(|| all.iter().find(has_libc)).flatten() {
+        Some(own) => vec![own.clone()],
+        None => all.into(),
+    }
+}
+
+/// `path`, after those of its variants for newer processors that this machine would prefer.
+pub fn with_hwcaps(path: PathBuf) -> Vec<PathBuf> {
+    let variant = |level: &str| {
+        let variant = path.with_file_name("glibc-hwcaps").join(level).join(path.file_name()?);
+        let is_usable =
+            variant.exists() && crate::host::lacking_cpu_features(&[level.into()]).is_empty();
+        is_usable.then_some(variant)
+    };
+    let levels = ["x86-64-v4", "x86-64-v3", "x86-64-v2"];
+    let mut paths: Vec<_> = levels.into_iter().filter_map(variant).collect();
+    paths.push(path);
+    paths
 }
 
 fn read_loader_cache() -> Option<HashMap<String, Vec<PathBuf>>> {

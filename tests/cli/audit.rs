@@ -194,6 +194,47 @@ fn a_hand_written_pc_file_and_two_libraries_of_one_name() {
     site.ok("mlstore doctor one two").says("duplicate-library");
 }
 
+#[test]
+fn a_pc_file_is_read_as_pkg_config_and_the_compiler_read_it() {
+    let site = Site::new();
+    site.write("own/libf.a", "");
+    site.write("other/low.pc", "Requires: top\nLibs: -L${pcfiledir}/../own\n");
+    site.write("middle.pc", "Requires: low >= 1.0\n");
+    let doctor = |text: &str| {
+        site.write("top.pc", text);
+        site.sh("PKG_CONFIG_PATH=$PWD/other mlstore doctor $PWD/top.pc")
+    };
+    doctor("Libs: -L ${pcfiledir}/own -l f -lgomp -lquadmath\n").exits(0);
+    doctor("Requires: middle\nLibs: -lf\n").exits(0);
+    doctor("Libs: -lf\n").exits(1).says("library not found for -lf");
+    doctor("Cflags: -I /nowhere\n").exits(1).says("`/nowhere`, which is not there");
+    doctor("Requires: middle, nosuch > 2\n").exits(1).says("there is no `nosuch.pc`");
+    site.plain("a", &[("lib/pkgconfig/a.pc", "Requires: nosuch\n")], "");
+    site.ok("mlstore build a; mlstore log a").says("there is no `nosuch.pc`");
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_audit_agrees_with_the_loader_on_its_tokens_and_processor_folders() {
+    let site = ELF.site_with(&format!(
+        "library libf.so {DEFINES_F}; program main {USES_F} -L. -lf '-Wl,-rpath,$ORIGIN/$LIB'"
+    ));
+    let mut found = 0;
+    for folder in ["lib", "lib64", "lib/x86_64-linux-gnu"] {
+        for variant in ["", "/glibc-hwcaps/x86-64-v2"] {
+            site.ok(&format!(
+                "rm -rf a; mkdir -p a/{folder}{variant}; cp main a; cp libf.so a/{folder}{variant}"
+            ));
+            let runs = site.sh("a/main").code == Some(0);
+            ELF.doctor(&site, "a/main").exits(if runs { 0 } else { 1 });
+            found += usize::from(runs);
+        }
+    }
+    assert_eq!(found, 2);
+    site.ok("echo other >> libf.so; cp libf.so a/lib/x86_64-linux-gnu");
+    ELF.doctor(&site, "a/lib").exits(0).never_says("duplicate-library");
+}
+
 const SNAPSHOT: &str = "struct SnapshotReader { static constexpr long kBufferBytes = 1 << 30; };
 const long *bytes() { return &SnapshotReader::kBufferBytes; }
 ";
