@@ -1,7 +1,9 @@
 //! What the unit tests share: seeded cases, and a fuzzer for the parsers.
 
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -61,9 +63,8 @@ pub fn fuzz(seeds: &[&[u8]], parse: impl Fn(&[u8])) {
             };
             bytes.splice(range, new);
         }
-        let started = Instant::now();
-        prop_assert!(catch_unwind(AssertUnwindSafe(|| parse(&bytes))).is_ok());
-        prop_assert!(started.elapsed() < Duration::from_secs(20), "it hangs");
+        let attempt = || catch_unwind(AssertUnwindSafe(|| parse(&bytes)));
+        prop_assert!(watch(Duration::from_secs(20), attempt, || report_hang(&bytes)).is_ok());
         Ok(())
     };
     TestRunner::new(seeded(2000)).run(&(0..seeds.len(), edits), case).unwrap();
@@ -73,4 +74,33 @@ pub fn fuzz_text(seeds: &[&str], parse: impl Fn(&str)) {
     fuzz(&seeds.iter().map(|seed| seed.as_bytes()).collect::<Vec<_>>(), |bytes| {
         parse(&String::from_utf8_lossy(bytes))
     });
+}
+
+/// Runs `work`. If it is still running after `limit`, another thread calls `on_hang`.
+fn watch<T>(limit: Duration, work: impl FnOnce() -> T, on_hang: impl FnOnce() + Send) -> T {
+    std::thread::scope(|scope| {
+        // The sender is dropped when the work ends, and that wakes the watcher.
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                on_hang();
+            }
+        });
+        work()
+    })
+}
+
+/// A thread that hangs cannot be stopped, so the whole test program fails.
+fn report_hang(input: &[u8]) {
+    // The test harness would hold back what `eprintln!` prints.
+    let _ = writeln!(std::io::stderr(), "a parser hangs on b\"{}\"", input.escape_ascii());
+    std::process::exit(101);
+}
+
+#[test]
+fn a_hang_is_noticed_while_it_lasts() {
+    let (alarm, heard) = mpsc::channel();
+    let hang = || heard.recv_timeout(Duration::from_secs(20));
+    assert_eq!(watch(Duration::from_millis(10), hang, || alarm.send(()).unwrap()), Ok(()));
+    assert_eq!(watch(Duration::from_secs(20), || 7, || panic!("nothing hangs")), 7);
 }

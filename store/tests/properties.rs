@@ -1,6 +1,7 @@
 //! Seeded property tests of trees and relocation.
 
 use std::io::Read;
+use std::path::Path;
 
 use mlstore_store::relocate::{Inspector, PLACEHOLDER, Replace};
 use mlstore_store::{Digest, Entry, Mark, RelPath, Store, Tree};
@@ -19,6 +20,14 @@ fn entry() -> impl Strategy<Value = Entry> {
         Just(Entry::Folder),
         "[ab./ \n]{1,6}".prop_map(Entry::Link),
         any::<(Vec<u8>, bool)>().prop_map(|(content, runs)| file(&content, runs))
+    ]
+}
+
+/// Mostly a path that stays inside, though it may have empty and `.` parts.
+fn listed_path() -> impl Strategy<Value = String> {
+    prop_oneof![
+        5 => r"[ab](/(a|b|\.|)){0,3}",
+        1 => r"(/|\.\./|[ab]/\.\./)[ab]|[ab]/\.\.",
     ]
 }
 
@@ -48,10 +57,31 @@ proptest! {
     }
 
     #[test]
-    fn no_listing_leads_outside(body in "([a./]{1,5}\0(d|l [a./]{0,3}|f - 0 00)\0){0,5}") {
-        let bytes = format!("mlstore-tree 1\n{body}");
-        let is_inside = |path: &RelPath| path.as_str().split('/').all(|part| !matches!(part, "" | "." | ".."));
-        prop_assert!(Tree::decode(bytes.as_bytes(), &Digest::of(&bytes)).unwrap_or_default().iter().all(|(path, _)| is_inside(path)));
+    fn a_listing_is_refused_exactly_if_it_leads_outside(
+        entries in prop::collection::vec((listed_path(), any::<bool>()), 1..4),
+    ) {
+        let mut bytes = String::from("mlstore-tree 1\n");
+        for (path, is_link) in &entries {
+            bytes += &format!("{path}\0{}\0", if *is_link { "l .." } else { "d" });
+        }
+        let decoded = Tree::decode(bytes.as_bytes(), &Digest::of(&bytes));
+        let paths: Vec<_> = entries.iter().map(|(path, _)| Path::new(path)).collect();
+        let leaves = |path: &&Path| path.is_absolute() || path.iter().any(|part| part == "..");
+        let is_behind_link = |at: usize| {
+            let is_above = |other: usize| other != at && paths[at].starts_with(paths[other]);
+            (0..paths.len()).any(|other| entries[other].1 && is_above(other))
+        };
+        // A folder is added with its first child, so listing it later names it twice.
+        let is_repeated = |at: usize| paths[..at].iter().any(|other| other.starts_with(paths[at]));
+        let is_bad = paths.iter().any(leaves)
+            || (0..paths.len()).any(|at| is_behind_link(at) || is_repeated(at));
+        prop_assert_eq!(decoded.is_err(), is_bad, "{:?}", decoded);
+        if let Ok(tree) = decoded {
+            let is_name = |part: &str| part == "a" || part == "b";
+            let is_plain = |path: &RelPath| path.as_str().split('/').all(is_name);
+            prop_assert!(tree.len() >= entries.len());
+            prop_assert!(tree.iter().all(|(path, _)| is_plain(path)));
+        }
     }
 
     #[test]
