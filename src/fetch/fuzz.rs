@@ -39,6 +39,8 @@ fn archives_and_patches() {
     let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     zip.add_symlink("a/b", "../c", zip::write::SimpleFileOptions::default()).unwrap();
     let patches = [
+        "From 0\n---\n--- \"a/\\146\"\t1970-01-01\r\n+++ b/f\r\n@@ -0,0 +1 @@\r\n+a\r\n\
+         @@ -1,2 +2,3 @@\n one\n+b\n two\n@@ -2 +3,0 @@\n-two\n-- \n",
         "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n\\ No newline at end of file\n",
         "diff --git a/f b/g\nold mode 100644\nnew mode 100755\nrename from f\nrename to g\n",
     ];
@@ -53,6 +55,7 @@ fn archives_and_patches() {
             &zip.finish().unwrap().into_inner(),
             patches[0].as_bytes(),
             patches[1].as_bytes(),
+            patches[2].as_bytes(),
         ],
         |bytes| {
             std::fs::write(&path, bytes).unwrap();

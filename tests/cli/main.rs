@@ -20,6 +20,7 @@ mod manifests;
 mod manual;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
+mod patches;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]
