@@ -108,7 +108,7 @@ fn generate(site: &Site, seed: usize) -> bool {
             dice.create(&mut old, name);
         }
     }
-    let half = dice.change(&old);
+    let mut half = dice.change(&old);
     let mut new = dice.change(&half);
     new.insert("added", (vec!["new"], true, false));
     let mut source = old.clone();
@@ -118,7 +118,10 @@ fn generate(site: &Site, seed: usize) -> bool {
     for file in source.values_mut().filter(|file| has_drifted && file.0.len() > 20) {
         dice.edit(&mut file.0, 0);
     }
-    for (folder, files) in [("a", &old), ("half", &half), ("b", &new), ("source", &source)] {
+    let folders = [("a", &mut old), ("half", &mut half), ("b", &mut new), ("source", &mut source)];
+    for (folder, files) in folders {
+        // GNU patch may misread this name, and only it knows the result for a drifted source.
+        files.retain(|name, _| !(has_drifted && name.contains(' ')));
         write(site, &format!("manifests/p{seed}/{folder}"), files);
     }
     site.manifest(&format!("p{seed}"), "source = [{ path = 'source', patches = ['saved'] }]");
@@ -132,6 +135,7 @@ fn generated_patches_give_what_gnu_patch_gives() {
         git init -q; git config user.name A; git config user.email a@example.org
         git --work-tree=$1 add -A; git --work-tree=$1 commit -q --allow-empty -m $1 -m '- why'
     }";
+    // By default, each writer meets each editor twice.
     let cases = std::env::var("PROPTEST_CASES").map_or(70, |count| count.parse().unwrap());
     let site = Site::new().using("test-tools").with("GIT_DIR", "repository");
     let mut applied = 0;
@@ -157,7 +161,7 @@ fn generated_patches_give_what_gnu_patch_gives() {
             // GNU patch cannot read git's header for a name with a space and no hunk.
             let is_beyond_gnu = patch.contains("diff --git") && patch.contains("k l");
             let tree = listing(Path::new(&ours.text()));
-            let is_as_meant = is_beyond_gnu && tree == listing(&folder.join("b"));
+            let is_as_meant = is_beyond_gnu && !has_drifted && tree == listing(&folder.join("b"));
             let is_as_gnu = gnu.code == Some(0) && tree == listing(&folder.join("gnu"));
             assert!(is_as_gnu || is_as_meant, "{story}");
             applied += 1;
@@ -217,6 +221,7 @@ fn a_change_that_cannot_be_made_is_refused_with_the_cause() {
         (then("--- a/g\n+++ b/g\n"), "no hunk follows"),
         (then(EDIT), "seems to have this change already"),
         (EDIT.trim_end().into(), "has no newline"),
+        (EDIT.replace('\n', "\r"), "CR alone"),
         (EDIT.replace("/f", "/dos"), "line endings differ"),
         (EDIT.replace("a/", "").replace("b/", ""), "without a folder"),
         (EDIT.replace("/f", "/../f"), "leaves its folder"),

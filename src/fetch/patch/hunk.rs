@@ -69,18 +69,16 @@ impl<'a> Hunk<'a> {
     /// The match that is nearest to `guess`. The first `done` lines of `file` are patched already.
     fn locate(&self, file: &[&[u8]], guess: usize, done: usize) -> Option<usize> {
         let last = file.len().checked_sub(self.old.len())?;
-        let guess = guess.min(last);
         let fits = |at: &usize| *at <= last && starts_with(&file[*at..], &self.old);
         // `diff` writes less context on one side only where the file begins or ends.
         let found = if self.leading < self.trailing && self.old_start <= 1 {
             Some(0).filter(fits)
+        } else if self.old.is_empty() {
+            Some(guess.min(last))
         } else if self.trailing < self.leading {
             Some(last).filter(|at| *at >= done).filter(fits)
         } else {
-            let around = |distance: usize| {
-                [Some(guess + distance), guess.checked_sub(distance).filter(|at| *at >= done)]
-            };
-            (0..=last).flat_map(around).flatten().find(fits)
+            search_order(guess, done, last).find(fits)
         };
         found.filter(|at| at + self.leading >= done)
     }
@@ -140,6 +138,19 @@ pub fn apply_all(hunks: &[Hunk], content: &[u8], name: &str) -> Result<Vec<u8>> 
     }
     file[done..].iter().for_each(|line| write(line));
     Ok(output)
+}
+
+/// The places that GNU patch tries: outward from `guess`, a later one before an earlier one.
+/// It goes back no further than `done`, unless `guess` itself lies before that.
+fn search_order(guess: usize, done: usize, last: usize) -> impl Iterator<Item = usize> {
+    let [guess, done, last] = [guess, done, last].map(|index| index as isize);
+    let nearest = if guess > last { guess - last } else { (guess - done).min(0) };
+    let farthest = (last - guess).max(guess - done);
+    let around = move |distance: isize| {
+        [Some(guess + distance), Some(guess - distance).filter(|at| *at >= done)]
+    };
+    let places = (nearest..=farthest).flat_map(around).flatten();
+    places.filter_map(|at| usize::try_from(at).ok())
 }
 
 fn starts_with(file: &[&[u8]], lines: &[Line]) -> bool {
@@ -203,4 +214,20 @@ fn miscounted(header: usize, line: usize) -> Error {
 pub fn cut_short() -> Error {
     Error::new("its last line has no newline, so it may be cut short")
         .hint("if the patch is whole, end it with a newline")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_goes_outward_and_not_back_over_patched_lines() {
+        let order = |guess, done, last| {
+            search_order(guess, done, last).filter(|at| *at <= last).collect::<Vec<_>>()
+        };
+        assert_eq!(order(3, 2, 6), [3, 3, 4, 2, 5, 6]);
+        assert_eq!(order(9, 2, 4), [4, 3, 2]);
+        assert!(order(9, 5, 4).is_empty());
+        assert_eq!(order(3, 4, 5), [2, 4, 3, 4, 5]);
+    }
 }

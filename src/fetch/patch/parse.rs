@@ -52,6 +52,9 @@ pub fn parts(patch: &[u8]) -> Result<Vec<Part<'_>>> {
     if patch.starts_with(b"\xff\xfe") || patch.starts_with(b"\xfe\xff") {
         bail!("it is in UTF-16"; "save it as UTF-8, or write it with `git diff --output=FILE`");
     }
+    if patch.contains(&b'\r') && !patch.contains(&b'\n') {
+        bail!("its lines end in CR alone"; "save it with LF line endings");
+    }
     let mut lines = Lines::new(patch.strip_prefix("\u{feff}".as_bytes()).unwrap_or(patch));
     let mut parts = Vec::new();
     let mut follows_git_part = false;
@@ -206,8 +209,8 @@ fn refuse_other_change(lines: &Lines) -> Result<()> {
     } else if starts(&["--- "]) && next.starts_with(b"+++ ") {
         bail!("no hunk follows the file names at line {number}"; "{REMAKE_HINT}");
     } else if starts(&["new mode 100", "new file mode 100", "deleted file mode 100"])
-        || starts(&["rename from ", "copy from "])
-            && memchr::memmem::find(next, b" to ") == text.find(' ')
+        || starts(&["rename from "]) && next.starts_with(b"rename to ")
+        || starts(&["copy from "]) && next.starts_with(b"copy to ")
     {
         bail!("line {number} follows no `diff --git` line"; "{REMAKE_HINT}");
     }
