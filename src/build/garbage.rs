@@ -105,7 +105,7 @@ impl Sweep<'_> {
             .map(|file| file.sha256.to_string())
             .collect();
         for path in self.store.entries(Folder::Downloads)? {
-            let hash = files::name(&path).trim_end_matches(".part");
+            let hash = &files::name(&path)[..64];
             if !self.options.spares(&path)
                 && !pinned.contains(hash)
                 && let Some(_unused) =

@@ -33,6 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::app::App;
 use self::terminal::Terminal;
 use crate::error::Result;
+use crate::fetch::redacted::hide_in_usage_error;
 use crate::settings::Settings;
 use crate::{sandbox, shell};
 
@@ -105,7 +106,8 @@ pub fn main() -> ExitCode {
         caches: Vec::new(),
         verbose: false,
     };
-    let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(Arguments::parse, plain);
+    let parse = || Arguments::try_parse().unwrap_or_else(|error| hide_in_usage_error(error).exit());
+    let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(parse, plain);
     let terminal = Terminal::new(arguments.verbose);
     mlstore_store::on_wait(terminal::tell_of_wait);
     match dispatch(arguments, &terminal) {

@@ -108,7 +108,7 @@ impl Folder {
             Self::Projects | Self::Scripts | Self::Stamps => is_hex(name, 32),
             Self::Bytecode | Self::Prefixes | Self::Work => name.parse::<PrefixName>().is_ok(),
             Self::Blobs => is_hex(name, 1),
-            Self::Downloads => is_hex(name.trim_end_matches(".part"), 64),
+            Self::Downloads => is_hex(name.split(".part").next().unwrap_or(name), 64),
             Self::Pulls => name.get(..64).is_some_and(|start| is_hex(start, 64)),
             Self::Scratch => name.starts_with(SCRATCH_START) || is_older_scratch(path),
             Self::Views => name == "mounted" || name.len() >= 16 && PLACEHOLDER.ends_with(name),

@@ -23,6 +23,7 @@ mod manual;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
 mod ownership;
+mod patches;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]
