@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use crate::fetch::redacted::hide_passwords;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = dyn std::error::Error + Send + Sync;
@@ -15,6 +17,8 @@ pub struct Error {
     cause: Option<Arc<Cause>>,
     hints: Vec<String>,
     exit_code: Option<u8>,
+    /// The cause lies in a cache, even if that is a folder of this machine.
+    is_in_cache: bool,
 }
 
 impl Error {
@@ -28,7 +32,7 @@ impl Error {
     }
 
     pub fn hint(mut self, hint: impl Display) -> Self {
-        self.hints.push(hint.to_string());
+        self.hints.push(hide_passwords(&hint.to_string()));
         self
     }
 
@@ -55,16 +59,53 @@ impl Error {
 
     /// Whether this machine's disk is at fault, so that another source would not help.
     pub fn is_local(&self) -> bool {
-        self.disk_hint().is_some()
+        !self.is_in_cache && self.disk_hint().is_some()
     }
 
-    /// Clients wrap their time-outs in types of their own, so only the words are left to go by.
+    /// Marks a failure to read or write a cache, which says nothing about the home's disk.
+    pub fn in_cache(self) -> Self {
+        Self { is_in_cache: true, ..self }
+    }
+
+    /// The first cause of this type, however deep libraries have wrapped it.
+    pub fn find<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+        let first = self.cause.as_deref().map(|cause| cause as &dyn std::error::Error);
+        // The `source` of an `io::Error` skips the error that it wraps.
+        std::iter::successors(first, |cause| match cause.downcast_ref::<io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as &dyn std::error::Error),
+            None => cause.source(),
+        })
+    }
+
+    pub fn has_io_kind(&self, kind: ErrorKind) -> bool {
+        self.causes().any(|cause| cause.downcast_ref().map(io::Error::kind) == Some(kind))
+    }
+
+    /// Whether nothing listens at the address that was called.
+    pub fn is_refused(&self) -> bool {
+        self.has_io_kind(ErrorKind::ConnectionRefused)
+    }
+
+    pub fn is_newer_format(&self) -> bool {
+        matches!(self.find(), Some(mlstore_store::Error::NewerFormat { .. }))
+    }
+
     pub fn is_timeout(&self) -> bool {
         self.to_string().contains("timed out")
     }
 
     fn disk_hint(&self) -> Option<&'static str> {
         match self.io_kind()? {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded if self.is_in_cache => {
+                Some("the cache's disk is full: free some space with `mlstore cache gc`")
+            }
+            ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied if self.is_in_cache => {
+                Some("check the permissions of the cache's folder")
+            }
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
                 Some("free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk")
             }
@@ -92,7 +133,8 @@ impl Display for Error {
                 parts.push(text);
             }
         }
-        f.write_str(&parts.join(": "))
+        // Libraries and parsers quote addresses, so this is done for every message.
+        f.write_str(&hide_passwords(&parts.join(": ")))
     }
 }
 

@@ -4,10 +4,12 @@ use rattler_conda_types::{Channel, GenericVirtualPackage, MatchSpec, ParseStrict
 use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use super::{Fetcher, http, mirrors};
+use super::http::{self, Failure};
+use super::transfer::TRIES;
+use super::{Fetcher, Redacted, mirrors, shared_folder};
 use crate::error::{Context, Error, Result, bail};
 use crate::manifest::{Arch, CondaPin, Os, Platform, Recipe};
-use mlstore_store::Digest;
+use mlstore_store::{Digest, files};
 
 const CHANNEL: &str = "conda-forge";
 
@@ -15,7 +17,7 @@ pub fn solve_conda(recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> 
     let mut outcome = Ok(Vec::new());
     let _task = fetcher.reporter.start(&format!("solving {}", recipe.spec), None);
     for base in mirrors::bases("conda", fetcher.settings)? {
-        if fetcher.settings.offline && !base.starts_with("file:") {
+        if fetcher.settings.offline && !base.is_file() {
             bail!(
                 "the conda packages of `{}` are not locked yet, and mlstore is offline", recipe.spec;
                 "run `mlstore lock` with a network"
@@ -23,17 +25,23 @@ pub fn solve_conda(recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> 
         }
         outcome = solve_at(&base, recipe, fetcher).map_err(|error| {
             // rattler's messages spell out the address.
-            Error::new(error.to_string().replace(&base, &http::shown(&base)))
+            Error::new(base.hide_in(&error.to_string()))
         });
         if outcome.is_ok() {
             break;
         }
     }
     let platform = recipe.spec.platform;
-    outcome.context(|| format!("cannot solve the conda packages of `{}`", recipe.spec)).map_err(|error| error.hint(format!("check the names and versions; if conda-forge lacks one for {platform}, take that out of `platforms`")))
+    let hint = format!(
+        "check the names and versions; \
+         if conda-forge lacks one for {platform}, take that out of `platforms`"
+    );
+    outcome
+        .context(|| format!("cannot solve the conda packages of `{}`", recipe.spec))
+        .map_err(|error| error.hint(hint))
 }
 
-fn solve_at(base: &str, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> {
+fn solve_at(base: &Redacted, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaPin>> {
     let platform = recipe.spec.platform;
     let mut specs = Vec::new();
     for text in &recipe.manifest.conda.packages {
@@ -46,16 +54,23 @@ fn solve_at(base: &str, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<CondaP
         }
         specs.push(MatchSpec { channel: None, ..spec });
     }
-    let channel = Channel::from_url(url::Url::parse(&format!("{base}/{CHANNEL}/"))?);
+    let channel = Channel::from_url(base.join(&format!("/{CHANNEL}/")).url()?);
     let subdirs = [platform.conda_subdir().parse::<Subdir>()?, Subdir::NoArch];
     http::install_tls();
     let client = reqwest::Client::builder().user_agent(http::USER_AGENT).no_gzip().no_zstd();
+    // rattler's files follow the umask, so users who share downloads cannot share these.
+    let repodata = fetcher.settings.downloads.join(".repodata");
+    files::create_folder(&repodata)?;
     let gateway = Gateway::builder()
         .with_client(client.read_timeout(fetcher.settings.timeout).build()?)
-        .with_cache_dir(fetcher.settings.downloads.join(".repodata"))
+        .with_cache_dir(shared_folder::own_name(repodata))
         .finish();
-    let query = gateway.query([channel], subdirs, specs.clone()).recursive(true);
-    let available = tokio::runtime::Runtime::new()?.block_on(query.execute())?.repodata;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let available = http::retrying(TRIES, || {
+        let query = gateway.query([channel.clone()], subdirs.clone(), specs.clone());
+        let answer = runtime.block_on(query.recursive(true).execute());
+        Ok(answer.map_err(|error| Failure::passing_if_cut(error.into()))?.repodata)
+    })?;
     let task = SolverTask {
         specs,
         virtual_packages: system_packages(platform)?,

@@ -9,10 +9,10 @@ use mlstore_store::{Digest, Lock, files};
 use reqwest::{Method, header};
 use url::Url;
 
-use super::http::{self, Http};
-use super::transfer::{MAX_BYTES, TRIES, Transfer};
-use super::{mirrors, pypi};
-use crate::error::{Error, Result, bail};
+use super::http::{self, Failure, Http};
+use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
+use super::{Redacted, mirrors, pypi, shared_folder};
+use crate::error::{Context, Error, Result, bail};
 use crate::manifest::Download;
 use crate::parallel::{self, Slots};
 use crate::report::{Reporter, Task};
@@ -100,9 +100,7 @@ impl<'a> Fetcher<'a> {
                 match self.url(&base, &rest, is_index).and_then(|url| transfer.save(&url, &path)) {
                     Ok(()) => return Ok(path),
                     Err(error) if error.is_local() => return Err(error),
-                    Err(error) => {
-                        failures.push(error.context(http::shown(&format!("{base}{rest}"))))
-                    }
+                    Err(error) => failures.push(error.context(base.join(&rest))),
                 }
             }
         }
@@ -117,6 +115,12 @@ impl<'a> Fetcher<'a> {
         let lines: String = failures.iter().map(|failure| format!("\n  {failure}")).collect();
         let mut hints: Vec<_> = failures.iter().flat_map(Error::hints).collect();
         hints.dedup();
+        if download.addresses.iter().any(|address| address.starts_with("mirror://debian/")) {
+            hints.push(
+                "if the file has left Debian's pool, add Debian's archive or a snapshot \
+                 to `debian` under `[mirrors]` in `config.toml`",
+            );
+        }
         hints.push("`mlstore fetch --from DIR` takes a copy that you got another way");
         Err(hints
             .iter()
@@ -140,8 +144,8 @@ impl<'a> Fetcher<'a> {
                     .http
                     .request(Method::GET, url, None)?
                     .header(header::ACCEPT_ENCODING, "identity");
-                Ok(self
-                    .take_in(http::successful(http::send(request)?)?.take(MAX_BYTES), expected)?)
+                let body = http::successful(http::send(request)?)?.take(MAX_BYTES);
+                self.take_in(body, expected).map_err(Failure::passing_if_cut)
             }),
         }
     }
@@ -153,32 +157,87 @@ impl<'a> Fetcher<'a> {
         if expected.is_some_and(|expected| expected != sha256) {
             return Err(Error::new("wrong SHA-256"));
         }
+        files::set_mode(copy.path(), FILE_MODE)?;
         copy.persist(self.path(&sha256)).map_err(|failure| failure.error)?;
         Ok(sha256)
     }
 
     fn lock(&self, sha256: &Digest) -> Result<Lock> {
         // Beside the downloads, because several homes may share them.
-        Ok(Lock::exclusive(&self.settings.downloads.join(format!(".locks/{sha256}")), || ())?)
+        let folder = self.settings.downloads.join(".locks");
+        files::create_folder(&self.settings.downloads)?;
+        shared_folder::create_subfolder(&folder)?;
+        if !shared_folder::is_another_users(&folder) {
+            // The downloads may have been opened to others since this folder was made.
+            shared_folder::inherit(&folder, &self.settings.downloads, 0o2777)?;
+        }
+        let path = folder.join(sha256.to_string());
+        shared_folder::create_lock_file(&path)
+            .context(|| format!("cannot make a lock in `{}`", folder.display()))?;
+        let mut waiting = None;
+        let label = "waiting for another mlstore, which is downloading the same file";
+        Ok(Lock::exclusive(&path, || waiting = Some(self.reporter.start(label, None)))?)
     }
 
-    fn url(&self, base: &str, rest: &str, is_index: bool) -> Result<Url> {
-        if self.settings.offline && !base.starts_with("file:") {
+    fn url(&self, base: &Redacted, rest: &str, is_index: bool) -> Result<Url> {
+        if self.settings.offline && !base.is_file() {
             bail!("it is not downloaded yet, and mlstore is offline"; "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`");
         }
         match is_index {
             true => pypi::locate(&self.http, base, &rest[1..]),
-            false => Ok(Url::parse(&format!("{base}{rest}"))?),
+            false => Ok(base.join(rest).url()?),
         }
     }
 
-    fn candidates(&self, address: &str) -> Result<Vec<(String, String)>> {
+    fn candidates(&self, address: &str) -> Result<Vec<(Redacted, String)>> {
         Ok(match address.strip_prefix("mirror://").and_then(|rest| rest.split_once('/')) {
             Some((name, rest)) => {
                 let bases = mirrors::bases(name, self.settings)?;
                 bases.into_iter().map(|base| (base, format!("/{rest}"))).collect()
             }
-            None => vec![(address.into(), String::new())],
+            None => vec![(Redacted::new(address), String::new())],
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// Reports nothing, and has no spare files.
+    struct Nothing;
+
+    impl Reporter for Nothing {
+        fn note(&self, _: &str) {}
+        fn warn(&self, _: &str) {}
+        fn start(&self, label: &str, _: Option<u64>) -> Box<dyn Task + '_> {
+            unreachable!("{label}")
+        }
+    }
+
+    impl Spare for Nothing {
+        fn open(&self, _: &Digest) -> Option<Box<dyn Read>> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_not_pinned_yet_is_asked_for_again_after_a_cut() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = Url::parse(&format!("http://{}/a", listener.local_addr().unwrap())).unwrap();
+        std::thread::spawn(move || {
+            for body in ["wh", "whole"] {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}").unwrap();
+            }
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let settings = Settings { downloads: folder.path().into(), ..Settings::load().unwrap() };
+        let fetcher = Fetcher::new(&settings, &Nothing, Arc::new(Nothing));
+        assert_eq!(fetcher.adopt_address(&url, None).unwrap(), Digest::of("whole"));
     }
 }

@@ -1,5 +1,6 @@
 //! HTTP as real servers speak it, with credentials kept out of messages.
 
+use std::io::ErrorKind;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
-use super::netrc;
+use super::{Redacted, netrc};
 use crate::error::{Error, Result};
 
 pub const USER_AGENT: &str = concat!("mlstore/", env!("CARGO_PKG_VERSION"));
@@ -23,6 +24,17 @@ pub struct Failure {
 impl Failure {
     pub fn passing(error: impl Into<Error>) -> Self {
         Self { error: error.into(), retry_after: Some(Duration::ZERO) }
+    }
+
+    /// For an error of work that reads a response: worth another try if the connection broke.
+    pub fn passing_if_cut(error: Error) -> Self {
+        let is_broken =
+            |cause: &reqwest::Error| cause.is_timeout() || cause.is_body() || cause.is_decode();
+        let kinds = [ErrorKind::TimedOut, ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset];
+        let is_cut = error.find().is_some_and(is_broken)
+            || error.find::<hyper::Error>().is_some()
+            || kinds.into_iter().any(|kind| error.has_io_kind(kind));
+        if is_cut { Self::passing(error) } else { error.into() }
     }
 }
 
@@ -58,11 +70,17 @@ pub fn install_tls() {
 pub struct Http {
     client: OnceLock<Result<Client>>,
     timeout: Duration,
+    uses_netrc: bool,
 }
 
 impl Http {
     pub fn new(timeout: Duration) -> Self {
-        Self { client: OnceLock::new(), timeout }
+        Self { client: OnceLock::new(), timeout, uses_netrc: true }
+    }
+
+    /// A client that sends none of the user's logins.
+    pub fn anonymous(timeout: Duration) -> Self {
+        Self { uses_netrc: false, ..Self::new(timeout) }
     }
 
     /// reqwest drops the credentials when a redirect leaves the host.
@@ -82,13 +100,11 @@ impl Http {
         if let Some(token) = token.filter(|_| url.username().is_empty()) {
             return Ok(request.bearer_auth(token.trim()));
         }
-        Ok(
-            match url.host_str().filter(|_| url.username().is_empty()).and_then(netrc::credentials)
-            {
-                Some((login, password)) => request.basic_auth(login, Some(password)),
-                None => request,
-            },
-        )
+        let host = url.host_str().filter(|_| self.uses_netrc && url.username().is_empty());
+        Ok(match host.and_then(netrc::credentials) {
+            Some((login, password)) => request.basic_auth(login, Some(password)),
+            None => request,
+        })
     }
 
     pub fn get_text(&self, url: &Url, accept: &str) -> Result<(Url, String)> {
@@ -106,12 +122,11 @@ pub fn send(request: RequestBuilder) -> Result<Response, Failure> {
     request.send().map_err(|cause| {
         let lasting = cause.is_redirect() || cause.is_builder();
         let error = Error::from(cause.without_url());
-        let text = error.to_string();
-        if text.contains("certificate") {
+        if matches!(error.find(), Some(rustls::Error::InvalidCertificate(_))) {
             error
                 .hint("if a private CA signs for this server, name its PEM file in `SSL_CERT_FILE`")
                 .into()
-        } else if lasting || text.contains("Connection refused") {
+        } else if lasting || error.is_refused() {
             error.into()
         } else {
             Failure::passing(error)
@@ -157,11 +172,5 @@ pub fn body_start(response: &Response) -> Option<u64> {
 
 /// An address without its login, query or channel token, for messages and records.
 pub fn shown(address: &str) -> String {
-    let Ok(mut url) = Url::parse(address) else { return address.into() };
-    let _ = (url.set_username(""), url.set_password(None));
-    url.set_query(None);
-    if let Some((_, rest)) = url.path().strip_prefix("/t/").and_then(|path| path.split_once('/')) {
-        url.set_path(&format!("/t/***/{rest}"));
-    }
-    url.into()
+    Redacted::new(address).to_string()
 }

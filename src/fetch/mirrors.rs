@@ -6,14 +6,14 @@ use mlstore_store::files;
 use rattler_conda_types::ChannelConfig;
 use url::Url;
 
-use super::{http, netrc, pip_settings};
+use super::{Redacted, netrc, pip_settings};
 use crate::error::{Context, Result, bail};
 use crate::settings::{self, Settings};
 
 /// For machines without apt.
 const PUBLIC_DEBIAN_MIRROR: &str = "https://mirrors.kernel.org/debian";
 
-pub fn bases(name: &str, settings: &Settings) -> Result<Vec<String>> {
+pub fn bases(name: &str, settings: &Settings) -> Result<Vec<Redacted>> {
     let bases = match (settings.mirrors.get(name), name) {
         (Some(configured), _) if !configured.is_empty() => configured.clone(),
         (_, "conda") => vec![conda_alias()],
@@ -24,7 +24,7 @@ pub fn bases(name: &str, settings: &Settings) -> Result<Vec<String>> {
             "add `{name} = [\"https://…\"]` under `[mirrors]` in `config.toml`"
         ),
     };
-    Ok(bases.iter().map(|base| base.trim_end_matches('/').into()).collect())
+    Ok(bases.iter().map(|base| Redacted::new(base.trim_end_matches('/'))).collect())
 }
 
 fn conda_alias() -> String {
@@ -66,9 +66,8 @@ fn apt_sources() -> Vec<String> {
 
 /// The Python indexes for a client of its own to read, each with its login from `~/.netrc`.
 pub fn indexes_with_logins(settings: &Settings) -> Result<Vec<Url>> {
-    let one = |index: String| {
-        let mut url =
-            Url::parse(&index).context(|| format!("the index `{}`", http::shown(&index)))?;
+    let one = |index: Redacted| {
+        let mut url = index.url().context(|| format!("the index `{index}`"))?;
         if let Some((login, password)) =
             url.host_str().filter(|_| url.username().is_empty()).and_then(netrc::credentials)
         {

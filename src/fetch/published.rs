@@ -3,7 +3,7 @@
 use mlstore_store::{Digest, files};
 use url::Url;
 
-use super::{Fetcher, http};
+use super::{Fetcher, Redacted};
 use crate::error::{Context, Result, bail};
 use crate::manifest::{Download, Location, Published, Recipe};
 
@@ -25,7 +25,7 @@ impl Fetcher<'_> {
                 match recipe.pins.checksums.get(&file.checksums_key()).copied().or_else(recorded) {
                     None if ask => {
                         Some(self.record(file).context(|| {
-                            format!("cannot read `{}`", http::shown(&file.checksums))
+                            format!("cannot read `{}`", Redacted::new(&file.checksums))
                         })?)
                     }
                     known => known,

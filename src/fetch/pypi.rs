@@ -2,13 +2,14 @@
 
 use url::Url;
 
+use super::Redacted;
 use super::http::Http;
 use crate::error::{Context, Result};
 
 /// The address of `project/file` on `index`.
-pub fn locate(http: &Http, index: &str, path: &str) -> Result<Url> {
+pub fn locate(http: &Http, index: &Redacted, path: &str) -> Result<Url> {
     let (project, file) = path.split_once('/').context(|| "write `mirror://pypi/PROJECT/FILE`")?;
-    let page = Url::parse(&format!("{index}/{project}/"))?;
+    let page = index.join(&format!("/{project}/")).url()?;
     let (reached, html) = match page.to_file_path() {
         Ok(folder) if page.scheme() == "file" => {
             (page.clone(), fs_err::read_to_string(folder.join("index.html"))?)

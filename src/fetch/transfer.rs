@@ -8,11 +8,14 @@ use reqwest::{Method, StatusCode, header};
 use url::Url;
 
 use super::http::{self, Failure, Http};
+use super::shared_folder;
 use crate::error::{Error, Result};
 use crate::manifest::Download;
 use crate::report::Task;
 
 pub const TRIES: u32 = 5;
+/// Whoever may enter the downloads folder may read its files, whatever the umask was.
+pub const FILE_MODE: u32 = 0o644;
 /// Stops a server that never ends, when no size is pinned.
 pub const MAX_BYTES: u64 = 64 << 30;
 
@@ -33,6 +36,11 @@ impl<'a> Transfer<'a> {
     /// The file appears at `path` only once it has its hash.
     pub fn save(&mut self, url: &Url, path: &Path) -> Result<()> {
         let part = path.with_extension("part");
+        if shared_folder::is_another_users(&part) {
+            // The caller holds the lock, so it was given up. A sticky folder keeps it all the same.
+            let _ = files::remove(&part);
+        }
+        let part = shared_folder::own_name(part);
         let outcome = self.fill(url, &part).and_then(|()| Ok(fs_err::rename(&part, path)?));
         if std::fs::metadata(&part).is_ok_and(|found| found.len() == 0) {
             files::remove(&part)?;
@@ -43,6 +51,7 @@ impl<'a> Transfer<'a> {
     /// What arrived before a connection broke stays in `part`. Wrong bytes do not.
     fn fill(&mut self, url: &Url, part: &Path) -> Result<()> {
         let mut file = files::writable().open(part)?;
+        files::set_mode(part, FILE_MODE)?;
         let (mut is_pieced, mut started_over) = (file.metadata()?.len() > 0, false);
         loop {
             let (before, mut attempts) = (file.metadata()?.len(), 0);

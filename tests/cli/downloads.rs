@@ -1,6 +1,6 @@
 //! Fetching, from servers that behave as real ones do.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
@@ -225,4 +225,47 @@ fn a_publishers_hash_is_recorded_at_first_use_and_enforced() {
     site.another_home("two").fails("mlstore build").says("wrong SHA-256");
     site.fails(r#"rm -r mlstore.* "$MLSTORE_HOME/downloads"; mlstore gc --all; mlstore build a"#)
         .says("wrong SHA-256");
+}
+
+#[test]
+fn two_users_share_downloads_whatever_their_umasks() {
+    let server = Server::start(|request| request.send_file(&content()));
+    let site = wanting(&[&server.url]);
+    let other = Server::start(|request| request.send_file(b"other"));
+    let source = format!("[[source]]\nurl = '{}/b'\nsha256 = '{}'", other.url, sha256("other"));
+    site.manifest("b", &source);
+    let folder = site.path("shared");
+    let first = site.with("MLSTORE_DOWNLOADS", folder.display());
+    let second = site.teammate("two").with("MLSTORE_DOWNLOADS", folder.display());
+    let left_behind = format!("shared/{}.part", sha256("other"));
+    first.ok(&format!("mkdir -m 777 shared; umask 077; mlstore build a; echo > {left_behind}"));
+    first
+        .ok("find shared/.locks ! -perm -666; find shared/* ! -name '*.part' ! -perm -444")
+        .prints("");
+    second.ok("umask 077; mlstore build a b").never_says("warning");
+    assert_eq!(server.requests(), 1);
+}
+
+#[test]
+fn a_socks_proxy_is_used() {
+    let server = Server::start(|request| request.send_file(&content()));
+    let target = server.url[7..].to_string();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = format!("socks5://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut near, _) = listener.accept().unwrap();
+        // The greeting with one method, then the request for an IPv4 address.
+        near.read_exact(&mut [0; 3]).unwrap();
+        near.write_all(&[5, 0]).unwrap();
+        near.read_exact(&mut [0; 10]).unwrap();
+        near.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).unwrap();
+        let far = TcpStream::connect(target).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| std::io::copy(&mut &near, &mut &far));
+            let _ = std::io::copy(&mut &far, &mut &near);
+        });
+    });
+    // Only the proxy leads from this port to the server.
+    let site = wanting(&[&format!("http://127.0.0.1:{}", closed_port())]);
+    assert_gets(&site.with("ALL_PROXY", proxy).with("NO_PROXY", "").with("no_proxy", ""));
 }
