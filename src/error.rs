@@ -94,10 +94,6 @@ impl Error {
         matches!(self.find(), Some(mlstore_store::Error::NewerFormat { .. }))
     }
 
-    pub fn is_timeout(&self) -> bool {
-        self.to_string().contains("timed out")
-    }
-
     fn disk_hint(&self) -> Option<&'static str> {
         match self.io_kind()? {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded if self.is_in_cache => {

@@ -1,56 +1,137 @@
 //! One cache, whichever back end holds it. What is read is held to its size limit and its hash.
 
+use std::fmt;
 use std::io::Read;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use mlstore_store::Digest;
 
-use super::backend::{Address, Backend, Folder, Object, S3, Shelf, Web};
+use super::backend::{Address, Answer, Backend, Folder, Object, Query, S3, Shelf, Web};
 use super::index::Index;
+use super::retry::Retry;
 use super::signed::Signed;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, Result};
+use crate::fetch::http::Failure;
 use crate::settings::Settings;
+
+/// A file that a record needs is missing or wrong. A failure to reach the cache is not this.
+#[derive(Debug)]
+pub(super) struct Damage(pub String);
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Damage {}
 
 pub struct Cache {
     pub address: Address,
     pub(super) backend: Box<dyn Backend>,
+    /// Whether it is asked without the user's credentials.
+    pub(super) is_anonymous: bool,
+    /// A folder has none: it gives the same answer each time.
+    retry: Option<Retry>,
+    /// The key of a record that it has given, to tell an outage from damage.
+    known_record: OnceLock<Digest>,
 }
 
 impl Cache {
-    /// Opens no connection. The token goes only to an address that the user chose.
+    /// Opens no connection. Credentials go only to an address that the user chose, here or in
+    /// the settings.
     pub fn open(address: Address, settings: &Settings, is_users_choice: bool) -> Self {
-        let token = settings.cache_token.clone().filter(|_| is_users_choice);
-        let backend: Box<dyn Backend> = match &address {
-            Address::Folder(path) => Box::new(Folder(path.clone())),
-            Address::Web(url) => Box::new(Web::new(url.clone(), token, settings.timeout)),
-            Address::S3(url) => Box::new(S3::new(url.clone(), settings.timeout)),
+        let configured = settings.configured_caches.iter().map(|cache| &cache.url);
+        let mut named = configured.chain(&settings.push_to).filter_map(|text| text.parse().ok());
+        let is_anonymous = !is_users_choice && !named.any(|other| address.is_same(&other));
+        let timeout = settings.timeout;
+        let backend: Box<dyn Backend> = match address.clone() {
+            Address::Folder(path) => return Self::in_folder(&path),
+            Address::Web(url) if is_anonymous => Box::new(Web::anonymous(url, timeout)),
+            Address::Web(url) => Box::new(Web::new(url, settings.cache_token.clone(), timeout)),
+            Address::S3(url) if is_anonymous => Box::new(S3::anonymous(url, timeout)),
+            Address::S3(url) => Box::new(S3::new(url, timeout)),
         };
-        Self { address, backend }
+        let retry = Some(Retry::new(timeout));
+        Self { address, backend, is_anonymous, retry, known_record: OnceLock::new() }
     }
 
     pub(super) fn in_folder(path: &std::path::Path) -> Self {
-        Self { address: Address::Folder(path.into()), backend: Box::new(Folder(path.into())) }
+        Self {
+            address: Address::Folder(path.into()),
+            backend: Box::new(Folder(path.into())),
+            is_anonymous: false,
+            retry: None,
+            known_record: OnceLock::new(),
+        }
+    }
+
+    /// Whether it has stopped answering, and was waited for in vain.
+    pub(super) fn is_down(&self) -> bool {
+        self.retry.as_ref().is_some_and(Retry::has_given_up)
+    }
+
+    /// Every read of a record, an index or a pack goes through this, with the checks on it.
+    pub(super) fn retrying<T>(
+        &self,
+        mut attempt: impl FnMut(Option<Duration>) -> Result<T, Failure>,
+    ) -> Result<T> {
+        let outcome = match &self.retry {
+            Some(retry) => retry.run(|| self.is_well(), attempt),
+            None => attempt(None).map_err(|failure| failure.error),
+        };
+        outcome.map_err(Error::in_cache)
+    }
+
+    fn is_well(&self) -> bool {
+        self.known_record.get().is_none_or(|key| {
+            let answer = self.read_once(Shelf::Records, &key.to_string(), None);
+            matches!(answer, Ok(Answer::Found(bytes)) if Signed::decode(&bytes, key).is_ok())
+        })
+    }
+
+    fn read_once(
+        &self,
+        shelf: Shelf,
+        name: &str,
+        time_limit: Option<Duration>,
+    ) -> Result<Answer<Vec<u8>>, Failure> {
+        let content = match self.backend.read(&Query { shelf, name, range: None, time_limit })? {
+            Answer::Found(content) => content,
+            Answer::Missing => return Ok(Answer::Missing),
+            Answer::Forbidden(error) => return Ok(Answer::Forbidden(error)),
+        };
+        let mut bytes = Vec::new();
+        let mut limited = content.bytes.take(shelf.max_bytes() + 1);
+        limited.read_to_end(&mut bytes).map_err(Failure::passing)?;
+        let fault = if bytes.len() as u64 > shelf.max_bytes() {
+            "is larger than such a file can be"
+        } else if shelf.is_hashed() && Digest::of(&bytes).to_string() != name {
+            "is damaged: its hash is wrong"
+        } else {
+            return Ok(Answer::Found(bytes));
+        };
+        Err(Damage(format!("`{}` {fault}", shelf.path(name))).into())
+    }
+
+    pub(super) fn look_up(&self, shelf: Shelf, name: impl ToString) -> Result<Answer<Vec<u8>>> {
+        let name = name.to_string();
+        self.retrying(|time_limit| self.read_once(shelf, &name, time_limit))
     }
 
     pub(super) fn get(&self, shelf: Shelf, name: impl ToString) -> Result<Option<Vec<u8>>> {
-        let name = name.to_string();
-        match self.get_unchecked(shelf, &name)? {
-            Some(bytes) if shelf.is_hashed() && Digest::of(&bytes).to_string() != name => {
-                bail!("`{}` is damaged: its hash is wrong", shelf.path(&name))
-            }
-            found => Ok(found),
-        }
+        self.look_up(shelf, name)?.allowed()
     }
 
-    pub(super) fn get_unchecked(&self, shelf: Shelf, name: &str) -> Result<Option<Vec<u8>>> {
-        let Some(content) = self.backend.read(shelf, name, None)? else { return Ok(None) };
-        let mut bytes = Vec::new();
-        if content.bytes.take(shelf.max_bytes() + 1).read_to_end(&mut bytes)? as u64
-            > shelf.max_bytes()
-        {
-            bail!("`{}` is larger than such a file can be", shelf.path(name));
-        }
-        Ok(Some(bytes))
+    /// A file that a record names, so that its absence is `Damage`.
+    pub(super) fn get_needed(&self, shelf: Shelf, name: impl ToString) -> Result<Vec<u8>> {
+        let name = name.to_string();
+        self.retrying(|time_limit| {
+            let bytes = self.read_once(shelf, &name, time_limit)?.allowed()?;
+            Ok(bytes.ok_or_else(|| Damage(format!("`{}` is missing", shelf.path(&name))))?)
+        })
     }
 
     pub(super) fn put(
@@ -59,7 +140,7 @@ impl Cache {
         name: impl ToString,
         bytes: impl Into<Bytes>,
     ) -> Result<bool> {
-        self.backend.write(shelf, &name.to_string(), bytes.into())
+        self.backend.write(shelf, &name.to_string(), bytes.into()).map_err(Error::in_cache)
     }
 
     /// The files whose names are hashes, newest first.
@@ -79,12 +160,13 @@ impl Cache {
     }
 
     pub(super) fn index(&self, signed: &Signed) -> Result<Index> {
+        self.known_record.get_or_init(|| signed.record().key);
         let name = signed.statement.index.to_string();
-        let bytes = self
-            .get(Shelf::Indexes, &name)?
-            .context(|| format!("`{}` is missing", Shelf::Indexes.path(&name)))?;
-        Index::decode(&bytes, &signed.record().tree)
-            .context(|| format!("`{}` cannot be used", Shelf::Indexes.path(&name)))
+        let bytes = self.get_needed(Shelf::Indexes, &name)?;
+        let index = Index::decode(&bytes, &signed.record().tree).map_err(|error| {
+            if error.is_newer_format() { error } else { Damage(error.to_string()).into() }
+        });
+        index.context(|| format!("`{}` cannot be used", Shelf::Indexes.path(&name)))
     }
 
     /// The key that this version of a package was last pushed under.
@@ -93,5 +175,13 @@ impl Cache {
             .ok()?
             .parse()
             .ok()
+    }
+}
+
+/// Turns `Damage` into `None`. Any other failure proves nothing, so it stays an error.
+pub(super) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.find::<Damage>().is_some() => Ok(None),
+        other => other.map(Some),
     }
 }

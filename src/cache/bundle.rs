@@ -6,7 +6,7 @@ use mlstore_store::{Digest, Record, Store, files};
 
 use super::backend::Shelf;
 use super::pull::{self, Admit, Source};
-use super::{Cache, PublicKey, SecretKey, Upload};
+use super::{Cache, PublicKey, SecretKey, Upload, format};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
 
@@ -48,7 +48,10 @@ pub fn import(
     reporter: &dyn Reporter,
 ) -> Result<Vec<Record>> {
     let folder = store.scratch()?;
-    unpack(input, folder.path()).context(|| "it is cut short, or is not from `mlstore export`")?;
+    match unpack(input, folder.path()) {
+        Err(error) if error.is_newer_format() => return Err(error),
+        outcome => outcome.context(|| "it is cut short, or is not from `mlstore export`")?,
+    }
     let (cache, mut pending) = (Cache::in_folder(folder.path()), Vec::new());
     for (key, _) in cache.hashes(Shelf::Records)? {
         let signed = cache.record(&key)?.context(|| "a record has vanished")?;
@@ -103,6 +106,8 @@ fn unpack(input: impl Read, folder: &std::path::Path) -> Result<()> {
         if path == END {
             return Ok(());
         }
+        format::refuse_newer(path.as_bytes(), "mlstore-bundle-", "it")?;
+        format::refuse_newer(path.as_bytes(), "v", "it")?;
         let is_its = |shelf: &Shelf| {
             path.strip_prefix(&shelf.path("")).is_some_and(|name| shelf.accepts(name))
                 && entry.size() <= shelf.max_bytes()

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mlstore_store::{Digest, Record, Store};
 
-use super::backend::Shelf;
+use super::backend::{Answer, Query, Shelf};
 use super::pull::{self, Admit, Source};
 use super::signed::Signed;
-use super::{Address, Cache, PublicKey, Trust};
+use super::{Address, Cache, PublicKey, Trust, resume};
 use crate::error::{Error, Result, bail};
 use crate::fetch::Spare;
 use crate::manifest::Project;
@@ -24,6 +24,24 @@ struct Member {
     /// What the project would have the user trust.
     proposed: Vec<String>,
     is_dead: AtomicBool,
+}
+
+impl Member {
+    fn is_living(&self) -> bool {
+        !self.is_dead.load(Relaxed) && !self.cache.is_down()
+    }
+
+    /// Says why no login was sent, if none was.
+    fn explain_login(&self, error: Error) -> Error {
+        if !self.cache.is_anonymous {
+            return error;
+        }
+        error.hint(format!(
+            "only the project names this cache, so it got no login; to send yours, name it in \
+             `MLSTORE_CACHES`, or run `mlstore cache trust KEY --for {}`",
+            self.cache.address.quoted()
+        ))
+    }
 }
 
 pub struct Caches<'a> {
@@ -84,8 +102,7 @@ impl<'a> Caches<'a> {
             for address in
                 addresses.into_iter().filter(|address| address.is_local() || !settings.offline)
             {
-                let same =
-                    of_project.iter().filter(|(other, _)| other.to_string() == address.to_string());
+                let same = of_project.iter().filter(|(other, _)| other.is_same(&address));
                 let (keys, proposed) =
                     (trust.keys_for(&address), same.flat_map(|(_, keys)| keys.to_vec()).collect());
                 let is_known = is_users_choice || !trust.accepted_for(&address).is_empty();
@@ -111,29 +128,50 @@ impl<'a> Caches<'a> {
     /// Each cache, with the number of keys that are trusted for it, or what is wrong.
     pub fn health(&self) -> Vec<(&Address, Result<usize>)> {
         let check = |member: &Member| {
-            member
-                .cache
-                .get(Shelf::Records, Digest([0; 32]))
-                .map_err(|error| error.hint("check its address, and that its server is up"))?;
+            let answer =
+                member.cache.look_up(Shelf::Records, Digest([0; 32])).map_err(|error| {
+                    member.explain_login(error.hint("check its address, and that its server is up"))
+                })?;
+            if let Answer::Forbidden(error) = answer {
+                self.note_forbidden(member, error);
+            }
             if member.keys.is_empty() {
-                bail!("no key is trusted for it"; "run `mlstore cache trust KEY --for {}`", member.cache.address);
+                bail!(
+                    "no key is trusted for it";
+                    "run `mlstore cache trust KEY --for {}`", member.cache.address.quoted()
+                );
             }
             Ok(member.keys.len())
         };
         self.members.iter().map(|member| (&member.cache.address, check(member))).collect()
     }
 
-    /// Once a run for each cache and `topic`.
+    /// The message for `error`, once a run for each cache and `topic`.
+    fn once(&self, member: &Member, topic: &str, error: &Error) -> Option<String> {
+        let is_new = locked(&self.warned).insert(format!("{} {topic}", member.cache.address));
+        let hints: String = error.hints().iter().map(|hint| format!("\nhint: {hint}")).collect();
+        is_new.then(|| format!("the cache `{}` {error}{hints}", member.cache.address))
+    }
+
     fn warn(&self, member: &Member, topic: &str, error: &Error) {
-        if locked(&self.warned).insert(format!("{} {topic}", member.cache.address)) {
-            let hints: String =
-                error.hints().iter().map(|hint| format!("\nhint: {hint}")).collect();
-            self.reporter.warn(&format!("the cache `{}` {error}{hints}", member.cache.address));
-        }
+        self.once(member, topic, error).inspect(|message| self.reporter.warn(message));
+    }
+
+    fn leave_out(&self, member: &Member, error: Error) {
+        member.is_dead.store(true, Relaxed);
+        self.warn(member, "dead", &member.explain_login(error.context("is left out of this run")));
+    }
+
+    /// A 403 is usually a miss, but a wrong login looks the same, so the user hears of it.
+    fn note_forbidden(&self, member: &Member, cause: Error) {
+        let error = Error::new("answered 403 for a package, which is taken as a miss");
+        let hints = cause.hints().into_iter().map(|hint| format!("if it should be there: {hint}"));
+        let error = member.explain_login(hints.fold(error, Error::hint));
+        self.once(member, "forbidden", &error).inspect(|message| self.reporter.note(message));
     }
 
     fn living(&self) -> impl Iterator<Item = (usize, &Member)> {
-        self.members.iter().enumerate().filter(|(_, member)| !member.is_dead.load(Relaxed))
+        self.members.iter().enumerate().filter(|(_, member)| member.is_living())
     }
 
     /// The first offer of `node`, from the caches that come `after` an offer that failed.
@@ -147,7 +185,7 @@ impl<'a> Caches<'a> {
         let accept = |key: &dyn std::fmt::Display| {
             format!(
                 "if the key is your team's: mlstore cache trust {key} --for {}",
-                member.cache.address
+                member.cache.address.quoted()
             )
         };
         if member.keys.is_empty() && !member.proposed.is_empty() {
@@ -161,12 +199,20 @@ impl<'a> Caches<'a> {
             );
             return None;
         }
-        let bytes = member.cache.get(Shelf::Records, node.key).map_err(|error| {
-            member.is_dead.store(true, Relaxed);
-            self.warn(member, "dead", &error.context("is left out of this run"));
-        });
+        let bytes = match member.cache.look_up(Shelf::Records, node.key) {
+            Ok(Answer::Found(bytes)) => bytes,
+            Ok(Answer::Missing) => return None,
+            Ok(Answer::Forbidden(error)) => {
+                self.note_forbidden(member, error);
+                return None;
+            }
+            Err(error) => {
+                self.leave_out(member, error);
+                return None;
+            }
+        };
         let refusal = format!("is refused for `{}`", node.id());
-        match Signed::decode(&bytes.ok()??, &node.key)
+        match Signed::decode(&bytes, &node.key)
             .and_then(|signed| agrees(signed.record(), node).map(|()| signed))
         {
             Ok(signed) if member.keys.contains(&signed.signer) => return Some(signed),
@@ -189,28 +235,26 @@ impl<'a> Caches<'a> {
     pub fn pull(&self, offer: &Offer, store: &Store, admit: &Admit) -> Result<Option<Record>> {
         let member = &self.members[offer.member];
         let source = Source { name: member.cache.address.to_string(), is_by_key: true };
-        if member.is_dead.load(Relaxed) {
+        if !member.is_living() {
             return Ok(None);
         }
-        match pull::pull(&member.cache, &offer.signed, source, store, self.reporter).and_then(admit)
-        {
-            Err(error)
-                if error.is_local()
-                    && !error.to_string().contains(&member.cache.address.to_string()) =>
-            {
-                Err(error)
-            }
-            Err(error) => {
-                member.is_dead.fetch_or(error.is_timeout(), Relaxed);
-                self.warn(
-                    member,
-                    "damage",
-                    &error.context(format!("is refused for `{}`", offer.record().spec)),
-                );
-                Ok(None)
-            }
-            Ok(record) => Ok(Some(record)),
+        let pulled = pull::pull(&member.cache, &offer.signed, source, store, self.reporter);
+        // After an outage the pieces that came are still good, and the next run needs them.
+        let is_cut_off = pulled.is_err() && member.cache.is_down();
+        let outcome = pulled.and_then(admit);
+        if !is_cut_off {
+            resume::discard(store, &offer.record().key);
         }
+        match outcome {
+            Ok(record) => return Ok(Some(record)),
+            Err(error) if error.is_local() => return Err(error),
+            Err(error) if is_cut_off => self.leave_out(member, error),
+            Err(error) => {
+                let refusal = format!("is refused for `{}`", offer.record().spec);
+                self.warn(member, "damage", &error.context(refusal));
+            }
+        }
+        Ok(None)
     }
 
     /// Says how `node` differs from the same package in a cache.
@@ -247,8 +291,13 @@ fn agrees(record: &Record, node: &Node) -> Result<()> {
 
 impl Spare for Caches<'_> {
     fn open(&self, sha256: &Digest) -> Option<Box<dyn std::io::Read>> {
+        let name = &sha256.to_string();
+        let query = Query { shelf: Shelf::Files, name, range: None, time_limit: None };
         let read = |(_, member): (_, &Member)| {
-            member.cache.backend.read(Shelf::Files, &sha256.to_string(), None).ok()?
+            // A large file can have no time limit, so a look-up first finds out who is there.
+            let answer = (member.cache.look_up(Shelf::Records, Digest([0; 32])))
+                .and_then(|_| member.cache.retrying(|_| member.cache.backend.read(&query)));
+            answer.map_err(|error| self.leave_out(member, error)).ok()?.allowed().ok()?
         };
         Some(Box::new(std::io::Read::take(
             self.living().find_map(read)?.bytes,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use mlstore_store::{Digest, Record};
 
+use super::access::unless_damaged;
 use super::backend::{Object, Shelf};
-use super::index::Index;
 use super::lease::{Lease, Role, with_lease};
 use super::signed::Signed;
 use super::{Cache, Sources};
@@ -43,14 +43,27 @@ type File = (Shelf, String);
 struct Package {
     key: Digest,
     pushed: u64,
-    /// `None` if it is damaged.
+    /// `None` if it cannot be read.
     signed: Option<Signed>,
+    is_newer: bool,
     files: Vec<File>,
     /// Kept with it where they are there.
     sources: Sources,
 }
 
 impl Package {
+    fn unread(key: Digest, record: &Object) -> Self {
+        let sources = Sources::default();
+        Self {
+            key,
+            pushed: record.modified,
+            signed: None,
+            is_newer: false,
+            files: Vec::new(),
+            sources,
+        }
+    }
+
     fn is(&self, words: &[String]) -> bool {
         let is_spec = |word: &str, record: &Record| {
             word.parse::<Spec>()
@@ -83,6 +96,9 @@ pub fn collect(cache: &Cache, policy: &Policy, reporter: &dyn Reporter) -> Resul
 }
 
 fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collected> {
+    if lease.is_some() {
+        cache.backend.clear_drafts()?;
+    }
     let mut sizes = HashMap::new();
     for shelf in CONTENT {
         sizes.extend(
@@ -97,11 +113,20 @@ fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collec
         .keys()
         .filter(|(shelf, name)| policy.verify && *shelf == Shelf::Packs && shelf.accepts(name))
         .collect();
-    let damaged =
-        parallel::map(&packs, REQUESTS, |&file| Ok(whole(cache, file)?.is_none().then_some(file)))?;
+    let damaged = parallel::map(&packs, REQUESTS, |&file| {
+        Ok(unless_damaged(cache.get_needed(file.0, &file.1))?.is_none().then_some(file))
+    })?;
     let damaged: HashSet<_> = damaged.into_iter().flatten().collect();
     let packages = parallel::map(&cache.hashes(Shelf::Records)?, REQUESTS, |(key, object)| {
-        read(cache, key, object)
+        let package = Package { is_newer: true, ..Package::unread(*key, object) };
+        match read(cache, key, object) {
+            Err(error) if error.is_newer_format() && package.is(&policy.drop) => Ok(package),
+            // Any file may be one that it needs, so none can go.
+            Err(error) if error.is_newer_format() => Err(error
+                .context(format!("nothing was deleted, because of the package {key}"))
+                .hint(format!("or delete that package with `--drop {key}`"))),
+            outcome => outcome,
+        }
     })?;
     let is_sound = |package: &&Package| {
         package.signed.is_some()
@@ -176,11 +201,10 @@ fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collec
             })?;
         }
     }
-    let name = |package: &&Package| {
-        package
-            .signed
-            .as_ref()
-            .map_or(format!("{} (damaged)", package.key), |signed| signed.record().spec.clone())
+    let name = |package: &&Package| match &package.signed {
+        Some(signed) => signed.record().spec.clone(),
+        None if package.is_newer => format!("{} (of a newer mlstore)", package.key),
+        None => format!("{} (damaged)", package.key),
     };
     let freed_bytes = unneeded.iter().map(|file| sizes[file]).sum();
     Ok(Collected {
@@ -209,25 +233,17 @@ fn closure(
     found
 }
 
-/// `None` for a missing or damaged file. A failure to read is an error: it proves nothing.
-fn whole(cache: &Cache, (shelf, name): &File) -> Result<Option<Vec<u8>>> {
-    Ok(cache.get_unchecked(*shelf, name)?.filter(|bytes| Digest::of(bytes).to_string() == *name))
-}
-
+/// Fails for a package of a newer format, and for one that cannot be reached.
 fn read(cache: &Cache, key: &Digest, object: &Object) -> Result<Package> {
-    let signed = cache.get(Shelf::Records, key)?.and_then(|bytes| Signed::decode(&bytes, key).ok());
-    let mut package = Package {
-        key: *key,
-        pushed: object.modified,
-        signed: None,
-        files: Vec::new(),
-        sources: Sources::default(),
+    let mut package = Package::unread(*key, object);
+    let bytes = cache.get(Shelf::Records, key)?;
+    let signed = match bytes.map(|bytes| Signed::decode(&bytes, key)) {
+        Some(Ok(signed)) => signed,
+        Some(Err(error)) if error.is_newer_format() => return Err(error),
+        _ => return Ok(package),
     };
-    let Some(signed) = signed else { return Ok(package) };
     let file = (Shelf::Indexes, signed.statement.index.to_string());
-    if let Some(index) =
-        whole(cache, &file)?.and_then(|bytes| Index::decode(&bytes, &signed.record().tree).ok())
-    {
+    if let Some(index) = unless_damaged(cache.index(&signed))? {
         package.files =
             index.packs.iter().map(|pack| (Shelf::Packs, pack.to_string())).chain([file]).collect();
         package.sources = cache

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use fastcdc::v2020::StreamCDC;
 use mlstore_store::{Digest, Tree};
 
+use super::format;
 use crate::error::{Context, Result, bail};
 
 const FORMAT: &[u8] = b"mlstore-index 1\n";
@@ -68,6 +69,7 @@ impl Index {
     pub fn decode(compressed: &[u8], tree: &Digest) -> Result<Self> {
         let mut bytes = Vec::new();
         zstd::Decoder::new(compressed)?.take(MAX_INDEX_BYTES).read_to_end(&mut bytes)?;
+        format::refuse_newer(&bytes, "mlstore-index ", "its index")?;
         let mut rest = Rest(bytes.strip_prefix(FORMAT).context(|| "its format is unknown")?);
         let length = rest.number()?;
         let mut index =

@@ -3,11 +3,12 @@
 //! Each side writes its lease and then looks for the other's, so at least one sees the other.
 //! `gc` is the one that steps back. A lease that is not renewed runs out.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::backend::Shelf;
+use super::backend::{Object, Shelf};
 use super::{Cache, keys};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
@@ -40,6 +41,19 @@ impl Lease {
     }
 }
 
+/// When each lease was first seen with the time that it has now.
+#[derive(Default)]
+struct Sightings(HashMap<(String, u64), Instant>);
+
+impl Sightings {
+    /// A lease's own time may come from a clock that was ahead, so it is also watched from here.
+    fn is_live(&mut self, lease: &Object, cache_time: u64, now: Instant) -> bool {
+        let first_seen = *self.0.entry((lease.name.clone(), lease.modified)).or_insert(now);
+        let age = cache_time.saturating_sub(lease.modified);
+        age.max((now - first_seen).as_secs()) < LIFETIME_SECONDS
+    }
+}
+
 pub fn with_lease<T>(
     cache: &Cache,
     role: Role,
@@ -47,7 +61,9 @@ pub fn with_lease<T>(
     work: impl FnOnce(&Lease) -> Result<T>,
 ) -> Result<T> {
     let name = format!("{role:?}-{}", hex::encode(keys::random::<8>()?));
-    let renew = || cache.put(Shelf::Leases, &name, "1");
+    // An empty file needs no room, so a full disk can still be collected.
+    let renew = || cache.put(Shelf::Leases, &name, "");
+    let mut sightings = Sightings::default();
     let mut waiting = None;
     loop {
         renew()?;
@@ -58,13 +74,15 @@ pub fn with_lease<T>(
             .context(|| "it does not list what was just written")?
             .modified;
         let (live, dead): (Vec<_>, Vec<_>) =
-            leases.iter().partition(|lease| time.saturating_sub(lease.modified) < LIFETIME_SECONDS);
-        if live.iter().all(|lease| {
-            lease.name.starts_with(&format!("{role:?}")) || lease.name.starts_with('.')
-        }) {
-            dead.iter()
-                .filter(|_| role == Role::Gc)
-                .try_for_each(|lease| cache.backend.delete(Shelf::Leases, &lease.name))?;
+            leases.iter().partition(|lease| sightings.is_live(lease, time, Instant::now()));
+        if live.iter().all(|lease| lease.name.starts_with(&format!("{role:?}"))) {
+            for lease in dead {
+                let deleted = cache.backend.delete(Shelf::Leases, &lease.name);
+                // A push only spares the next one the wait, and may have no right to delete.
+                if role == Role::Gc {
+                    deleted?;
+                }
+            }
             break;
         } else if role == Role::Gc {
             cache.backend.delete(Shelf::Leases, &name)?;
@@ -94,4 +112,22 @@ pub fn with_lease<T>(
     // If this fails, the lease runs out by itself.
     let _ = cache.backend.delete(Shelf::Leases, &name);
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_from_the_future_runs_out_unless_it_is_renewed() {
+        let lease = |modified| Object { name: "Push-1".into(), size: 0, modified };
+        let mut sightings = Sightings::default();
+        let start = Instant::now();
+        let after = |seconds| start + Duration::from_secs(seconds);
+        assert!(sightings.is_live(&lease(90_000), 1000, start));
+        assert!(sightings.is_live(&lease(90_000), 1059, after(59)));
+        assert!(!sightings.is_live(&lease(90_000), 1060, after(60)));
+        assert!(sightings.is_live(&lease(90_005), 1061, after(61)));
+        assert!(!sightings.is_live(&lease(1000), 1061, after(61)));
+    }
 }

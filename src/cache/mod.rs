@@ -5,14 +5,18 @@ mod backend;
 mod bundle;
 mod chain;
 mod collect;
+mod format;
 #[cfg(test)]
 mod fuzz;
 mod index;
 mod keys;
 mod lease;
 mod pack;
+mod pack_reader;
 mod pull;
 mod push;
+mod resume;
+mod retry;
 mod serve;
 mod signed;
 mod trust;

@@ -27,6 +27,8 @@ const LEVEL: i32 = 2;
 #[derive(Default)]
 pub struct Stock {
     packs: Vec<Digest>,
+    /// How many of `packs` were there before this push. They come first.
+    learned: usize,
     pieces: HashMap<Digest, Piece>,
     /// New pieces that are being compressed.
     claimed: HashSet<Digest>,
@@ -39,9 +41,20 @@ impl Stock {
     pub fn learn(&mut self, index: Index) {
         let first = self.packs.len() as u32;
         self.packs.extend(index.packs);
+        self.learned = self.packs.len();
         for piece in index.blobs.into_values().flatten() {
             self.pieces.entry(piece.digest).or_insert(Piece { pack: first + piece.pack, ..piece });
         }
+    }
+
+    /// Whether this push has written the pack, so that it need not be read back.
+    pub fn has_sent(&self, pack: &Digest) -> bool {
+        self.packs[self.learned..].contains(pack)
+    }
+
+    /// Makes the pieces of these packs count as new, so that they are sent again.
+    pub fn forget(&mut self, damaged: &HashSet<Digest>) {
+        self.pieces.retain(|_, piece| !damaged.contains(&self.packs[piece.pack as usize]));
     }
 
     /// Its name is filled in once it is hashed.

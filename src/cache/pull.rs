@@ -1,25 +1,22 @@
 //! Taking a package out of a cache: only the pieces that the store lacks, each checked.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{self, Read};
+use std::path::Path;
 
 use mlstore_store::{Assembly, Blob, Digest, Record, Staging, Store, Tree};
 
 use rayon::prelude::*;
 
 use super::Cache;
-use super::backend::{Content, Shelf};
 use super::index::{self, Index, MAX_PIECE_BYTES, Piece};
+use super::pack_reader::read_pack;
+use super::resume::{self, PartialPack};
 use super::signed::Signed;
-use crate::error::{Context, Error, Result, bail};
-use crate::fetch::http::{self, Failure};
+use crate::error::{Result, bail};
 use crate::parallel;
-use crate::report::{Reporter, Task};
+use crate::report::Reporter;
 
 const CONNECTIONS: usize = 8;
-/// Unwanted bytes between two pieces are fetched too, if they cost less than a request.
-const FREE_GAP: u32 = 16 << 10;
-const MAX_REQUESTS_A_PACK: usize = 8;
 
 /// A package whose signature and hashes hold, and which is not in the store yet.
 pub struct Pulled<'a> {
@@ -32,6 +29,7 @@ pub struct Pulled<'a> {
 pub type Admit<'a> = dyn Fn(Pulled) -> Result<Record> + 'a;
 
 /// The caller holds the key's lock, and has checked who signed.
+/// What came from a remote cache is kept until the caller calls `resume::discard`.
 pub fn pull<'a>(
     cache: &Cache,
     signed: &Signed,
@@ -67,20 +65,22 @@ pub fn pull<'a>(
     );
     let packs: Vec<_> = pieces.chunk_by(|a, b| a.pack == b.pack).collect();
     let width = if cache.address.is_local() { parallel::cores() } else { CONNECTIONS };
+    let is_resumable = !cache.address.is_local() && signed.statement.download >= resume::MIN_BYTES;
+    let kept = is_resumable.then(|| resume::folder(store, &record.key));
     parallel::map(&packs, width, |pieces| {
-        let name = index.packs[pieces[0].pack as usize].to_string();
+        let pack = &index.packs[pieces[0].pack as usize];
         let mut decompressor = zstd::bulk::Decompressor::new()?;
         let deliver = |piece: &Piece, frame: &[u8]| {
             let content = decompressor.decompress(frame, piece.size as usize)?;
             if content.len() != piece.size as usize {
                 bail!("it is damaged: a piece is shorter than its index says");
             }
+            task.advance(piece.length.into());
             uses[piece]
                 .iter()
                 .try_for_each(|(file, offset)| file.receive(&content, *offset, &staging))
         };
-        read_pack(cache, &name, pieces, &*task, deliver)
-            .context(|| format!("`{}`", Shelf::Packs.path(&name)))
+        fetch_pieces(cache, pack, pieces, kept.as_deref(), deliver)
     })?;
     drop(uses);
     drop(files);
@@ -173,64 +173,27 @@ fn reuse_older_version(
     Ok(())
 }
 
-fn read_pack(
+/// Takes what an earlier pull left in the folder `kept`, and adds to it what comes from the cache.
+fn fetch_pieces(
     cache: &Cache,
-    name: &str,
+    pack: &Digest,
     pieces: &[Piece],
-    task: &dyn Task,
+    kept: Option<&Path>,
     mut deliver: impl FnMut(&Piece, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    let end = |piece: &Piece| u64::from(piece.offset) + u64::from(piece.length);
-    let gap = |a: &Piece, b: &Piece| u64::from(b.offset).saturating_sub(end(a));
-    let mut gaps: Vec<_> = pieces.windows(2).map(|pair| gap(&pair[0], &pair[1])).collect();
-    gaps.sort_by(|a, b| b.cmp(a));
-    let bridged =
-        gaps.get(MAX_REQUESTS_A_PACK - 1).copied().unwrap_or_default().max(FREE_GAP.into());
-    // An open response, and how far into the pack it has been read.
-    let (mut open, mut frame) = (None::<(Content, u64)>, Vec::new());
-    for run in pieces.chunk_by(|a, b| gap(a, b) <= bridged) {
-        open.take_if(|(content, _)| !content.ignores_range);
-        let run_end = run.iter().map(end).max().unwrap_or_default();
-        for piece in run {
-            let start = u64::from(piece.offset);
-            http::retrying(3, || {
-                let (mut content, position) =
-                    match open.take().filter(|(_, position)| *position <= start) {
-                        Some(open) => open,
-                        None => {
-                            let content = cache
-                                .backend
-                                .read(Shelf::Packs, name, Some(start..run_end.max(start + 1)))?
-                                .context(|| "it is missing")?;
-                            let position = if content.ignores_range { 0 } else { start };
-                            (
-                                Content {
-                                    bytes: Box::new(io::BufReader::with_capacity(
-                                        1 << 17,
-                                        content.bytes,
-                                    )),
-                                    ..content
-                                },
-                                position,
-                            )
-                        }
-                    };
-                frame.resize(piece.length as usize, 0);
-                let skipped =
-                    io::copy(&mut (&mut content.bytes).take(start - position), &mut io::sink());
-                skipped.and_then(|_| content.bytes.read_exact(&mut frame)).map_err(|cause| {
-                    let error = Error::from(cause).context("it ends early");
-                    if error.is_timeout() { error.into() } else { Failure::passing(error) }
-                })?;
-                open = Some((content, end(piece)));
-                Ok(())
-            })?;
-            if index::checksum(&frame) != piece.checksum {
-                bail!("it is damaged: the checksum of a piece is wrong");
-            }
-            deliver(piece, &frame)?;
-            task.advance(piece.length.into());
+    let Some(partial) = kept.and_then(|folder| PartialPack::open(folder, pack)) else {
+        return read_pack(cache, pack, pieces, deliver);
+    };
+    let earlier = Some(&partial).filter(|partial| !partial.is_empty());
+    let mut lacking = Vec::new();
+    for piece in pieces {
+        match earlier.and_then(|partial| partial.frame(piece)) {
+            Some(frame) => deliver(piece, &frame)?,
+            None => lacking.push(*piece),
         }
     }
-    Ok(())
+    read_pack(cache, pack, &lacking, |piece, frame| {
+        partial.keep(piece, frame);
+        deliver(piece, frame)
+    })
 }

@@ -1,4 +1,6 @@
 //! Sending packages to a cache. A record goes last, so that a cut-off push leaves nothing valid.
+//!
+//! Files rot, so every piece that a push counts on and has not sent itself is read back.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -7,10 +9,13 @@ use bytes::Bytes;
 use mlstore_store::{Digest, Provenance, Record, Store};
 use serde::{Deserialize, Serialize};
 
+use super::access::unless_damaged;
 use super::backend::Shelf;
+use super::index::Index;
 use super::lease::{Lease, Role, with_lease};
 use super::pack::{self, Stock};
-use super::signed::Statement;
+use super::pack_reader::read_pack;
+use super::signed::{Signed, Statement};
 use super::{Cache, SecretKey};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
@@ -20,6 +25,7 @@ use crate::{binary, parallel, words};
 /// Pieces are looked for in the last push of the same package, and in this many others.
 const RECENT_RECORDS: usize = 100;
 const REQUESTS: usize = 8;
+const QUIET_BYTES: u64 = 64 << 20;
 
 /// What making a package again takes. `cache gc` keeps it as long as the package.
 #[derive(Default, Serialize, Deserialize)]
@@ -73,6 +79,15 @@ pub fn push(
         .context(|| format!("cannot push to `{}`", cache.address))
 }
 
+/// What a cache has under a package's key.
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    Missing,
+    /// A record of the same tree, whose index or pieces are missing or wrong.
+    Damaged,
+    There,
+}
+
 struct Pusher<'a> {
     cache: &'a Cache,
     store: &'a Store,
@@ -83,14 +98,10 @@ struct Pusher<'a> {
 
 impl Pusher<'_> {
     fn push(&self, upload: &Upload) -> Result<Pushed> {
-        let present =
-            parallel::map(&upload.records, REQUESTS, |record| self.is_there(record, upload))?;
-        let missing: Vec<_> = upload
-            .records
-            .iter()
-            .zip(present)
-            .filter(|(_, there)| !there)
-            .map(|(record, _)| record)
+        let found =
+            parallel::map(&upload.records, REQUESTS, |record| self.presence(record, upload))?;
+        let missing: Vec<_> = std::iter::zip(&upload.records, found)
+            .filter(|(_, presence)| *presence != Presence::There)
             .collect();
         let mut pushed = Pushed { bytes: self.send_sources(upload)?, ..Pushed::default() };
         if !missing.is_empty() {
@@ -100,10 +111,17 @@ impl Pusher<'_> {
             parallel::map(&inputs, REQUESTS, |bytes| {
                 self.cache.put(Shelf::Inputs, Digest::of(bytes), bytes.to_vec())
             })?;
-            let mut stock = self.take_stock(&missing)?;
-            for record in missing {
-                self.send(record, &mut stock).context(|| format!("`{}`", record.spec))?;
-                pushed.specs.push(record.spec.clone());
+            let records: Vec<_> = missing.iter().map(|(record, _)| *record).collect();
+            let mut stock = self.take_stock(&records)?;
+            for (record, presence) in missing {
+                let is_ours = self
+                    .send(record, presence, &mut stock)
+                    .context(|| format!("`{}`", record.spec))?;
+                if is_ours {
+                    pushed.specs.push(record.spec.clone());
+                } else if self.presence(record, upload)? != Presence::There {
+                    bail!("another push of `{}` got in the way", record.spec; "push again");
+                }
             }
             pushed.bytes += stock.sent_bytes;
         }
@@ -113,14 +131,19 @@ impl Pusher<'_> {
         self.lease.confirm().map(|()| pushed)
     }
 
-    fn is_there(&self, record: &Record, upload: &Upload) -> Result<bool> {
-        let Some(bytes) = self.cache.get(Shelf::Records, record.key)? else { return Ok(false) };
+    fn presence(&self, record: &Record, upload: &Upload) -> Result<Presence> {
+        let Some(bytes) = self.cache.get(Shelf::Records, record.key)? else {
+            return Ok(Presence::Missing);
+        };
         let remedy = format!(
             "remove it with `mlstore cache gc {} --drop {}`",
-            self.cache.address, record.key
+            self.cache.address.quoted(),
+            record.key
         );
-        let theirs = super::signed::Signed::decode(&bytes, &record.key)
-            .map_err(|error| error.context(format!("`{}`", record.spec)).hint(&remedy))?;
+        let theirs = Signed::decode(&bytes, &record.key)
+            .map_err(|error| if error.is_newer_format() { error } else { error.hint(&remedy) })
+            .context(|| format!("`{}`", record.spec))?;
+        let is_whole = self.is_whole(&theirs).context(|| format!("`{}`", record.spec))?;
         let is_needed = upload
             .records
             .iter()
@@ -128,6 +151,12 @@ impl Pusher<'_> {
             .any(|reference| reference.key == record.key);
         if theirs.record().tree != record.tree && is_needed {
             bail!("it has `{}` with another tree than what depends on it here was built with", record.spec; "delete yours and pull theirs, or {remedy}");
+        } else if theirs.record().tree != record.tree && !is_whole {
+            bail!("it has `{}` with another tree, and damaged", record.spec; "{remedy}");
+        } else if !is_whole {
+            self.reporter
+                .warn(&format!("{} is damaged in the cache, and is sent again", record.spec));
+            return Ok(Presence::Damaged);
         } else if theirs.record().tree != record.tree {
             self.reporter
                 .warn(&format!("the cache has `{}` with another tree, which stays", record.spec));
@@ -135,7 +164,35 @@ impl Pusher<'_> {
             self.reporter
                 .note(&format!("{} is there already, signed by {}", record.spec, theirs.signer));
         }
-        Ok(true)
+        Ok(Presence::There)
+    }
+
+    fn is_whole(&self, signed: &Signed) -> Result<bool> {
+        let Some(index) = unless_damaged(self.cache.index(signed))? else { return Ok(false) };
+        let label = format!("checking {} in the cache", signed.record().spec);
+        // Most packages are read in no time, and a line for each would only be noise.
+        let _task =
+            (signed.statement.download > QUIET_BYTES).then(|| self.reporter.start(&label, None));
+        Ok(self.damaged_packs(&index, |_| true)?.is_empty())
+    }
+
+    /// Reads the pieces of `index` that lie in the packs in doubt, as a pull would.
+    fn damaged_packs(
+        &self,
+        index: &Index,
+        is_in_doubt: impl Fn(&Digest) -> bool,
+    ) -> Result<HashSet<Digest>> {
+        let pieces = Vec::from_iter(BTreeSet::from_iter(index.blobs.values().flatten().copied()));
+        let packs: Vec<_> = pieces
+            .chunk_by(|a, b| a.pack == b.pack)
+            .map(|pieces| (index.packs[pieces[0].pack as usize], pieces))
+            .filter(|(pack, _)| is_in_doubt(pack))
+            .collect();
+        let damaged = parallel::map(&packs, REQUESTS, |(pack, pieces)| {
+            let outcome = read_pack(self.cache, pack, pieces, |_, _| Ok(()));
+            Ok(unless_damaged(outcome)?.is_none().then_some(*pack))
+        })?;
+        Ok(damaged.into_iter().flatten().collect())
     }
 
     fn names(&self, shelf: Shelf) -> Result<HashSet<Digest>> {
@@ -176,10 +233,30 @@ impl Pusher<'_> {
         Ok(stock)
     }
 
-    fn send(&self, record: &Record, stock: &mut Stock) -> Result<()> {
-        let task = self.reporter.start(&format!("pushing {}", record.spec), Some(record.size));
-        let index =
-            pack::send(self.cache, self.store, self.store.tree(&record.tree)?, stock, &*task)?;
+    /// Sends pieces until all that the index names are sound.
+    fn send_pieces(&self, record: &Record, stock: &mut Stock) -> Result<Index> {
+        loop {
+            let task = self.reporter.start(&format!("pushing {}", record.spec), Some(record.size));
+            let tree = self.store.tree(&record.tree)?;
+            let index = pack::send(self.cache, self.store, tree, stock, &*task)?;
+            let damaged = self.damaged_packs(&index, |pack| !stock.has_sent(pack))?;
+            if damaged.is_empty() {
+                return Ok(index);
+            }
+            self.reporter.warn(&format!(
+                "the cache has {}; what {} needs from there is sent again\n\
+                 hint: `mlstore cache gc {} --verify` drops other packages that are affected",
+                words::count(damaged.len(), "damaged pack"),
+                record.spec,
+                self.cache.address.quoted()
+            ));
+            stock.forget(&damaged);
+        }
+    }
+
+    /// False if another push has written the record first.
+    fn send(&self, record: &Record, presence: Presence, stock: &mut Stock) -> Result<bool> {
+        let index = self.send_pieces(record, stock)?;
         let pieces: BTreeSet<_> = index.blobs.values().flatten().collect();
         let bytes = index.encode()?;
         let made = Provenance { pulled_from: None, ..record.made.clone() };
@@ -196,7 +273,10 @@ impl Pusher<'_> {
             record.key.to_string(),
         )?;
         self.lease.confirm()?;
-        self.cache.put(Shelf::Records, record.key, statement.sign(self.key)?).map(drop)
+        if presence == Presence::Damaged {
+            self.cache.backend.delete(Shelf::Records, &record.key.to_string())?;
+        }
+        self.cache.put(Shelf::Records, record.key, statement.sign(self.key)?)
     }
 
     fn send_sources(&self, upload: &Upload) -> Result<u64> {

@@ -3,7 +3,7 @@
 use mlstore_store::{Digest, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{PublicKey, SecretKey};
+use super::{PublicKey, SecretKey, format};
 use crate::error::{Context, Result, bail};
 use crate::manifest::{Id, Variable};
 
@@ -28,25 +28,33 @@ fn message(body: &str) -> Vec<u8> {
     format!("{FORMAT}\n{body}").into_bytes()
 }
 
+/// A newer record may have any other fields, but it has this one.
+fn record_version(body: &str) -> Option<u32> {
+    let body: serde_json::Value = serde_json::from_str(body).ok()?;
+    body.pointer("/record/version")?.as_u64()?.try_into().ok()
+}
+
 impl Statement {
     pub fn sign(&self, key: &SecretKey) -> Result<Vec<u8>> {
-        let body = serde_json::to_string(self)? + "\n";
-        Ok(format!("{FORMAT}\n{} {}\n{body}", key.public(), key.sign(&message(&body))).into_bytes())
+        Ok(sign_body(&(serde_json::to_string(self)? + "\n"), key))
     }
+}
+
+pub(super) fn sign_body(body: &str, key: &SecretKey) -> Vec<u8> {
+    format!("{FORMAT}\n{} {}\n{body}", key.public(), key.sign(&message(body))).into_bytes()
 }
 
 impl Signed {
     /// Checks that the signature holds and that the record is `key`'s, but not who signed.
     pub fn decode(bytes: &[u8], key: &Digest) -> Result<Self> {
+        format::refuse_newer(bytes, "mlstore-signed-record ", "its record")?;
         let mut lines = str::from_utf8(bytes)
             .ok()
             .context(|| "its record is damaged: it is not text")?
             .splitn(3, '\n');
         let [format, signature, body] = [(); 3].map(|()| lines.next().unwrap_or_default());
         if format != FORMAT {
-            bail!(
-                "its record is damaged, has no signature, or is in a newer format: it does not start with `{FORMAT}`"
-            );
+            bail!("its record is damaged, or has no signature: it does not start with `{FORMAT}`");
         }
         let parts = signature
             .split_once(' ')
@@ -56,8 +64,13 @@ impl Signed {
         if !signer.has_signed(&message(body), signature) {
             bail!("its record does not match its signature");
         }
-        let statement: Statement =
-            serde_json::from_str(body).context(|| "its record cannot be read")?;
+        let statement = serde_json::from_str::<Statement>(body);
+        if statement.is_err()
+            && let Some(version) = record_version(body)
+        {
+            format::refuse_newer_version(version, "its record")?;
+        }
+        let statement = statement.context(|| "its record cannot be read")?;
         let record = Record::decode(&statement.record.encode()?, "its record")?;
         if record.key != *key {
             bail!(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use mlstore_store::{Lock, Store, files};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, PublicKey};
+use super::{Address, PublicKey, format};
 use crate::error::{Context, Result, bail};
 use crate::settings::Settings;
 
@@ -21,6 +21,32 @@ struct File {
 struct Accepted {
     key: PublicKey,
     cache: String,
+    /// For S3: the address's `endpoint`, or empty if it has none. Earlier releases left this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    endpoint: Option<String>,
+}
+
+impl Accepted {
+    fn new(key: PublicKey, cache: &Address) -> Self {
+        let is_s3 = matches!(cache, Address::S3(_));
+        let endpoint = is_s3.then(|| cache.endpoint().unwrap_or_default());
+        Self { key, cache: cache.name(), endpoint }
+    }
+
+    fn is_for(&self, cache: &Address) -> bool {
+        self.cache == cache.name()
+            && self.endpoint.clone().unwrap_or_default() == cache.endpoint().unwrap_or_default()
+    }
+
+    /// An entry that does not say which endpoint was meant still vouches for signatures.
+    fn may_be_for(&self, cache: &Address) -> bool {
+        self.is_for(cache) || self.endpoint.is_none() && self.cache == cache.name()
+    }
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
 }
 
 pub struct Trust {
@@ -35,26 +61,23 @@ impl Trust {
         let mut accepted = read(store)?;
         for cache in &settings.configured_caches {
             for key in &cache.public_keys {
-                accepted.push(Accepted {
-                    key: key.parse().context(|| "`config.toml`")?,
-                    cache: cache.url.parse::<Address>()?.to_string(),
-                });
+                let key = key.parse().context(|| "`config.toml`")?;
+                accepted.push(Accepted::new(key, &cache.url.parse()?));
             }
         }
         Ok(Self { accepted, everywhere: everywhere.context(|| "`MLSTORE_TRUSTED_KEYS`")? })
     }
 
+    /// The keys accepted for exactly this address. With any, it may get the user's credentials.
     pub fn accepted_for(&self, cache: &Address) -> Vec<PublicKey> {
-        let name = cache.to_string();
-        self.accepted
-            .iter()
-            .filter(|accepted| accepted.cache == name)
-            .map(|accepted| accepted.key)
-            .collect()
+        let exact = self.accepted.iter().filter(|accepted| accepted.is_for(cache));
+        exact.map(|accepted| accepted.key).collect()
     }
 
+    /// The keys whose signatures count at this address.
     pub fn keys_for(&self, cache: &Address) -> Vec<PublicKey> {
-        [self.accepted_for(cache), self.everywhere.clone()].concat()
+        let own = self.accepted.iter().filter(|accepted| accepted.may_be_for(cache));
+        own.map(|accepted| accepted.key).chain(self.everywhere.iter().copied()).collect()
     }
 
     pub fn names(&self, key: &PublicKey) -> bool {
@@ -62,7 +85,7 @@ impl Trust {
     }
 
     pub fn accept(store: &Store, key: PublicKey, cache: &Address) -> Result<()> {
-        let new = Accepted { key, cache: cache.to_string() };
+        let new = Accepted::new(key, cache);
         change(store, |accepted| {
             accepted.retain(|old| *old != new);
             accepted.push(new);
@@ -80,11 +103,13 @@ fn path(store: &Store) -> PathBuf {
 
 fn read(store: &Store) -> Result<Vec<Accepted>> {
     let Some(bytes) = files::optional(fs_err::read(path(store)))? else { return Ok(Vec::new()) };
+    let name = format!("`{}`", path(store).display());
+    if let Ok(Versioned { version }) = serde_json::from_slice(&bytes) {
+        format::refuse_newer_version(version, &name)?;
+    }
     match serde_json::from_slice(&bytes) {
         Ok(File { version: VERSION, accepted }) => Ok(accepted),
-        _ => {
-            bail!("`{}` is damaged, or of a newer mlstore", path(store).display(); "upgrade, or delete it and run `mlstore cache trust` again")
-        }
+        _ => bail!("{name} is damaged"; "delete it, and run `mlstore cache trust` again"),
     }
 }
 

@@ -1,12 +1,14 @@
 //! What a cache sends, what is trusted, and what is refused.
 
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use ed25519_dalek::{Signer, SigningKey};
 
-use crate::support::{Server, Site, closed_port, noise, sha256};
+use crate::support::{Request, Server, Site, closed_port, noise, sha256, wait_until};
 
 const PUSH: &str = "mlstore cache push --to cache --key team.key";
 
@@ -266,5 +268,156 @@ fn even_a_trusted_signer_cannot_write_outside_the_prefix() {
             .says("is refused")
             .says(cause);
         teammate.ok("find $HOME -name outside").prints("");
+    }
+}
+
+#[test]
+fn a_403_for_one_key_is_a_miss() {
+    let site = pushed();
+    site.manifest("top", "deps.run = ['a']");
+    let folder = site.path("cache");
+    let server = Server::start(move |request| match folder.join(&request.path[1..]).exists() {
+        true => request.send_from(&folder),
+        false => request.send("403 Forbidden", "", b""),
+    });
+    site.teammate("two")
+        .ok(&format!("mlstore build top --json --cache {}", server.url))
+        .says("\"pull\"")
+        .says("taken as a miss")
+        .never_says("warning");
+}
+
+#[test]
+fn a_pull_rides_out_trouble_of_any_kind() {
+    let site = pushed();
+    let troubles: [fn(&mut Request); 7] = [
+        |request| request.send("503 Busy", "", b""),
+        |request| request.send("404 Not Found", "", b""),
+        |request| request.send("403 Forbidden", "", b""),
+        |request| request.send("200 OK", "", &[b'x'; 5000]),
+        |request| request.send_part("200 OK", "", 5000, b"cut"),
+        |_| std::thread::sleep(Duration::from_secs(2)),
+        |_| (),
+    ];
+    let mut pulls = Vec::new();
+    for trouble in troubles {
+        for shelf in ["indexes", "packs"] {
+            let folder = site.path("cache");
+            let began = OnceLock::new();
+            let server = Server::start(move |request| {
+                if request.path.contains(shelf) {
+                    began.get_or_init(Instant::now);
+                }
+                match began.get() {
+                    Some(time) if time.elapsed() < Duration::from_secs(1) => trouble(request),
+                    _ => request.send_from(&folder),
+                }
+            });
+            let teammate = site.teammate(&format!("h{}", pulls.len())).with("MLSTORE_TIMEOUT", 1);
+            pulls.push((teammate, server));
+        }
+    }
+    for some in pulls.chunks(4) {
+        let start = |(teammate, server): &(Site, Server)| {
+            teammate.spawn(&format!("mlstore build a --json --cache {}", server.url))
+        };
+        for pull in some.iter().map(start).collect::<Vec<_>>() {
+            pull.finish().exits(0).says("\"pull\"").never_says("warning");
+        }
+    }
+}
+
+#[test]
+fn a_cut_record_is_asked_for_again() {
+    let site = pushed();
+    let folder = site.path("cache");
+    let server = Server::start(move |request| match request.number {
+        0 => request.send_part("200 OK", "", 500, b"mlstore"),
+        _ => request.send_from(&folder),
+    });
+    assert_eq!(site.teammate("two").built(&format!("a --cache {}", server.url))["action"], "pull");
+}
+
+#[test]
+fn an_interrupted_pull_goes_on_from_where_it_was() {
+    static IS_STUCK: AtomicBool = AtomicBool::new(true);
+    let site = Site::new().with_team_key();
+    site.plain("a", &[], "");
+    site.write("manifests/a/files/large", noise(6, 6 << 20));
+    site.ok(&format!("mlstore build a; {PUSH} a"));
+    let folder = site.path("cache");
+    let server = Server::start(move |request| {
+        if !request.path.contains("packs") || !IS_STUCK.load(SeqCst) {
+            return request.send_from(&folder);
+        }
+        let pack = std::fs::read(folder.join(&request.path[1..])).unwrap();
+        request.send_part("200 OK", "", pack.len(), &pack[..5 << 20]);
+        std::thread::sleep(Duration::from_secs(600));
+    });
+    let teammate = site.teammate("two").with("MLSTORE_CACHES", &server.url);
+    let first = teammate.spawn("mlstore build a");
+    let kept = "find $MLSTORE_HOME/pulls -type f -size +4096k";
+    wait_until(|| !teammate.sh(kept).text().is_empty());
+    first.signal(rustix::process::Signal::INT);
+    assert_ne!(first.finish().code, Some(0));
+    // What was kept is not trusted.
+    teammate.ok(&format!("echo rot | dd of=$({kept}) seek=9 conv=notrunc"));
+    IS_STUCK.store(false, SeqCst);
+    let before = server.sent_bytes();
+    assert_eq!(teammate.built("a")["action"], "pull");
+    assert!(server.sent_bytes() - before < 3 << 20);
+    teammate.ok("mlstore verify > /dev/null; ls $MLSTORE_HOME/pulls").prints("");
+}
+
+#[test]
+fn what_a_newer_mlstore_wrote_is_neither_damaged_nor_deleted() {
+    let site = pushed();
+    let key = site.key("a");
+    site.ok("sed -i.old '1s/record 1/record 2/' cache/v1/records/*; rm cache/v1/records/*.old");
+    let files = site.ok("find cache -type f | sort").text();
+    for command in ["mlstore cache gc cache --verify --max-size 0B", &format!("{PUSH} a")] {
+        site.fails(command).says("upgrade mlstore").never_says("damaged");
+    }
+    site.teammate("two").ok("mlstore build a --cache cache").says("upgrade").never_says("damaged");
+    site.ok("find cache -type f | sort").prints(&files);
+    site.ok(&format!("mlstore cache gc cache --drop {key}")).says("of a newer mlstore");
+
+    site.ok(r#"echo '{"version": 2, "keys": {}}' > $MLSTORE_HOME/trust.json"#);
+    site.fails("mlstore cache trust $MLSTORE_TRUSTED_KEYS --for cache")
+        .says("upgrade mlstore")
+        .never_says("delete");
+}
+
+#[test]
+fn gc_clears_drafts_and_leaves_what_is_not_mlstores() {
+    let site = pushed();
+    for name in ["packs/.tmpa", "records/.tmpb", "pins/.tmpc", "packs/notes.txt", "files/.tmplive"]
+    {
+        site.write(&format!("cache/v1/{name}"), "x");
+    }
+    let live = std::fs::File::open(site.path("cache/v1/files/.tmplive")).unwrap();
+    live.lock().unwrap();
+    site.ok("mlstore cache gc cache; find cache -name '.tmp*' -o -name '*.txt' | sort")
+        .prints("cache/v1/files/.tmplive\ncache/v1/packs/notes.txt");
+}
+
+#[test]
+fn no_argument_or_setting_shows_its_password() {
+    let site = pushed();
+    site.manifest(
+        "w",
+        &format!("[[source]]\nurl = 'mirror://pypi/a/a.whl'\nsha256 = '{}'", sha256("w")),
+    );
+    for address in ["http://me:hun/ter2@127.0.0.1/c", "me:hunter2@127.0.0.1/c"] {
+        for command in [
+            "mlstore cache gc $URL",
+            "mlstore cache push a --key team.key --to $URL",
+            "mlstore cache trust $MLSTORE_TRUSTED_KEYS --for $URL",
+            "mlstore list --cache $URL",
+            "PIP_INDEX_URL=$URL mlstore build w",
+        ] {
+            let outcome = site.with("URL", address).with("MLSTORE_OFFLINE", 1).sh(command);
+            assert_ne!(outcome.says("***@127.0.0.1").never_says("ter2").code, Some(0));
+        }
     }
 }

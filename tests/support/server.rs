@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 pub struct Request {
     /// How many came before it.
     pub number: usize,
+    pub method: String,
     pub path: String,
     headers: BTreeMap<String, String>,
     pub stream: TcpStream,
@@ -101,7 +102,8 @@ impl Server {
                     let number = seen.len();
                     seen.push(path.clone());
                     drop(seen);
-                    answer(&mut Request { number, path, headers, stream, sent });
+                    let method = lines[0].split(' ').next().unwrap().into();
+                    answer(&mut Request { number, method, path, headers, stream, sent });
                 });
             }
         });

@@ -1,11 +1,16 @@
+//! Where a cache is.
+
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use clap::builder::{StringValueParser, TypedValueParser, ValueParserFactory};
 use url::Url;
 
+use super::aws;
 use crate::error::{Context, Error, Result, bail};
-use crate::fetch::http;
+use crate::fetch::{Redacted, redacted};
 
 #[derive(Clone)]
 pub enum Address {
@@ -17,16 +22,20 @@ pub enum Address {
 impl Address {
     /// A relative folder starts from `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
+        let shown = Redacted::new(text);
+        let has_login = !text.starts_with(['/', '.'])
+            && !text.starts_with("file:")
+            && text.split_once('@').is_some_and(|(start, _)| start.contains(':'));
         let path = match Url::parse(text) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(Self::Web(url)),
             Ok(url) if url.scheme() == "s3" && url.has_host() => return Ok(Self::S3(url)),
             Ok(url) if text.starts_with("file:/") => {
-                url.to_file_path().ok().context(|| format!("`{text}` is not a local path"))?
+                url.to_file_path().ok().context(|| format!("`{shown}` is not a local path"))?
             }
-            _ if text.is_empty() || text.contains("://") => {
+            _ if text.is_empty() || text.contains("://") || has_login => {
                 bail!(
-                    "`{}` is no cache: give a folder, or a `file:`, `http:`, `https:` or `s3:` URL",
-                    http::shown(text)
+                    "`{shown}` is no cache: give a folder, or a `file:`, `http:`, `https:` or \
+                     `s3:` URL, with `%2F`, `%3F` and `%23` for `/`, `?` and `#` in a password"
                 )
             }
             _ if !text.contains('/')
@@ -49,6 +58,34 @@ impl Address {
     pub fn is_local(&self) -> bool {
         matches!(self, Self::Folder(_))
     }
+
+    /// Its name in `trust.json`: without credentials or options.
+    pub(in crate::cache) fn name(&self) -> String {
+        match self {
+            Self::Folder(path) => path.display().to_string(),
+            Self::Web(url) | Self::S3(url) => {
+                redacted::without_secrets(url.clone()).as_str().trim_end_matches('/').into()
+            }
+        }
+    }
+
+    /// The server that an `s3:` address names for itself, without credentials.
+    pub(in crate::cache) fn endpoint(&self) -> Option<String> {
+        let Self::S3(url) = self else { return None };
+        let endpoint = Redacted::new(aws::option(url, "endpoint")?);
+        Some(endpoint.to_string().trim_end_matches('/').into())
+    }
+
+    /// Whether both lead to the same files.
+    pub(in crate::cache) fn is_same(&self, other: &Self) -> bool {
+        self.name() == other.name() && self.endpoint() == other.endpoint()
+    }
+
+    /// As a word of a command that a hint proposes.
+    pub(in crate::cache) fn quoted(&self) -> String {
+        let shown = self.to_string();
+        shlex::try_quote(&shown).map_or_else(|_| shown.clone(), String::from)
+    }
 }
 
 impl FromStr for Address {
@@ -59,14 +96,44 @@ impl FromStr for Address {
     }
 }
 
-/// Without credentials. Keys are trusted under this name.
+/// Without credentials.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(path) => path.display().fmt(f),
-            Self::Web(url) | Self::S3(url) => {
-                f.write_str(http::shown(url.as_str()).trim_end_matches('/'))
-            }
+        let mut url = match self {
+            Self::Folder(path) => return path.display().fmt(f),
+            Self::Web(url) | Self::S3(url) => url.clone(),
+        };
+        if self.endpoint().is_some() {
+            // A login in the endpoint would pass for one of the address itself.
+            url.set_query(None);
         }
+        f.write_str(Redacted::new(url).to_string().trim_end_matches('/'))?;
+        self.endpoint().map_or(Ok(()), |endpoint| write!(f, "?endpoint={endpoint}"))
+    }
+}
+
+/// clap takes this for every argument that is an `Address`. Its errors show no password.
+#[derive(Clone)]
+pub struct AddressParser;
+
+impl ValueParserFactory for Address {
+    type Parser = AddressParser;
+
+    fn value_parser() -> AddressParser {
+        AddressParser
+    }
+}
+
+impl TypedValueParser for AddressParser {
+    type Value = Address;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Address, clap::Error> {
+        let parser = StringValueParser::new().try_map(|text| text.parse::<Address>());
+        parser.parse_ref(command, argument, value).map_err(redacted::hide_in_usage_error)
     }
 }

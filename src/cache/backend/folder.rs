@@ -1,16 +1,19 @@
 //! A cache in a folder. What it makes takes the folder's own permissions, whatever the umask.
 
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use mlstore_store::files;
 use tempfile::NamedTempFile;
 
-use super::{Backend, Content, Object, Shelf};
-use crate::error::{Result, bail};
+use super::{Answer, Backend, Content, Object, Query, Shelf};
+use crate::error::{Error, Result};
+use crate::fetch::http::Failure;
+use crate::fetch::shared_folder;
+
+const DRAFT_PREFIX: &str = ".tmp";
 
 pub struct Folder(pub PathBuf);
 
@@ -19,21 +22,25 @@ impl Folder {
         self.0.join(shelf.path(name))
     }
 
+    /// The draft is locked while it is open, which tells it from one whose writer has died.
     pub fn draft(&self, shelf: Shelf) -> Result<NamedTempFile> {
         if !self.0.exists() {
             files::create_folder(&self.0)?;
             files::set_mode(&self.0, 0o755)?;
         }
-        let (mode, folder) = (fs_err::metadata(&self.0)?.mode() & 0o2777, self.path(shelf, ""));
-        for level in [&self.0.join("v1"), &folder] {
-            match fs_err::create_dir(level) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                outcome => outcome.and_then(|()| files::set_mode(level, mode))?,
+        let folder = self.path(shelf, "");
+        shared_folder::create_subfolder(&self.0.join("v1"))?;
+        shared_folder::create_subfolder(&folder)?;
+        loop {
+            let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &folder)?;
+            // Where the file system has no locks, `clear_if_abandoned` goes by age.
+            let _ = draft.as_file().lock();
+            // It may have been cleared in the moment before it was locked.
+            if draft.path().exists() {
+                shared_folder::inherit(draft.path(), &self.0, 0o644)?;
+                return Ok(draft);
             }
         }
-        let draft = NamedTempFile::new_in(folder)?;
-        files::set_mode(draft.path(), mode & 0o644)?;
-        Ok(draft)
     }
 
     pub fn publish(&self, shelf: Shelf, name: &str, draft: NamedTempFile) -> Result<bool> {
@@ -51,19 +58,18 @@ impl Folder {
 }
 
 impl Backend for Folder {
-    fn read(&self, shelf: Shelf, name: &str, range: Option<Range<u64>>) -> Result<Option<Content>> {
-        let Some(mut file) = files::optional(fs_err::File::open(self.path(shelf, name)))? else {
+    fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
+        let path = self.path(query.shelf, query.name);
+        let Some(mut file) = files::optional(fs_err::File::open(path))? else {
             if !self.0.exists() {
-                bail!("there is no such folder");
+                return Err(Error::new("there is no such folder").into());
             }
-            return Ok(None);
+            return Ok(Answer::Missing);
         };
-        let range = range.unwrap_or(0..u64::MAX);
+        let range = query.range.clone().unwrap_or(0..u64::MAX);
         file.seek(SeekFrom::Start(range.start))?;
-        Ok(Some(Content {
-            bytes: Box::new(file.take(range.end - range.start)),
-            ignores_range: false,
-        }))
+        let bytes = Box::new(file.take(range.end - range.start));
+        Ok(Answer::Found(Content { bytes, ignores_range: false }))
     }
 
     fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
@@ -73,18 +79,46 @@ impl Backend for Folder {
     }
 
     fn list(&self, shelf: Shelf) -> Result<Vec<Object>> {
-        let describe = |path: PathBuf| {
-            let found = std::fs::metadata(&path).ok()?;
-            Some(Object {
-                name: files::name(&path).into(),
-                size: found.len(),
-                modified: found.mtime().try_into().ok()?,
-            })
+        let describe = |entry: fs_err::DirEntry| {
+            let name = entry.file_name().into_string().ok().filter(|name| shelf.accepts(name))?;
+            let found = std::fs::metadata(entry.path()).ok()?;
+            Some(Object { name, size: found.len(), modified: found.mtime().max(0).unsigned_abs() })
         };
-        Ok(files::list(&self.path(shelf, ""))?.into_iter().filter_map(describe).collect())
+        let entries = files::optional(fs_err::read_dir(self.path(shelf, "")))?;
+        let objects = entries.into_iter().flatten().map(|entry| Ok(describe(entry?)));
+        objects.filter_map(Result::transpose).collect()
     }
 
     fn delete(&self, shelf: Shelf, name: &str) -> Result<()> {
         Ok(files::remove(&self.path(shelf, name))?)
     }
+
+    fn clear_drafts(&self) -> Result<()> {
+        for shelf in Shelf::ALL {
+            let paths = files::list(&self.path(shelf, ""))?;
+            for path in paths.iter().filter(|path| files::name(path).starts_with(DRAFT_PREFIX)) {
+                clear_if_abandoned(path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn clear_if_abandoned(draft: &Path) -> Result<()> {
+    const DAY_SECONDS: i64 = 86_400;
+    let Some(found) = files::optional(fs_err::symlink_metadata(draft))? else { return Ok(()) };
+    if !found.is_file() {
+        return Ok(());
+    }
+    // The lock is held until the draft is gone, so that its writer cannot take it in between.
+    let file = std::fs::File::open(draft);
+    let is_abandoned = match file.as_ref().map(std::fs::File::try_lock_shared) {
+        Ok(Ok(())) => true,
+        Ok(Err(std::fs::TryLockError::WouldBlock)) => false,
+        _ => crate::settings::now().cast_signed() - found.mtime() > DAY_SECONDS,
+    };
+    if is_abandoned {
+        files::remove(draft)?;
+    }
+    Ok(())
 }

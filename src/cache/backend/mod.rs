@@ -4,6 +4,7 @@ mod address;
 mod aws;
 mod folder;
 mod s3;
+mod s3_errors;
 mod web;
 
 use std::io::Read;
@@ -19,10 +20,8 @@ pub use folder::Folder;
 pub use s3::S3;
 pub use web::Web;
 
-use crate::error::Result;
-
-/// How long a server has to say whether it has a record. A dead cache costs no more.
-const LOOKUP_TIME: Duration = Duration::from_secs(5);
+use crate::error::{Error, Result};
+use crate::fetch::http::Failure;
 
 /// The folders of a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -40,6 +39,18 @@ pub enum Shelf {
 }
 
 impl Shelf {
+    pub const ALL: [Self; 9] = [
+        Self::Records,
+        Self::Indexes,
+        Self::Packs,
+        Self::Inputs,
+        Self::Files,
+        Self::Sources,
+        Self::Latest,
+        Self::Pins,
+        Self::Leases,
+    ];
+
     pub fn path(self, name: &str) -> String {
         format!("v1/{}/{name}", format!("{self:?}").to_lowercase())
     }
@@ -81,10 +92,45 @@ pub struct Content {
     pub ignores_range: bool,
 }
 
+/// A request for a file.
+pub struct Query<'a> {
+    pub shelf: Shelf,
+    pub name: &'a str,
+    pub range: Option<Range<u64>>,
+    /// For the whole answer. Without it, the server may only not stay silent for too long.
+    pub time_limit: Option<Duration>,
+}
+
+pub enum Answer<T> {
+    Found(T),
+    /// There is no such file, or it ends before the range starts.
+    Missing,
+    /// A 403. It is also what S3 and CloudFront say of a missing file to one who may not list.
+    Forbidden(Error),
+}
+
+impl<T> Answer<T> {
+    /// For a caller who must know that a file is missing, and cannot take a 403 for that.
+    pub fn allowed(self) -> Result<Option<T>> {
+        match self {
+            Self::Found(content) => Ok(Some(content)),
+            Self::Missing => Ok(None),
+            Self::Forbidden(error) => Err(error),
+        }
+    }
+}
+
 pub trait Backend: Send + Sync {
-    fn read(&self, shelf: Shelf, name: &str, range: Option<Range<u64>>) -> Result<Option<Content>>;
+    /// Makes one attempt. The caller decides whether to make another.
+    fn read(&self, query: &Query) -> Result<Answer<Content>, Failure>;
     /// The file appears whole or not at all. A record is never replaced: then this is false.
     fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool>;
+    /// The files whose names the shelf accepts, in any order. Others are not mlstore's to touch.
     fn list(&self, shelf: Shelf) -> Result<Vec<Object>>;
+    /// A file that is missing already is no error.
     fn delete(&self, shelf: Shelf, name: &str) -> Result<()>;
+    /// Deletes what writers that died have left. A server does this for itself.
+    fn clear_drafts(&self) -> Result<()> {
+        Ok(())
+    }
 }

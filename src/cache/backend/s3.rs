@@ -1,33 +1,40 @@
 //! A cache in an S3 bucket.
 
 use std::io;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use tokio::runtime::Runtime;
 use url::Url;
 
-use super::{Backend, Content, LOOKUP_TIME, Object, Shelf, aws};
-use crate::error::{Context, Error, Result};
-use crate::fetch::http;
+use super::s3_errors::{Connector, Refusal};
+use super::{Answer, Backend, Content, Object, Query, Shelf, aws};
+use crate::cache::retry::FIRST_ANSWER_TIME;
+use crate::error::{Error, Result};
+use crate::fetch::http::{self, Failure};
 
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 
 pub struct S3 {
     url: Url,
     timeout: Duration,
+    /// Whether the user's credentials stay at home.
+    is_anonymous: bool,
     client: OnceLock<Result<(Arc<Runtime>, AmazonS3)>>,
 }
 
 impl S3 {
     pub fn new(url: Url, timeout: Duration) -> Self {
-        Self { url, timeout, client: OnceLock::new() }
+        Self { url, timeout, is_anonymous: false, client: OnceLock::new() }
+    }
+
+    pub fn anonymous(url: Url, timeout: Duration) -> Self {
+        Self { is_anonymous: true, ..Self::new(url, timeout) }
     }
 
     fn client(&self) -> Result<&(Arc<Runtime>, AmazonS3)> {
@@ -36,9 +43,12 @@ impl S3 {
             let options = ClientOptions::new()
                 .with_allow_http(true)
                 .with_timeout_disabled()
-                .with_connect_timeout(LOOKUP_TIME);
+                .with_connect_timeout(FIRST_ANSWER_TIME);
             let retry = RetryConfig { max_retries: 2, ..RetryConfig::default() };
-            let bucket = aws::configure(&self.url)?
+            let bucket = aws::configure(&self.url, self.is_anonymous)?
+                // Google Cloud Storage has no `DeleteObjects`, and files go one by one anyway.
+                .with_disable_bulk_delete(true)
+                .with_http_connector(Connector)
                 .with_client_options(options)
                 .with_retry(retry)
                 .build()?;
@@ -56,41 +66,52 @@ impl S3 {
     }
 }
 
-fn within<T>(runtime: &Runtime, time: Duration, work: impl Future<Output = T>) -> Result<T> {
-    runtime
-        .block_on(async { tokio::time::timeout(time, work).await })
-        .ok()
-        .context(|| "the request timed out")
+fn within<T>(runtime: &Runtime, time: Duration, work: impl Future<Output = T>) -> io::Result<T> {
+    let outcome = runtime.block_on(async { tokio::time::timeout(time, work).await });
+    outcome.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the request timed out"))
 }
 
 fn explained(error: object_store::Error) -> Error {
-    let text = error.to_string();
-    let hint = match text.contains("NoSuchBucket") {
-        true => "create the bucket first",
-        false => {
-            "check `AWS_ENDPOINT_URL`, the region, and the credentials: `AWS_ACCESS_KEY_ID` or a profile"
+    let error = Error::from(error);
+    let hint = match error.find() {
+        Some(Refusal::NoSuchBucket) => "create the bucket first",
+        _ => {
+            "check `AWS_ENDPOINT_URL`, the region, and the credentials: \
+             `AWS_ACCESS_KEY_ID` or a profile"
         }
     };
-    Error::new(text.lines().collect::<String>()).hint(hint)
+    error.hint(hint)
+}
+
+fn failed_read(error: object_store::Error) -> Result<Answer<Content>, Failure> {
+    match error {
+        object_store::Error::NotFound { .. } => Ok(Answer::Missing),
+        object_store::Error::PermissionDenied { .. } => Ok(Answer::Forbidden(explained(error))),
+        object_store::Error::Generic { .. } => {
+            let error = explained(error);
+            match error.find() {
+                Some(Refusal::InvalidRange) => Ok(Answer::Missing),
+                None if !error.is_refused() => Err(Failure::passing(error)),
+                _ => Err(error.into()),
+            }
+        }
+        _ => Err(explained(error).into()),
+    }
 }
 
 impl Backend for S3 {
-    fn read(&self, shelf: Shelf, name: &str, range: Option<Range<u64>>) -> Result<Option<Content>> {
-        let ((runtime, bucket), path) = (self.client()?, self.path(shelf, name)?);
-        let time =
-            if shelf == Shelf::Records { LOOKUP_TIME.min(self.timeout) } else { self.timeout };
-        let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
-        let stream = match within(runtime, time, bucket.get_opts(&path, options))? {
-            Err(error @ object_store::Error::NotFound { .. })
-                if !error.to_string().contains("NoSuchBucket") =>
-            {
-                return Ok(None);
-            }
-            outcome => outcome.map_err(explained)?.into_stream(),
+    fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
+        let (runtime, bucket) = self.client()?;
+        let path = self.path(query.shelf, query.name)?;
+        let timeout = query.time_limit.unwrap_or(self.timeout);
+        let range = query.range.clone().map(Into::into);
+        let request = bucket.get_opts(&path, GetOptions { range, ..GetOptions::default() });
+        let stream = match within(runtime, timeout, request).map_err(Failure::passing)? {
+            Ok(response) => response.into_stream(),
+            Err(error) => return failed_read(error),
         };
-        let body =
-            Body { runtime: runtime.clone(), stream, chunk: Bytes::new(), timeout: self.timeout };
-        Ok(Some(Content { bytes: Box::new(body), ignores_range: false }))
+        let body = Body { runtime: runtime.clone(), stream, chunk: Bytes::new(), timeout };
+        Ok(Answer::Found(Content { bytes: Box::new(body), ignores_range: false }))
     }
 
     fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
@@ -105,19 +126,23 @@ impl Backend for S3 {
 
     fn list(&self, shelf: Shelf) -> Result<Vec<Object>> {
         let (runtime, bucket) = self.client()?;
-        let objects = bucket.list(Some(&self.path(shelf, "")?)).map_ok(|object| {
-            let (name, modified) = (
-                object.location.filename().unwrap_or_default().into(),
-                object.last_modified.timestamp(),
-            );
-            Object { name, size: object.size, modified: modified.unsigned_abs() }
+        let folder = self.path(shelf, "")?;
+        let listing =
+            within(runtime, self.timeout * 10, bucket.list_with_delimiter(Some(&folder)))?;
+        let objects = listing.map_err(explained)?.objects.into_iter().map(|object| Object {
+            name: object.location.filename().unwrap_or_default().into(),
+            size: object.size,
+            modified: object.last_modified.timestamp().unsigned_abs(),
         });
-        within(runtime, self.timeout * 10, objects.try_collect())?.map_err(explained)
+        Ok(objects.filter(|object| shelf.accepts(&object.name)).collect())
     }
 
     fn delete(&self, shelf: Shelf, name: &str) -> Result<()> {
         let (runtime, bucket) = self.client()?;
-        within(runtime, self.timeout, bucket.delete(&self.path(shelf, name)?))?.map_err(explained)
+        match within(runtime, self.timeout, bucket.delete(&self.path(shelf, name)?))? {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            outcome => outcome.map_err(explained),
+        }
     }
 }
 
@@ -131,9 +156,7 @@ struct Body {
 impl io::Read for Body {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
-            match within(&self.runtime, self.timeout, self.stream.next())
-                .map_err(io::Error::other)?
-            {
+            match within(&self.runtime, self.timeout, self.stream.next())? {
                 Some(chunk) => self.chunk = chunk.map_err(io::Error::other)?,
                 None => return Ok(0),
             }

@@ -1,16 +1,15 @@
 //! A cache behind HTTP: any static server to read, `mlstore cache serve` to write as well.
 
 use std::io::Read;
-use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
-use super::{Backend, Content, LOOKUP_TIME, Object, Shelf};
-use crate::error::{Context, Error, Result, bail};
+use super::{Answer, Backend, Content, Object, Query, Shelf};
+use crate::error::{Context, Error, Result};
 use crate::fetch::http::{self, Failure, Http};
 
 /// An upload gets the usual time, and more as if it went at this rate.
@@ -28,45 +27,44 @@ impl Web {
         Self { base, token, http: Http::new(timeout), timeout }
     }
 
+    /// Sends neither a token nor a login from `~/.netrc`.
+    pub fn anonymous(base: Url, timeout: Duration) -> Self {
+        Self { base, token: None, http: Http::anonymous(timeout), timeout }
+    }
+
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
+        self.http.request(method, &url, self.token.as_deref())
+    }
+
     /// Gives the response if it is a success, or has one of the `expected` statuses.
     fn send(
         &self,
         method: Method,
         path: &str,
         expected: &[u16],
-        dress: impl Fn(RequestBuilder) -> RequestBuilder,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        let (mut url, started) = (self.base.clone(), Instant::now());
-        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
-        let is_lookup = method == Method::GET && path.starts_with(&Shelf::Records.path(""));
-        let attempt = || {
-            let mut request =
-                dress(self.http.request(method.clone(), &url, self.token.as_deref())?);
-            if is_lookup {
-                request = request.timeout(LOOKUP_TIME.min(self.timeout));
-            }
-            match http::send(request)? {
-                response if expected.contains(&response.status().as_u16()) => Ok(response),
-                response => explain(response, &method),
-            }
-        };
-        http::retrying(3, || {
-            attempt().map_err(|failure| {
-                let is_in_time = |pause: &Duration| {
-                    !is_lookup || started.elapsed() + *pause < LOOKUP_TIME.min(self.timeout)
-                };
-                Failure { retry_after: failure.retry_after.filter(is_in_time), ..failure }
-            })
+        http::retrying(3, || match http::send(complete(self.request(method.clone(), path)?))? {
+            response if expected.contains(&response.status().as_u16()) => Ok(response),
+            response => explain(response, &method),
         })
     }
+}
+
+fn bad_login(status: StatusCode) -> Error {
+    Error::new(format!("the server answered {status}"))
+        .hint("the token in `MLSTORE_CACHE_TOKEN`, or the login in `~/.netrc`, is missing or wrong")
 }
 
 fn explain(response: Response, method: &Method) -> Result<Response, Failure> {
     let status = response.status();
     let error = Error::new(format!("the server answered {status}"));
     match status.as_u16() {
-        401 | 403 => Err(error
-            .hint("the token in `MLSTORE_CACHE_TOKEN`, or the login in `~/.netrc`, is missing or wrong")
+        401 | 403 => Err(bad_login(status).into()),
+        507 => Err(error
+            .hint("the cache's disk is full: free some space with `mlstore cache gc`")
             .into()),
         404 | 405 | 501 if method != Method::GET => Err(error
             .hint("a static web server is for reading: push to the folder that it serves")
@@ -80,22 +78,30 @@ fn explain(response: Response, method: &Method) -> Result<Response, Failure> {
 }
 
 impl Backend for Web {
-    fn read(&self, shelf: Shelf, name: &str, range: Option<Range<u64>>) -> Result<Option<Content>> {
-        let response = self.send(Method::GET, &shelf.path(name), &[404, 410], |request| {
-            let request = request.header(header::ACCEPT_ENCODING, "identity");
-            range.iter().fold(request, |request, range| {
-                request.header(header::RANGE, format!("bytes={}-{}", range.start, range.end - 1))
-            })
-        })?;
-        let ignores_range = range.is_some() && response.status() != StatusCode::PARTIAL_CONTENT;
-        if !response.status().is_success() {
-            return Ok(None);
-        } else if !ignores_range
-            && http::body_start(&response) != Some(range.map_or(0, |range| range.start))
-        {
-            bail!("the server sent another range than was asked for");
+    fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
+        let mut request = self
+            .request(Method::GET, &query.shelf.path(query.name))?
+            .header(header::ACCEPT_ENCODING, "identity");
+        if let Some(range) = &query.range {
+            request =
+                request.header(header::RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         }
-        Ok(Some(Content { bytes: Box::new(response), ignores_range }))
+        if let Some(time) = query.time_limit {
+            request = request.timeout(time);
+        }
+        let response = http::send(request)?;
+        let response = match response.status().as_u16() {
+            404 | 410 | 416 => return Ok(Answer::Missing),
+            403 => return Ok(Answer::Forbidden(bad_login(response.status()))),
+            _ => explain(response, &Method::GET)?,
+        };
+        let is_partial = response.status() == StatusCode::PARTIAL_CONTENT;
+        let ignores_range = query.range.is_some() && !is_partial;
+        let start = query.range.as_ref().map_or(0, |range| range.start);
+        if !ignores_range && http::body_start(&response) != Some(start) {
+            return Err(Error::new("the server sent another range than was asked for").into());
+        }
+        Ok(Answer::Found(Content { bytes: Box::new(response), ignores_range }))
     }
 
     fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {

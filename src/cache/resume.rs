@@ -1,0 +1,52 @@
+//! What a pull has fetched so far, kept in the home so that the next one can go on from there.
+//!
+//! `pulls/KEY/PACK` has the pack's pieces at their own offsets, with holes between them. A piece
+//! counts only if it has its checksum, so nothing here needs to be flushed or trusted. All of it
+//! only saves time, so a failure to keep a piece does not fail the pull.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use mlstore_store::{Digest, Store, files};
+
+use super::index::{self, Piece};
+
+/// A smaller package is fetched again in about the time that keeping it would take.
+pub const MIN_BYTES: u64 = 4 << 20;
+
+/// Only the holder of the key's lock uses it.
+pub fn folder(store: &Store, key: &Digest) -> PathBuf {
+    store.home().join(format!("pulls/{key}"))
+}
+
+pub fn discard(store: &Store, key: &Digest) {
+    // What cannot go now is cleared by `gc`.
+    let _ = files::remove(&folder(store, key));
+}
+
+pub struct PartialPack(File);
+
+impl PartialPack {
+    pub fn open(folder: &Path, pack: &Digest) -> Option<Self> {
+        files::create_folder(folder).ok()?;
+        Some(Self(files::writable().open(folder.join(pack.to_string())).ok()?.into()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.0.metadata().is_ok_and(|found| found.len() > 0)
+    }
+
+    pub fn frame(&self, piece: &Piece) -> Option<Vec<u8>> {
+        let mut frame = vec![0; piece.length as usize];
+        self.0.read_exact_at(&mut frame, piece.offset.into()).ok()?;
+        (index::checksum(&frame) == piece.checksum).then_some(frame)
+    }
+
+    pub fn keep(&self, piece: &Piece, frame: &[u8]) {
+        if self.0.write_all_at(frame, piece.offset.into()).is_err() {
+            // The disk is probably full, and the package itself needs the room more.
+            let _ = self.0.set_len(0);
+        }
+    }
+}
