@@ -93,3 +93,60 @@ fn a_build_is_handed_to_another_machine_over_ssh() {
     drop(server);
     site.fails(&build).says("ssh could not reach");
 }
+
+#[test]
+fn a_server_clears_dead_drafts_when_it_starts_and_after_gc() {
+    let site = Site::new().with_team_key();
+    site.write("cache/v1/packs/.tmpold", "x");
+    let backend = Backend::served(&site, "");
+    let site = backend.used_by(&site);
+    site.ok("mlstore cache gc $CACHE --dry-run; ls -A cache/v1/packs").prints("");
+    site.write("cache/v1/packs/.tmpnew", "x");
+    site.ok("mlstore cache gc $CACHE; ls -A cache/v1/packs").prints("");
+}
+
+#[test]
+fn the_page_follows_pushes_and_reads_each_record_once() {
+    let site = Site::new().with_team_key();
+    let backend = Backend::served(&site, "");
+    let site = backend.used_by(&site);
+    let page = || {
+        let mut stream = TcpStream::connect(&backend.write_to[7..]).unwrap();
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(stream).unwrap()
+    };
+    site.plain("a", &[("file", "a")], "");
+    site.plain("b", &[("file", "b")], "");
+    site.ok("mlstore build a b; mlstore cache push a --key team.key");
+    assert!(page().contains("1 package"));
+    // A record that was read again would now drop out.
+    site.ok("chmod 000 cache/v1/records/*; mlstore cache push b --key team.key");
+    assert!(page().contains("2 packages"));
+    site.ok("chmod 644 cache/v1/records/*; mlstore cache gc $CACHE --drop a");
+    assert!(page().contains("1 package"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_cache_says_so_and_can_be_collected() {
+    let site = Site::new().with_team_key().with("MLSTORE_CACHE_TOKEN", "token");
+    for (seed, name) in [(1, "a"), (2, "b")] {
+        site.plain(name, &[], "");
+        site.write(&format!("manifests/{name}/files/data"), noise(seed, 1 << 20));
+    }
+    let script = r#"#!/bin/bash -e
+        mount -t tmpfs -o size=1500k none cache
+        mlstore cache push a --to cache --key team.key
+        cat /dev/zero > cache/fill || true
+        mlstore cache serve cache --listen 127.0.0.1:0 > url 2> server.log &
+        trap "kill $!" EXIT
+        until [ -s url ]; do sleep 0.05; done
+        mlstore cache push b --to $(cat url) --key team.key || true
+        until grep -q 'No space' server.log; do sleep 0.05; done
+        mlstore cache gc $(cat url) --drop a
+    "#;
+    site.write("inside", script);
+    site.ok("mlstore build a b; mkdir cache; timeout 60 unshare -Urm ./inside")
+        .says("the cache's disk is full")
+        .says("deleted 1 package");
+}

@@ -5,7 +5,7 @@ mod routes;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use axum::http::{HeaderMap, header};
@@ -17,6 +17,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::PublicKey;
 use crate::error::Result;
+use crate::report::Reporter;
 
 const HEADER_TIME: Duration = Duration::from_secs(10);
 /// Frees the connection of a client that stopped reading.
@@ -59,7 +60,12 @@ fn shows(headers: &HeaderMap, token: Option<&str>) -> bool {
 }
 
 /// Returns only if it cannot start.
-pub fn serve(folder: PathBuf, listener: TcpListener, access: Access) -> Result<()> {
+pub fn serve(
+    folder: PathBuf,
+    listener: TcpListener,
+    access: Access,
+    reporter: &dyn Reporter,
+) -> Result<()> {
     let limit = getrlimit(Resource::Nofile);
     // With the usual limit, a few hundred idle clients would lock the others out.
     let _ = setrlimit(
@@ -67,7 +73,16 @@ pub fn serve(folder: PathBuf, listener: TcpListener, access: Access) -> Result<(
         Rlimit { current: Some(limit.maximum.unwrap_or(10_240).min(65_536)), ..limit },
     );
     listener.set_nonblocking(true)?;
-    let router = routes::router(Arc::new(routes::Server::new(folder, access)));
+    let (log, failures) = mpsc::channel();
+    let server = routes::Server::new(folder, access, log);
+    server.clear_drafts();
+    std::thread::scope(|scope| {
+        scope.spawn(move || failures.iter().for_each(|message| reporter.warn(&message)));
+        accept(listener, routes::router(Arc::new(server)))
+    })
+}
+
+fn accept(listener: TcpListener, router: axum::Router) -> Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let listener = tokio::net::TcpListener::from_std(listener)?;
         loop {

@@ -1,11 +1,13 @@
+//! What the server answers on each route.
+
 use std::collections::HashMap;
-use std::io::SeekFrom;
+use std::io::{ErrorKind, SeekFrom};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::{self, Next};
@@ -17,9 +19,11 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
-use super::{Access, page};
+use super::Access;
+use super::page::Page;
 use crate::cache::Cache;
 use crate::cache::backend::{Backend, Folder, Shelf};
+use crate::cache::lease::Role;
 use crate::cache::signed::Signed;
 use crate::error::{Error, Result, bail};
 
@@ -31,11 +35,27 @@ pub struct Server {
     folder: Folder,
     cache: Cache,
     access: Access,
+    /// Readers queue for it without a thread, so one who leaves costs nothing.
+    page: Arc<tokio::sync::Mutex<Page>>,
+    /// Takes the failures that the operator should see.
+    log: mpsc::Sender<String>,
 }
 
 impl Server {
-    pub fn new(folder: PathBuf, access: Access) -> Self {
-        Self { cache: Cache::in_folder(&folder), folder: Folder(folder), access }
+    pub fn new(folder: PathBuf, access: Access, log: mpsc::Sender<String>) -> Self {
+        let cache = Cache::in_folder(&folder);
+        Self { cache, folder: Folder(folder), access, page: Arc::default(), log }
+    }
+
+    pub fn clear_drafts(&self) {
+        if let Err(error) = self.folder.clear_drafts() {
+            self.warn(format!("cannot clear unfinished uploads: {error}"));
+        }
+    }
+
+    fn warn(&self, message: String) {
+        // The receiver lasts as long as the server.
+        let _ = self.log.send(message);
     }
 
     fn check_record(&self, bytes: &[u8], key: &Digest) -> Result<()> {
@@ -58,25 +78,44 @@ impl Server {
 type Shared = State<Arc<Server>>;
 type Answer = Result<Response, Refusal>;
 
-struct Refusal(StatusCode, String);
+enum Refusal {
+    /// The request is at fault, for this reason.
+    Request(StatusCode, String),
+    Failure(Error),
+}
 
 impl<E: Into<Error>> From<E> for Refusal {
-    /// The cause would show the server's paths.
     fn from(error: E) -> Self {
-        let kind = error.into().io_kind().unwrap_or(std::io::ErrorKind::Other);
-        let status = if kind == std::io::ErrorKind::NotFound {
-            StatusCode::NOT_FOUND
-        } else {
-            StatusCode::INTERNAL_SERVER_ERROR
-        };
-        Self(status, kind.to_string())
+        Self::Failure(error.into())
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, self.1 + "\n").into_response()
+        let error = match self {
+            Self::Request(status, reason) => return (status, reason + "\n").into_response(),
+            Self::Failure(error) => error,
+        };
+        let kind = error.io_kind().unwrap_or(ErrorKind::Other);
+        let status = match kind {
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        // The cause would show the server's paths, so only `log_failures` gets it.
+        (status, axum::Extension(error), format!("{kind}\n")).into_response()
     }
+}
+
+async fn log_failures(State(server): Shared, request: Request, next: Next) -> Response {
+    let asked = format!("{} {}", request.method(), request.uri().path());
+    let response = next.run(request).await;
+    if response.status().is_server_error()
+        && let Some(error) = response.extensions().get::<Error>()
+    {
+        server.warn(format!("{asked}: {error}"));
+    }
+    response
 }
 
 pub fn router(server: Arc<Server>) -> Router {
@@ -84,6 +123,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/", get(front))
         .route("/v1/{shelf}", get(list))
         .route("/v1/{shelf}/{name}", get(read).put(write).delete(delete))
+        .layer(middleware::from_fn_with_state(server.clone(), log_failures))
         .layer(middleware::from_fn_with_state(server.clone(), guard))
         .route("/health", get(health))
         .with_state(server)
@@ -113,23 +153,23 @@ async fn health(State(server): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn front(State(server): Shared, Query(query): Query<HashMap<String, String>>) -> Answer {
-    let html =
-        block_in_place(|| page::render(&server.cache, query.get("q").map_or("", String::as_str)))?;
+    let mut page = server.page.clone().lock_owned().await;
+    let render = move || page.render(&server.folder, query.get("q").map_or("", String::as_str));
+    let html = tokio::task::spawn_blocking(render).await??;
     Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(html)).into_response())
 }
 
 async fn list(State(server): Shared, Path(shelf): Path<Shelf>) -> Answer {
-    let mut objects = block_in_place(|| server.folder.list(shelf))?;
-    objects.retain(|object| shelf.accepts(&object.name));
+    let objects = block_in_place(|| server.folder.list(shelf))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(&objects)?)
         .into_response())
 }
 
 fn checked(shelf: Shelf, name: &str) -> Result<(), Refusal> {
-    shelf
-        .accepts(name)
-        .then_some(())
-        .ok_or(Refusal(StatusCode::BAD_REQUEST, "no file of a cache has such a name".into()))
+    shelf.accepts(name).then_some(()).ok_or(Refusal::Request(
+        StatusCode::BAD_REQUEST,
+        "no file of a cache has such a name".into(),
+    ))
 }
 
 async fn read(
@@ -158,7 +198,10 @@ async fn read(
     let (response, start, end) = match asked() {
         None => (response, 0, size),
         Some((start, end)) if start >= end => {
-            return Err(Refusal(StatusCode::RANGE_NOT_SATISFIABLE, "the file is shorter".into()));
+            return Err(Refusal::Request(
+                StatusCode::RANGE_NOT_SATISFIABLE,
+                "the file is shorter".into(),
+            ));
         }
         Some((start, end)) => {
             let range = format!("bytes {start}-{}/{size}", end - 1);
@@ -180,33 +223,42 @@ async fn write(
     body: Body,
 ) -> Answer {
     checked(shelf, &name)?;
-    let too_large = || {
-        Refusal(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("such a file has {} bytes at most", shelf.max_bytes()),
-        )
-    };
     if axum::body::HttpBody::size_hint(&body).lower() > shelf.max_bytes() {
-        return Err(too_large());
+        return Err(too_large(shelf));
     }
+    let mut chunks = body.into_data_stream();
+    let answer = receive(&server, shelf, &name, &mut chunks).await;
+    if matches!(answer, Err(Refusal::Failure(_))) {
+        // A client that is still sending would see a broken connection in place of the reason.
+        let rest = async { while let Some(Ok(_)) = chunks.next().await {} };
+        let _ = tokio::time::timeout(BODY_TIME, rest).await;
+    }
+    answer
+}
+
+fn too_large(shelf: Shelf) -> Refusal {
+    let reason = format!("such a file has {} bytes at most", shelf.max_bytes());
+    Refusal::Request(StatusCode::PAYLOAD_TOO_LARGE, reason)
+}
+
+async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDataStream) -> Answer {
     let draft = block_in_place(|| server.folder.draft(shelf))?;
-    let (mut file, mut chunks) =
-        (tokio::fs::File::from_std(draft.reopen()?), body.into_data_stream());
+    let mut file = tokio::fs::File::from_std(draft.as_file().try_clone()?);
     let (mut hasher, mut size) = (Hasher::default(), 0);
-    let stalled = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the upload stalled".into());
+    let stalled = |_| Refusal::Request(StatusCode::REQUEST_TIMEOUT, "the upload stalled".into());
     while let Some(chunk) =
         tokio::time::timeout(BODY_TIME, chunks.next()).await.map_err(stalled)?.transpose()?
     {
         size += chunk.len() as u64;
         if size > shelf.max_bytes() {
-            return Err(too_large());
+            return Err(too_large(shelf));
         }
         hasher.update(&chunk);
         file.write_all(&chunk).await?;
     }
     file.flush().await?;
     block_in_place(|| {
-        let wrong = |reason: String| Refusal(StatusCode::UNPROCESSABLE_ENTITY, reason);
+        let wrong = |reason: String| Refusal::Request(StatusCode::UNPROCESSABLE_ENTITY, reason);
         if shelf.is_hashed() && hasher.finish().to_string() != name {
             return Err(wrong("the file's hash is not its name".into()));
         } else if shelf == Shelf::Records {
@@ -214,7 +266,7 @@ async fn write(
                 .check_record(&fs_err::read(draft.path())?, &name.parse()?)
                 .map_err(|error| wrong(error.to_string()))?;
         }
-        Ok(if server.folder.publish(shelf, &name, draft)? {
+        Ok(if server.folder.publish(shelf, name, draft)? {
             StatusCode::CREATED
         } else {
             StatusCode::CONFLICT
@@ -226,5 +278,9 @@ async fn write(
 async fn delete(State(server): Shared, Path((shelf, name)): Path<(Shelf, String)>) -> Answer {
     checked(shelf, &name)?;
     block_in_place(|| server.folder.delete(shelf, &name))?;
+    // `cache gc` cannot see drafts from afar, so they are cleared as it gives up its lease.
+    if shelf == Shelf::Leases && name.starts_with(&format!("{:?}", Role::Gc)) {
+        block_in_place(|| server.clear_drafts());
+    }
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -42,7 +42,7 @@ impl Serve {
             app.reporter.note("there is no token, so the cache is read-only");
         }
         output::line(format!("http://{}", listener.local_addr()?))?;
-        cache::serve(self.folder.clone(), listener, access)
+        cache::serve(self.folder.clone(), listener, access, app.reporter)
     }
 }
 
