@@ -67,7 +67,7 @@ fn solve_at(base: &Redacted, recipe: &Recipe, fetcher: &Fetcher) -> Result<Vec<C
         .finish();
     let runtime = tokio::runtime::Runtime::new()?;
     let available = http::retrying(TRIES, || {
-        let query = gateway.query([channel.clone()], subdirs.clone(), specs.clone());
+        let query = gateway.query([channel.clone()], subdirs, specs.clone());
         let answer = runtime.block_on(query.recursive(true).execute());
         Ok(answer.map_err(|error| Failure::passing_if_cut(error.into()))?.repodata)
     })?;
