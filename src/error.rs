@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use crate::fetch::redacted::hide_passwords;
+use crate::words::hide_passwords;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

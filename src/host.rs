@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
 
 use crate::error::{Context, Result, bail};
-use crate::manifest::HostTool;
+use crate::model::HostTool;
 
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let disk = rustix::fs::statvfs(path)?;

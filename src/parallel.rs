@@ -19,7 +19,8 @@ pub fn map<'a, T: Sync, R: Send>(
     width: usize,
     work: impl Fn(&'a T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let next = AtomicUsize::new(0);
+    let failed = AtomicBool::new(false);
     let results = Mutex::new(Vec::new());
     let worker = || {
         while !failed.load(Relaxed) {

@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result, bail};
+use crate::model::Platform;
 use crate::text::Text;
+
+const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 
 /// `config.toml`.
 #[derive(Default, Deserialize)]
@@ -39,6 +42,8 @@ pub struct CacheEntry {
 }
 
 pub struct Settings {
+    /// The platform of the machine that mlstore runs on.
+    pub machine: Platform,
     pub home: PathBuf,
     pub downloads: PathBuf,
     pub manifests: Vec<PathBuf>,
@@ -64,7 +69,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn load() -> Result<Self> {
+    pub fn load(machine: Platform) -> Result<Self> {
         let file = config_folder().map(|folder| folder.join("mlstore/config.toml"));
         let file = file.filter(|file| file.exists());
         let config: Config =
@@ -89,6 +94,7 @@ impl Settings {
             None => in_config.into_iter().map(configured).collect(),
         };
         Ok(Self {
+            machine,
             downloads: std::path::absolute(downloads.unwrap_or_else(|| home.join("downloads")))?,
             home,
             manifests: folders("MLSTORE_MANIFESTS", config.manifests),
@@ -97,7 +103,7 @@ impl Settings {
             sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
             jobs: number("MLSTORE_JOBS")?.or(config.jobs),
             timeout: Duration::from_secs(
-                number("MLSTORE_TIMEOUT")?.or(config.timeout).unwrap_or(30),
+                number("MLSTORE_TIMEOUT")?.or(config.timeout).unwrap_or(DEFAULT_TIMEOUT_SECONDS),
             ),
             mirrors: config.mirrors,
             caches: list("MLSTORE_CACHES"),
@@ -113,6 +119,33 @@ impl Settings {
             secret_key_file: config.secret_key_file.map(configured),
             builder: variable("MLSTORE_BUILDER").or(config.builder),
         })
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    /// The defaults, whatever this process's variables say.
+    pub fn with_home(home: PathBuf, machine: Platform) -> Self {
+        Self {
+            machine,
+            downloads: home.join("downloads"),
+            home,
+            manifests: Vec::new(),
+            safe_projects: Vec::new(),
+            offline: false,
+            sandbox: None,
+            jobs: None,
+            timeout: Duration::from_secs(DEFAULT_TIMEOUT_SECONDS),
+            mirrors: BTreeMap::new(),
+            caches: None,
+            configured_caches: Vec::new(),
+            trusted_keys: Vec::new(),
+            cache_token: None,
+            push_to: None,
+            push_landlock: false,
+            secret_key_file: None,
+            builder: None,
+        }
     }
 }
 

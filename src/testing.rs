@@ -1,4 +1,4 @@
-//! What the unit tests share: seeded cases, and a fuzzer for the parsers.
+//! What the unit tests share: small locks, seeded cases, and a fuzzer for the parsers.
 
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,6 +8,45 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
+
+use crate::model::{Arch, Id, LockFile, Os, Platform, Recipe, Spec};
+use crate::report::{Reporter, Task};
+
+pub const LINUX: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
+pub const MAC: Platform = Platform { os: Os::Darwin, arch: Arch::Arm64 };
+
+/// Few enough for the inner loop. `.ci/run` asks for more.
+const FUZZ_CASES: u32 = 250;
+
+/// A lock for Linux with version 1 of each package, which is given as its name and its manifest.
+pub fn lock_of(manifests: &[(&str, &str)]) -> (LockFile, Vec<Id>) {
+    let mut lock = LockFile::default();
+    let mut ids = Vec::new();
+    for (name, manifest) in manifests {
+        let id: Id = format!("{name}-{LINUX}@1").parse().unwrap();
+        lock.resolved.insert(Spec::named(name).on(LINUX), id.clone());
+        lock.put(Recipe::new(id.clone(), toml::from_str(manifest).unwrap()));
+        ids.push(id);
+    }
+    (lock, ids)
+}
+
+/// A reporter that shows nothing.
+pub struct Silent;
+
+impl Reporter for Silent {
+    fn note(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+    fn start(&self, _: &str, _: Option<u64>) -> Box<dyn Task + '_> {
+        Box::new(Self)
+    }
+}
+
+impl Task for Silent {
+    fn advance(&self, _: u64) {}
+    fn grow(&self, _: u64) {}
+    fn output(&self, _: &str) {}
+}
 
 /// The same cases on every run, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -52,7 +91,8 @@ pub fn fuzz(seeds: &[&[u8]], parse: impl Fn(&[u8])) {
         for (kind, place, choice) in edits {
             let [at, other] =
                 [place, choice].map(|index| (*index.get(&busy[which])).min(bytes.len()));
-            let (end, odd) = (|length: usize| (at + length).min(bytes.len()), *choice.get(&ODD));
+            let end = |length: usize| (at + length).min(bytes.len());
+            let odd = *choice.get(&ODD);
             let (range, new) = match kind {
                 0 => (at..bytes.len(), Vec::new()),
                 1 => (at..end(1), Vec::new()),
@@ -67,7 +107,7 @@ pub fn fuzz(seeds: &[&[u8]], parse: impl Fn(&[u8])) {
         prop_assert!(watch(Duration::from_secs(20), attempt, || report_hang(&bytes)).is_ok());
         Ok(())
     };
-    TestRunner::new(seeded(2000)).run(&(0..seeds.len(), edits), case).unwrap();
+    TestRunner::new(seeded(FUZZ_CASES)).run(&(0..seeds.len(), edits), case).unwrap();
 }
 
 pub fn fuzz_text(seeds: &[&str], parse: impl Fn(&str)) {

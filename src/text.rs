@@ -74,9 +74,11 @@ impl Text {
         let before = self.content.get(..span.start).unwrap_or(&self.content);
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line = self.content[start..].lines().next().unwrap_or_default().replace('\t', " ");
-        let (number, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
+        let number = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count();
         let width = span.len().min(line.chars().count().saturating_sub(column)).max(1);
-        let (indent, carets) = (" ".repeat(column), "^".repeat(width));
+        let indent = " ".repeat(column);
+        let carets = "^".repeat(width);
         let place = format!("{}:{number}:{}", self.name, column + 1);
         Error::new(format!("{place}: {message}\n{number:>5} | {line}\n      | {indent}{carets}"))
     }

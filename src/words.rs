@@ -50,3 +50,14 @@ pub fn duration(time: std::time::Duration) -> String {
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
 }
+
+/// Masks `USER:PASSWORD@` after each `://` in a message.
+pub fn hide_passwords(message: &str) -> String {
+    let hide = |word: &str| {
+        let (scheme, rest) = word.split_once("://")?;
+        let (login, place) = rest.rsplit_once('@')?;
+        login.contains(':').then(|| format!("{scheme}://***@{place}"))
+    };
+    let words = message.split_inclusive(char::is_whitespace);
+    words.map(|word| hide(word).unwrap_or_else(|| word.into())).collect()
+}

@@ -36,11 +36,9 @@ pub fn goals() {
             request.send_from(&folder);
         })
     });
-    let ([a, b], empty) = (
-        [&near, &far]
-            .map(|server| format!("mlstore build python-numpy@3.9 --cache {}", server.url)),
-        wipe("$MLSTORE_HOME"),
-    );
+    let [a, b] = [&near, &far]
+        .map(|server| format!("mlstore build python-numpy@3.9 --cache {}", server.url));
+    let empty = wipe("$MLSTORE_HOME");
     let [quick, slow] = in_turns(&site, 5, [(&empty, &a), (&empty, &b)]);
     println!(
         "pulling Python in {} requests: {quick}; with 50 ms for each: {slow}",

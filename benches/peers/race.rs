@@ -109,7 +109,8 @@ fn prepare_peers(site: &Site, sets: &[Vec<String>; 2]) {
 pub fn run(name: &str, version: &str) {
     let install_nix = "command -v nix > /dev/null || $(command -v sudo) apt-get install -y nix-bin";
     assert!(std::process::Command::new("sh").args(["-c", install_nix]).status().unwrap().success());
-    let (site, spec) = (measure::site().with_team_key(), format!("{name}@{version}"));
+    let site = measure::site().with_team_key();
+    let spec = format!("{name}@{version}");
     let site = site
         .with("MAMBA_ROOT_PREFIX", site.path("mamba").display())
         .with("PIXI_CACHE_DIR", site.path("pixi").display())
@@ -120,7 +121,8 @@ pub fn run(name: &str, version: &str) {
     let site = site.with("MLSTORE_OFFLINE", 1);
     println!("| Work | mlstore | Peer | Ratio | Goal |\n|---|---|---|---|---|");
 
-    let (build, empty) = (format!("mlstore build {spec}"), wipe("$MLSTORE_HOME"));
+    let build = format!("mlstore build {spec}");
+    let empty = wipe("$MLSTORE_HOME");
     let [ours, pixi, mamba] = in_turns(
         &site,
         ROUNDS,
@@ -181,8 +183,8 @@ fn floors(site: &Site, spec: &str, check: &str, rewritten_bytes: u64) {
     let megabytes =
         [disk_bytes(site, "$MLSTORE_HOME") as u64, rewritten_bytes].map(|bytes| bytes / 1_000_000);
     let [pulled, second] = megabytes.map(|size| format!("dd if=/dev/zero of=zeros bs=16M count={size}MB iflag=count_bytes conv=fsync oflag=direct"));
-    let (link, check) =
-        (format!("cp -al {prefix} linked"), format!("mlstore run {spec} -- bash -e check"));
+    let link = format!("cp -al {prefix} linked");
+    let check = format!("mlstore run {spec} -- bash -e check");
     let empty = wipe("zeros linked");
     let [pulled, second, link, check] = in_turns(
         site,

@@ -1,7 +1,7 @@
 //! Known causes in the output of a script that failed.
 
 use super::names;
-use crate::manifest::Catalogue;
+
 use crate::words;
 
 /// The text before and after a name in a message, and how `provides` spells that name.
@@ -47,9 +47,10 @@ fn between<'a>(line: &'a str, before: &str, after: &str) -> Option<&'a str> {
         .filter(|name| !name.is_empty())
 }
 
-/// `list` is where in `[deps]` a program for this script would go.
-pub fn advise(log: &str, catalogue: &Catalogue, list: &str) -> Vec<String> {
-    let (mut lacking, mut hints) = (Vec::new(), Vec::new());
+/// `providers` names the packages that have a file or program. `list` is where in `[deps]` a program for this script would go.
+pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) -> Vec<String> {
+    let mut lacking = Vec::new();
+    let mut hints = Vec::new();
     for line in log.lines() {
         lacking.extend(LACKS.iter().filter_map(|(before, after, form)| {
             Some(form.replace("{}", between(line, before, after)?))
@@ -67,7 +68,7 @@ pub fn advise(log: &str, catalogue: &Catalogue, list: &str) -> Vec<String> {
     // The last are the likeliest: a `configure` script looks for much that it can do without.
     for name in lacking.iter().rev().take(5) {
         let list = if name.contains('.') || name.starts_with("-l") { "run" } else { list };
-        hints.push(match &catalogue.providers(name)[..] {
+        hints.push(match &providers(name)[..] {
             [] => format!("`{name}` is in no declared dependency, and scripts see nothing else: add the package that has it to `[deps]`"),
             providers => format!("`{name}` is in {}: add {} to `deps.{list}`", words::quoted(providers), if providers.len() == 1 { "it" } else { "one" }),
         });

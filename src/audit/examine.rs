@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::loader::{Loaded, Loader};
 use super::missing::{explain, is_named_as_library};
-use super::{Finding, Kind, Search, Severity, System, pkg_config, symbols, system};
+use super::{Finding, Kind, Search, Severity, pkg_config, symbols, system};
 use crate::binary::{self, Image, Import, leaf, signature};
 use crate::error::Result;
-use crate::manifest::{Arch, Os, Platform, system_version};
+use crate::model::{Arch, Os, Platform, system_version};
 
 /// Where software of one machine lies, and not of the next.
 const HOST_FOLDERS: [&str; 6] =
@@ -150,7 +150,8 @@ impl Audit {
 impl Examiner<'_> {
     fn image(&self, subject: &Subject) -> Result<Vec<Finding>> {
         let file = self.loader.open(&subject.path)?;
-        let (image, name) = (&file.image, &subject.name);
+        let image = &file.image;
+        let name = &subject.name;
         if !self.loader.fits(image) {
             return Ok(vec![self.wrong_platform(name, image)]);
         }
@@ -250,11 +251,13 @@ impl Examiner<'_> {
     }
 
     fn is_this_machine(&self) -> bool {
-        self.audit.search.platform == Platform::HOST && self.audit.search.system == System::All
+        self.audit.search.is_for_this_machine()
     }
 
     fn archive(&self, subject: &Subject) -> Result<Vec<Finding>> {
-        let (data, mut images, mut symbols) = (binary::map(&subject.path)?, Vec::new(), Vec::new());
+        let data = binary::map(&subject.path)?;
+        let mut images = Vec::new();
+        let mut symbols = Vec::new();
         for (_, slice) in binary::slices(&data)? {
             let members = if slice.starts_with(binary::archive::MAGIC) {
                 binary::archive::members(slice)?

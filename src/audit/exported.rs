@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, files};
 
 use super::{Finding, Kind, system};
-use crate::manifest::Os;
+use crate::model::Os;
 
 /// `name` is that of a file in a folder that goes on the loader's path.
 pub fn shadows(os: Os, name: &str) -> Option<Finding> {

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use crate::manifest::FindingKind as Kind;
+pub use crate::model::FindingKind as Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

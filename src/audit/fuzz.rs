@@ -1,5 +1,5 @@
 use super::*;
-use crate::manifest::Platform;
+use crate::model::Platform;
 use crate::testing::fuzz_text;
 
 #[test]
@@ -12,7 +12,8 @@ fn pc_files_and_symbol_names() {
         target: None,
     };
     let search = Search {
-        platform: Platform::HOST,
+        platform: Platform::of_this_program(),
+        machine: Platform::of_this_program(),
         system: System::Bare,
         library_path: Vec::new(),
         fallback_path: Vec::new(),

@@ -53,8 +53,10 @@ impl Leftovers {
 
     pub fn check(&self, name: &str, content: impl Read) -> io::Result<Vec<Finding>> {
         let mut content = Replace::new(content, PLACEHOLDER, STORE);
-        let (mut window, mut is_hidden, mut folders, mut strangers) =
-            (Vec::new(), false, BTreeSet::new(), BTreeSet::new());
+        let mut window = Vec::new();
+        let mut is_hidden = false;
+        let mut folders = BTreeSet::new();
+        let mut strangers = BTreeSet::new();
         loop {
             let is_last = (&mut content).take(1 << 20).read_to_end(&mut window)? < 1 << 20;
             is_hidden |= self.fragments.iter().any(|fragment| fragment.find(&window).is_some());

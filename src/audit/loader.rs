@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use super::system;
 use crate::binary::{self, Image, Import, Kind, Needed, Symbols, leaf};
 use crate::error::{Context, Result, bail};
-use crate::manifest::{Arch, Os, Platform};
+use crate::model::{Arch, Os, Platform};
 use crate::parallel::locked;
 
 /// Which of the examining machine's libraries count as there.
@@ -26,11 +26,26 @@ pub enum System {
 
 #[derive(Clone)]
 pub struct Search {
+    /// Where the files are to run.
     pub platform: Platform,
+    /// Where they are examined.
+    pub machine: Platform,
     pub system: System,
     /// The loader's variable, and macOS's fallback one.
     pub library_path: Vec<PathBuf>,
     pub fallback_path: Vec<PathBuf>,
+}
+
+impl Search {
+    /// With no variable of the loader's set.
+    pub fn new(platform: Platform, machine: Platform, system: System) -> Self {
+        Self { platform, machine, system, library_path: Vec::new(), fallback_path: Vec::new() }
+    }
+
+    /// Whether the verdict is about the examining machine alone.
+    pub fn is_for_this_machine(&self) -> bool {
+        self.platform == self.machine && self.system == System::All
+    }
 }
 
 /// A file, or the slice of it that is for the wanted platform.
@@ -185,13 +200,14 @@ impl Loader {
     }
 
     fn find(&self, scope: &Scope, wanted_by: usize, name: &str) -> Found {
-        let (Search { platform, system, .. }, member) = (&self.search, &scope.members[wanted_by]);
+        let Search { platform, system, .. } = &self.search;
+        let member = &scope.members[wanted_by];
         let is_systems = platform.os.is_system_library(name)
             || *system != System::Bare
                 && platform.os == Os::Linux
                 && system::MANYLINUX.contains(&name);
         let mut tried = self.candidates(scope, wanted_by, name);
-        let is_native = *platform == Platform::HOST && platform.os == Os::Linux;
+        let is_native = *platform == self.search.machine && platform.os == Os::Linux;
         // Another machine may have an older processor, or a glibc from before these folders.
         if is_native && *system == System::All && !name.contains('/') {
             tried = tried.into_iter().flat_map(system::with_hwcaps).collect();
@@ -236,12 +252,12 @@ impl Loader {
 
     /// What `path` may be once glibc has replaced `$LIB` and `$PLATFORM`.
     fn spellings(&self, path: &str) -> Vec<String> {
-        let Search { platform, system, .. } = self.search;
+        let platform = self.search.platform;
         if platform.os != Os::Linux || !path.contains('$') {
             return vec![path.into()];
         }
         let processor = if platform.arch == Arch::X86_64 { "x86_64" } else { "aarch64" };
-        let is_this_machine = platform == Platform::HOST && system == System::All;
+        let is_this_machine = self.search.is_for_this_machine();
         let replace = |path: &str, token: &str, value: &str| {
             let path = path.replace(&format!("${{{token}}}"), value);
             let is_token = |part: &str| part.strip_prefix('$') == Some(token);
@@ -301,7 +317,8 @@ impl Loader {
 
 /// `None` for a path that starts from the current folder, or from a program that is not known.
 fn expand(scope: &Scope, member: &Member, path: &str) -> Option<PathBuf> {
-    let (image, program) = (&member.file.image, &scope.members[0]);
+    let image = &member.file.image;
+    let program = &scope.members[0];
     let (base, rest) = match (image.after_origin(path), path.strip_prefix("@executable_path")) {
         (Some(rest), _) => (member, rest),
         (_, Some(rest)) if program.file.image.kind == Kind::Program => (program, rest),

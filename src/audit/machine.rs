@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Finding, Kind, Severity};
 use crate::host;
-use crate::manifest::{Os, Platform};
+use crate::model::Os;
 use crate::sandbox::Backend;
 use crate::settings::{self, Settings};
 use crate::words;
@@ -34,9 +34,7 @@ pub fn check_machine(
     scratch: crate::error::Result<&Path>,
 ) -> Vec<Finding> {
     let finding = |subject: &str, text: String| Finding::error(Kind::Machine, subject, text);
-    let mut findings = vec![match scratch
-        .and_then(|folder| Backend::choose(settings.sandbox.as_deref(), folder))
-    {
+    let mut findings = vec![match scratch.and_then(|folder| Backend::choose(settings, folder)) {
         Ok(Backend::Landlock) => {
             (finding("sandbox", "landlock, which uses the host's loader and shell".into())
                 .at_most(Severity::Warning))
@@ -67,7 +65,7 @@ pub fn check_machine(
             findings.push(meddling.remedy("unset it, or use `--pure`").at_most(Severity::Warning));
         }
     }
-    if Platform::HOST.os == Os::Darwin {
+    if settings.machine.os == Os::Darwin {
         findings.push(match host::ask("/usr/sbin/sysctl", &["-n", "sysctl.proc_translated"]).as_deref() {
             Some("1") => (finding(
                 "Rosetta",
@@ -79,7 +77,7 @@ pub fn check_machine(
             ),
             _ => finding("Rosetta", "not in use".into()).at_most(Severity::Note),
         });
-        findings.push(match host::find_tool(crate::manifest::HostTool::Xcode, "*") {
+        findings.push(match host::find_tool(crate::model::HostTool::Xcode, "*") {
             Ok(xcode) => finding("Xcode", xcode.version).at_most(Severity::Note),
             Err(error) => finding("Xcode", error.to_string())
                 .seen_as("source builds are refused")

@@ -5,11 +5,12 @@ use mlstore_store::files;
 use super::loader::{Loader, Missing, Scope};
 use super::{Finding, Kind};
 use crate::binary::leaf;
-use crate::manifest::Os;
+use crate::model::Os;
 use crate::words;
 
 pub fn explain(loader: &Loader, file: &str, scope: &Scope, missing: &Missing) -> Finding {
-    let (name, member) = (&missing.name, &scope.members[missing.wanted_by]);
+    let name = &missing.name;
+    let member = &scope.members[missing.wanted_by];
     let who = if missing.wanted_by == 0 {
         "it".into()
     } else {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Audit, Finding, Kind, Severity, Subject, System, system};
 use crate::error::Result;
-use crate::manifest::{Os, Platform};
+use crate::model::Os;
 use crate::settings;
 
 /// Variables that refer to each other can grow without end.
@@ -165,8 +165,7 @@ pub fn check(audit: &Audit, subject: &Subject) -> Result<Vec<Finding>> {
     {
         let has = |ending: &str| {
             let name = format!("lib{library}.{ending}");
-            let on_host =
-                audit.search.system == System::All && audit.search.platform == Platform::HOST;
+            let on_host = audit.search.is_for_this_machine();
             folders.iter().any(|folder| folder.join(&name).exists())
                 || on_host && system::host_candidates(&name).iter().any(|path| path.exists())
         };

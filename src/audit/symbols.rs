@@ -4,7 +4,7 @@ use super::loader::{Loader, Member, Scope};
 use super::{Finding, Kind, Severity, names};
 use crate::binary::{self, Import, Symbols, leaf};
 use crate::error::Result;
-use crate::manifest::Os;
+use crate::model::Os;
 use crate::words;
 
 const SHOWN: usize = 10;
@@ -25,8 +25,8 @@ fn is_defined(scope: &Scope, tables: &[Symbols], at: usize, import: &Import) -> 
         return tables.iter().any(|table| table.defines(import))
             || scope.has_opaque && is_unreadable;
     };
-    let (mut pending, mut seen) =
-        (vec![scope.members[at].links.get(ordinal).copied().flatten()], Vec::new());
+    let mut pending = vec![scope.members[at].links.get(ordinal).copied().flatten()];
+    let mut seen = Vec::new();
     while let Some(link) = pending.pop() {
         // A library that cannot be read is given the benefit of the doubt.
         let Some(link) = link.filter(|link| !tables[*link].defines(import)) else { return true };
@@ -65,7 +65,8 @@ pub fn check(
     is_python: bool,
     hosts: &FindInHosts,
 ) -> Result<Vec<Finding>> {
-    let (tables, mut findings) = (tables(scope)?, Vec::new());
+    let tables = tables(scope)?;
+    let mut findings = Vec::new();
     let is_library = scope.members[0].file.image.kind == binary::Kind::Library;
     for (at, member) in scope.members.iter().enumerate() {
         let who =
@@ -110,10 +111,8 @@ pub fn check(
             });
             let host = if missing.is_empty() { None } else { hosts(&mut missing) };
             if missing.len() < before {
-                let (count, by) = (
-                    words::count(before - missing.len(), "symbol"),
-                    host.as_deref().unwrap_or("Python"),
-                );
+                let count = words::count(before - missing.len(), "symbol");
+                let by = host.as_deref().unwrap_or("Python");
                 let finding = Finding::error(
                     Kind::HostSymbol,
                     file,
@@ -147,7 +146,8 @@ fn describe(
     let wants_cpp = missing.iter().any(|import| import.name.starts_with("_Z"));
     let exports: Vec<_> = tables.iter().filter(|_| wants_cpp).map(Symbols::exports).collect();
     let one = |import: &Import| {
-        let (name, image) = (&import.name, &member.file.image);
+        let name = &import.name;
+        let image = &member.file.image;
         let version = import
             .version
             .iter()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::manifest::Os;
+use crate::model::Os;
 
 /// What the manylinux standard lets a wheel take from the system, beside glibc.
 pub const MANYLINUX: [&str; 5] =

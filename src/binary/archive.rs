@@ -17,7 +17,9 @@ struct Member<'a> {
 
 fn read(data: &[u8]) -> Result<Vec<Member<'_>>> {
     let number = |field: &[u8]| str::from_utf8(field).ok()?.trim().parse::<u64>().ok();
-    let (bytes, mut at, mut members) = (Bytes(data), MAGIC.len() as u64, Vec::new());
+    let bytes = Bytes(data);
+    let mut at = MAGIC.len() as u64;
+    let mut members = Vec::new();
     while at < bytes.len() {
         let header = bytes.part(at, HEADER_BYTES)?.0;
         let size = number(&header[48..58]).context(|| "a member has no size")?;

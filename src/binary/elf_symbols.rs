@@ -40,11 +40,12 @@ pub struct ElfSymbols<'a> {
 
 impl<'a> ElfSymbols<'a> {
     pub(super) fn new(elf: Elf<'a>) -> Result<Self> {
-        let (mut needed, mut defined) = (Vec::new(), BTreeMap::new());
+        let mut needed = Vec::new();
+        let mut defined = BTreeMap::new();
         let mut entry = elf.table(DT_VERNEED)?.unwrap_or_default();
         for _ in 0..elf.value(DT_VERNEEDNUM).unwrap_or_default().min(MAX_VERSIONS) {
-            let (file, mut item) =
-                (elf.strings.string(entry.size(4)?)?, entry.from(entry.size(8)?)?);
+            let file = elf.strings.string(entry.size(4)?)?;
+            let mut item = entry.from(entry.size(8)?)?;
             for _ in 0..u64::from(entry.u16(2)?).min(MAX_VERSIONS - needed.len() as u64) {
                 needed.push(Need {
                     file,
@@ -61,7 +62,8 @@ impl<'a> ElfSymbols<'a> {
             defined.insert(entry.u16(4)?, elf.strings.string(entry.size(entry.size(12)?)?)?);
             entry = entry.from(entry.size(16)?)?;
         }
-        let (table, versions) = (elf.table(DT_SYMTAB)?.unwrap_or_default(), elf.table(DT_VERSYM)?);
+        let table = elf.table(DT_SYMTAB)?.unwrap_or_default();
+        let versions = elf.table(DT_VERSYM)?;
         Ok(Self {
             table,
             versions,
@@ -123,7 +125,8 @@ impl<'a> ElfSymbols<'a> {
                 return Ok(false);
             }
             let marked = self.version_number(index)?;
-            let (number, is_hidden) = (marked & !HIDDEN_VERSION, marked & HIDDEN_VERSION != 0);
+            let number = marked & !HIDDEN_VERSION;
+            let is_hidden = marked & HIDDEN_VERSION != 0;
             Ok::<_, crate::error::Error>(match version {
                 Some(wanted) => {
                     self.defined.get(&number) == Some(&wanted) || number <= 1 && !is_hidden
@@ -135,7 +138,9 @@ impl<'a> ElfSymbols<'a> {
             let hash = name
                 .bytes()
                 .fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-            let (count, first, buckets) = (table.size(0)?, table.size(4)?, 16 + table.size(8)? * 8);
+            let count = table.size(0)?;
+            let first = table.size(4)?;
+            let buckets = 16 + table.size(8)? * 8;
             let start =
                 table.size(buckets + u64::from(hash).checked_rem(count).unwrap_or_default() * 4)?;
             for index in (start..start + MAX_CHAIN).take_while(|_| start >= first.max(1)) {
@@ -168,8 +173,9 @@ impl<'a> ElfSymbols<'a> {
         let count = match (self.gnu_hash, self.old_hash) {
             (_, Some(table)) => table.size(4)?,
             (Some(table), _) => {
-                let (count, first, buckets) =
-                    (table.size(0)?, table.size(4)?, 16 + table.size(8)? * 8);
+                let count = table.size(0)?;
+                let first = table.size(4)?;
+                let buckets = 16 + table.size(8)? * 8;
                 let mut last = (0..count).try_fold(first, |last, at| {
                     table.size(buckets + at * 4).map(|start| start.max(last))
                 })?;
@@ -214,7 +220,8 @@ pub fn of_object(data: &[u8]) -> Result<Vec<(&str, bool)>> {
     let Some(symbols) = sections.find(|section| section.u32(4).ok() == Some(SHT_SYMTAB)) else {
         return Ok(Vec::new());
     };
-    let (table, strings) = (content(symbols)?, content(section(symbols.size(40)?)?)?);
+    let table = content(symbols)?;
+    let strings = content(section(symbols.size(40)?)?)?;
     let globals = (symbols.size(44)?..table.len() / SYMBOL_BYTES)
         .filter_map(|index| Symbol::read(table, index, strings).ok());
     Ok(globals

@@ -32,7 +32,8 @@ fn read_and_edit(bytes: &[u8]) -> Result<()> {
 
 #[test]
 fn elf_mach_o_and_static_libraries() {
-    let (elf, mach_o) = (fixture("elf"), fixture("mach-o"));
+    let elf = fixture("elf");
+    let mach_o = fixture("mach-o");
     let mut library = ar::Builder::new(Vec::new());
     library.append(&ar::Header::new(b"a.o".to_vec(), elf.len() as u64), &elf[..]).unwrap();
     let header = [0xcafe_babe, 1, 0x0100_000c, 0, 28, mach_o.len() as u32, 0].map(u32::to_be_bytes);

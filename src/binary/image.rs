@@ -14,7 +14,7 @@ use goblin::mach::load_command::{
 use super::elf::{self, Elf};
 use super::macho::{self, MachO};
 use crate::error::Result;
-use crate::manifest::{Arch, Os};
+use crate::model::{Arch, Os};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -109,8 +109,8 @@ impl Image {
             file.bytes.part(segment.bytes.u64(40)?, segment.bytes.u64(48)?).map(drop)
         })?;
         let needed = file.libraries().map(|command| {
-            let (weak, reexported) =
-                (command.kind == LC_LOAD_WEAK_DYLIB, command.kind == LC_REEXPORT_DYLIB);
+            let weak = command.kind == LC_LOAD_WEAK_DYLIB;
+            let reexported = command.kind == LC_REEXPORT_DYLIB;
             Ok(Needed { name: command.text()?.into(), weak, reexported })
         });
         // Either command has the oldest macOS, and then the SDK's version.

@@ -24,7 +24,8 @@ pub fn slices(data: &[u8]) -> Result<Vec<(u64, &[u8])>> {
     }
     let bytes = Bytes(data);
     let slice = |index: u64| {
-        let (offset, size) = (bytes.big(16 + index * 20)?, bytes.big(20 + index * 20)?);
+        let offset = bytes.big(16 + index * 20)?;
+        let size = bytes.big(20 + index * 20)?;
         Ok((offset, bytes.part(offset, size)?.0))
     };
     (0..bytes.big(4)?).map(slice).collect()
@@ -67,7 +68,8 @@ impl<'a> MachO<'a> {
         }
         let bytes = Bytes(slice);
         let table = bytes.part(0, HEADER_BYTES + bytes.size(20)?)?;
-        let (mut commands, mut offset) = (Vec::new(), HEADER_BYTES);
+        let mut commands = Vec::new();
+        let mut offset = HEADER_BYTES;
         for _ in 0..bytes.u32(16)? {
             let size = table.size(offset + 4)?;
             if size < 8 {

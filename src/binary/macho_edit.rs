@@ -31,7 +31,8 @@ pub fn relink(file: &MachO, wanted: &Image, copy: &std::fs::File, start: u64) ->
     commands.extend(needed.map(|library| named(LC_LOAD_DYLIB, &[0; 12], &library.name)));
     commands.extend(wanted.run_paths.iter().map(|path| named(LC_RPATH, &[], path)));
     let mut table = commands.concat();
-    let (size, room) = (table.len() as u64, first_content(file)?.saturating_sub(HEADER_BYTES));
+    let size = table.len() as u64;
+    let room = first_content(file)?.saturating_sub(HEADER_BYTES);
     if size > room {
         bail!(
             "its header has room for {room} bytes of load commands, and they need {size}";

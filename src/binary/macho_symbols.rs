@@ -82,7 +82,9 @@ impl<'a> MachOSymbols<'a> {
     pub(super) fn defines(&self, name: &str) -> Result<bool> {
         let Some(trie) = self.trie else { return Ok(self.exports()?.contains(&name)) };
         let name = format!("_{name}");
-        let (mut rest, mut at, mut at_end) = (name.as_str(), 0, false);
+        let mut rest = name.as_str();
+        let mut at = 0;
+        let mut at_end = false;
         'nodes: loop {
             let payload = number(trie, &mut at)?;
             if rest.is_empty() && (payload > 0 || at_end) {

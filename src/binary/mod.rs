@@ -25,7 +25,7 @@ pub use macho::slices;
 pub use symbols::{Import, Symbols};
 
 use crate::error::Result;
-use crate::manifest::Os;
+use crate::model::Os;
 
 /// Makes the slice at `start` of `copy`, which holds `data` there, link as `wanted` says.
 /// `data` may be a map of `copy` itself: no part is read from it after that part was written.

@@ -63,8 +63,8 @@ pub fn verify(path: &std::path::Path, start: u64, slice: &[u8]) -> Result<bool> 
         4 => &ring::digest::SHA384,
         _ => &ring::digest::SHA256,
     };
-    let (hash_bytes, page_bytes) =
-        (u64::from(directory.u8(36)?), 1_u64 << directory.u8(39)?.clamp(9, 20));
+    let hash_bytes = u64::from(directory.u8(36)?);
+    let page_bytes = 1_u64 << directory.u8(39)?.clamp(9, 20);
     if directory.big(32)? != limit
         || directory.big(28)? != limit.div_ceil(page_bytes)
         || hash_bytes < 20
@@ -72,7 +72,8 @@ pub fn verify(path: &std::path::Path, start: u64, slice: &[u8]) -> Result<bool> 
         bail!("it does not cover the whole file");
     }
     // Read and not mapped, so that memory does not follow the file's size.
-    let (file, hashes) = (File::open(path)?, directory.from(directory.big(16)?)?);
+    let file = File::open(path)?;
+    let hashes = directory.from(directory.big(16)?)?;
     let mut buffer = vec![0; 1 << 20];
     for offset in (0..limit).step_by(buffer.len()) {
         let run = &mut buffer[..(limit - offset).min(1 << 20) as usize];

@@ -13,7 +13,7 @@ use super::index::Index;
 use super::retry::Retry;
 use super::signed::Signed;
 use crate::error::{Context, Error, Result};
-use crate::fetch::http::Failure;
+use crate::net::http::Failure;
 use crate::settings::Settings;
 
 /// A file that a record needs is missing or wrong. A failure to reach the cache is not this.
@@ -175,6 +175,11 @@ impl Cache {
             .ok()?
             .parse()
             .ok()
+    }
+
+    /// The bytes that `key` is the hash of, if they can be had.
+    pub fn inputs(&self, key: &Digest) -> Option<Vec<u8>> {
+        self.get(Shelf::Inputs, key).ok()?
     }
 }
 

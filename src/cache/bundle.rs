@@ -52,7 +52,8 @@ pub fn import(
         Err(error) if error.is_newer_format() => return Err(error),
         outcome => outcome.context(|| "it is cut short, or is not from `mlstore export`")?,
     }
-    let (cache, mut pending) = (Cache::in_folder(folder.path()), Vec::new());
+    let cache = Cache::in_folder(folder.path());
+    let mut pending = Vec::new();
     for (key, _) in cache.hashes(Shelf::Records)? {
         let signed = cache.record(&key)?.context(|| "a record has vanished")?;
         if !keys.contains(&signed.signer) {

@@ -1,22 +1,23 @@
 //! The caches of one run, asked in order. One that fails costs a warning, and the next is tried.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use mlstore_store::{Digest, Record, Store};
+use mlstore_store::{Digest, PrefixName, Record, Store};
 
 use super::backend::{Answer, Query, Shelf};
 use super::pull::{self, Admit, Source};
 use super::signed::Signed;
 use super::{Address, Cache, PublicKey, Trust, resume};
 use crate::error::{Error, Result, bail};
-use crate::fetch::Spare;
-use crate::manifest::Project;
+use crate::model::Id;
+use crate::net::Fallback;
 use crate::parallel::locked;
-use crate::plan::{self, Node, Plan};
+
 use crate::report::Reporter;
-use crate::settings::Settings;
+use crate::settings::{CacheEntry, Settings};
 
 struct Member {
     cache: Cache,
@@ -68,17 +69,17 @@ impl Offer {
 }
 
 impl<'a> Caches<'a> {
+    /// `proposed` are the caches of a project, whose folder is `base`.
     pub fn open(
         store: &Store,
         settings: &Settings,
-        project: Option<&Project>,
+        proposed: &[CacheEntry],
+        base: &Path,
         reporter: &'a dyn Reporter,
     ) -> Result<Self> {
-        let of_project = project
+        let of_project = proposed
             .iter()
-            .flat_map(|project| project.file.cache.iter().map(|cache| (cache, &project.folder)));
-        let of_project = of_project
-            .map(|(cache, base)| Ok((Address::parse(&cache.url, base)?, &cache.public_keys)))
+            .map(|cache| Ok((Address::parse(&cache.url, base)?, &cache.public_keys)))
             .collect::<Result<Vec<_>>>()?;
         let (addresses, is_users_choice) = match &settings.caches {
             Some(named) => {
@@ -174,14 +175,15 @@ impl<'a> Caches<'a> {
         self.members.iter().enumerate().filter(|(_, member)| member.is_living())
     }
 
-    /// The first offer of `node`, from the caches that come `after` an offer that failed.
-    pub fn find(&self, node: &Node, after: Option<&Offer>) -> Option<Offer> {
+    /// The first offer of the package `id` under `key`, from the caches that come `after` an offer that failed.
+    pub fn find(&self, id: &Id, key: &Digest, after: Option<&Offer>) -> Option<Offer> {
         let mut members =
             self.living().filter(|(at, _)| after.is_none_or(|offer| *at > offer.member));
-        members.find_map(|(at, member)| Some(Offer { member: at, signed: self.ask(member, node)? }))
+        members
+            .find_map(|(at, member)| Some(Offer { member: at, signed: self.ask(member, id, key)? }))
     }
 
-    fn ask(&self, member: &Member, node: &Node) -> Option<Signed> {
+    fn ask(&self, member: &Member, id: &Id, key: &Digest) -> Option<Signed> {
         let accept = |key: &dyn std::fmt::Display| {
             format!(
                 "if the key is your team's: mlstore cache trust {key} --for {}",
@@ -199,7 +201,7 @@ impl<'a> Caches<'a> {
             );
             return None;
         }
-        let bytes = match member.cache.look_up(Shelf::Records, node.key) {
+        let bytes = match member.cache.look_up(Shelf::Records, key) {
             Ok(Answer::Found(bytes)) => bytes,
             Ok(Answer::Missing) => return None,
             Ok(Answer::Forbidden(error)) => {
@@ -211,9 +213,9 @@ impl<'a> Caches<'a> {
                 return None;
             }
         };
-        let refusal = format!("is refused for `{}`", node.id());
-        match Signed::decode(&bytes, &node.key)
-            .and_then(|signed| agrees(signed.record(), node).map(|()| signed))
+        let refusal = format!("is refused for `{id}`");
+        match Signed::decode(&bytes, key)
+            .and_then(|signed| agrees(signed.record(), id, key).map(|()| signed))
         {
             Ok(signed) if member.keys.contains(&signed.signer) => return Some(signed),
             Ok(Signed { signer, .. }) => {
@@ -257,39 +259,25 @@ impl<'a> Caches<'a> {
         Ok(None)
     }
 
-    /// Says how `node` differs from the same package in a cache.
-    pub fn explain_miss(&self, node: &Node, plan: &Plan) {
-        for (_, Member { cache, .. }) in self.living().filter(|(_, member)| !member.keys.is_empty())
-        {
-            if let Some(other) =
-                cache.latest(&node.id().to_string()).filter(|other| *other != node.key)
-            {
-                let own = |key: &Digest| {
-                    plan.nodes.iter().find(|node| node.key == *key).map(|node| node.inputs.clone())
-                };
-                let lines = plan::explain(&other, &node.key, &|key| {
-                    own(key).or_else(|| cache.get(Shelf::Inputs, key).ok()?)
-                });
-                let lines: String =
-                    lines.iter().take(40).map(|line| format!("\n  {line}")).collect();
-                return self.reporter.note(&format!(
-                    "the cache `{}` has {} under another key; from that one to yours:{lines}",
-                    cache.address,
-                    node.id()
-                ));
-            }
-        }
+    /// The first cache whose last push of the package has another key than `key`, and that key.
+    pub fn other_key(&self, id: &Id, key: &Digest) -> Option<(&Cache, Digest)> {
+        let mut trusted = self.living().filter(|(_, member)| !member.keys.is_empty());
+        trusted.find_map(|(_, Member { cache, .. })| {
+            Some((cache, cache.latest(&id.to_string()).filter(|other| other != key)?))
+        })
     }
 }
 
-fn agrees(record: &Record, node: &Node) -> Result<()> {
-    if record.spec != node.id().to_string() || record.prefix != node.prefix {
+fn agrees(record: &Record, id: &Id, key: &Digest) -> Result<()> {
+    if record.spec != id.to_string()
+        || record.prefix != PrefixName::new(key, &id.name, &id.version)?
+    {
         bail!("its record is that of `{}`", record.spec);
     }
     Ok(())
 }
 
-impl Spare for Caches<'_> {
+impl Fallback for Caches<'_> {
     fn open(&self, sha256: &Digest) -> Option<Box<dyn std::io::Read>> {
         let name = &sha256.to_string();
         let query = Query { shelf: Shelf::Files, name, range: None, time_limit: None };

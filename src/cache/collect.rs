@@ -10,7 +10,7 @@ use super::lease::{Lease, Role, with_lease};
 use super::signed::Signed;
 use super::{Cache, Sources};
 use crate::error::{Context, Result};
-use crate::manifest::Spec;
+use crate::model::Spec;
 use crate::report::Reporter;
 use crate::{parallel, settings};
 
@@ -158,8 +158,9 @@ fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collec
             .max_age_seconds
             .is_none_or(|age| settings::now().saturating_sub(package.pushed) < age)
     };
-    let (mut kept, mut needed, mut result) =
-        (BTreeSet::new(), HashSet::new(), Collected::default());
+    let mut kept = BTreeSet::new();
+    let mut needed = HashSet::new();
+    let mut result = Collected::default();
     for (order, package) in
         first.iter().copied().chain(rest.into_iter().filter(is_young)).enumerate()
     {
@@ -221,7 +222,8 @@ fn closure(
     sound: &BTreeMap<Digest, &Package>,
     kept: &BTreeSet<Digest>,
 ) -> BTreeSet<Digest> {
-    let (mut pending, mut found) = (vec![key], BTreeSet::new());
+    let mut pending = vec![key];
+    let mut found = BTreeSet::new();
     while let Some(key) = pending.pop() {
         let Some(package) = sound.get(&key) else { return BTreeSet::new() };
         if !kept.contains(&key) && found.insert(key) {

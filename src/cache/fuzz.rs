@@ -12,7 +12,8 @@ use crate::testing::{fuzz, fuzz_text};
 
 #[test]
 fn indexes() {
-    let (blob, mut index) = (Inspector::default().finish(false), Index::default());
+    let blob = Inspector::default().finish(false);
+    let mut index = Index::default();
     index.tree.insert("a/b".parse().unwrap(), Entry::File(blob)).unwrap();
     index.packs.push(blob.digest);
     index.blobs.insert(

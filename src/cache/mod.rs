@@ -27,7 +27,7 @@ pub use bundle::{export, import};
 pub use chain::{Caches, Offer};
 pub use collect::{Policy, collect};
 pub use keys::{PublicKey, SecretKey};
-pub use pull::Pulled;
+pub use pull::{Admit, Pulled};
 pub use push::{Sources, Upload, push};
 pub use serve::{Access, serve};
 pub use trust::Trust;

@@ -77,7 +77,8 @@ pub fn send(
 ) -> Result<Index> {
     let shared = &Mutex::new(std::mem::take(stock));
     let (sender, receiver) = mpsc::sync_channel::<(usize, Vec<u8>)>(1);
-    let (receiver, failure) = (&Mutex::new(receiver), &Mutex::new(None));
+    let receiver = &Mutex::new(receiver);
+    let failure = &Mutex::new(None);
     let cuts = std::thread::scope(|scope| {
         for _ in 0..UPLOADS {
             scope.spawn(move || {
@@ -109,7 +110,8 @@ pub fn send(
     locked(failure).take().map_or(Ok(()), Err)?;
     *stock = std::mem::take(&mut *locked(shared));
     stock.claimed.clear();
-    let (mut index, mut numbers) = (Index { tree, ..Index::default() }, BTreeMap::new());
+    let mut index = Index { tree, ..Index::default() };
+    let mut numbers = BTreeMap::new();
     for (blob, digests) in cuts.into_iter().flatten() {
         let locate = |digest| {
             let piece = *stock.pieces.get(digest).context(|| "a piece was not packed")?;
@@ -204,8 +206,9 @@ impl Packer<'_> {
         })?;
         let mut stock = locked(self.stock);
         for ((digest, content), frame) in batch.into_iter().zip(frames) {
-            let (pack, offset, length) =
-                (stock.packs.len() as u32, stock.open.len() as u32, frame.len() as u32);
+            let pack = stock.packs.len() as u32;
+            let offset = stock.open.len() as u32;
+            let length = frame.len() as u32;
             let piece = Piece {
                 pack,
                 offset,
@@ -227,7 +230,8 @@ impl Packer<'_> {
 fn next_batch(
     pieces: &mut impl Iterator<Item = io::Result<Vec<u8>>>,
 ) -> Option<io::Result<Vec<Vec<u8>>>> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
     while bytes < BATCH_BYTES
         && let Some(piece) = pieces.next()
     {

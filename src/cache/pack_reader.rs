@@ -10,7 +10,7 @@ use super::access::Damage;
 use super::backend::{Query, Shelf};
 use super::index::{self, Piece};
 use crate::error::{Context, Result};
-use crate::fetch::http::Failure;
+use crate::net::http::Failure;
 
 /// Unwanted bytes between two pieces are fetched too, if they cost less than a request.
 const FREE_GAP: u32 = 16 << 10;

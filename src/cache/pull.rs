@@ -40,7 +40,8 @@ pub fn pull<'a>(
     let mut record = signed.record().clone();
     // Admission asks this too, but only after the download.
     store.check_references(&record)?;
-    let (index, staging) = (cache.index(signed)?, store.stage()?);
+    let index = cache.index(signed)?;
+    let staging = store.stage()?;
     let mut seen = HashSet::new();
     let distinct: Vec<_> = index.tree.files().filter(|(_, blob)| seen.insert(**blob)).collect();
     let lacking = distinct.into_par_iter().filter(|(_, blob)| !store.has_blob(blob));

@@ -19,7 +19,7 @@ use super::signed::{Signed, Statement};
 use super::{Cache, SecretKey};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
-use crate::sandbox::Backend;
+
 use crate::{binary, parallel, words};
 
 /// Pieces are looked for in the last push of the same package, and in this many others.
@@ -45,7 +45,6 @@ pub struct Upload {
     pub downloads: PathBuf,
     /// A name, and the keys that `cache gc` must keep for it.
     pub pin: Option<(String, Vec<Digest>)>,
-    pub allow_landlock: bool,
 }
 
 #[derive(Default)]
@@ -65,10 +64,6 @@ pub fn push(
         store.check_references(record).context(|| format!("cannot push `{}`", record.spec))?;
         if record.made.resumed {
             bail!("`{}` comes from a resumed build, and is never pushed", record.spec; "`mlstore build --check` on it builds from the start, and clears the mark if the result is the same");
-        } else if record.made.sandbox.as_deref() == Some(Backend::Landlock.name())
-            && !upload.allow_landlock
-        {
-            bail!("`{}` was built under landlock, which uses the host's loader and shell", record.spec; "push it all the same with `--allow-landlock`");
         }
     }
     if let Some((name, _)) = upload.pin.as_ref().filter(|(name, _)| !Shelf::Pins.accepts(name)) {
@@ -200,7 +195,8 @@ impl Pusher<'_> {
     }
 
     fn take_stock(&self, wanted: &[&Record]) -> Result<Stock> {
-        let (mut stock, packs) = (Stock::default(), self.names(Shelf::Packs)?);
+        let mut stock = Stock::default();
+        let packs = self.names(Shelf::Packs)?;
         let mut keys: BTreeSet<_> = self
             .cache
             .hashes(Shelf::Records)?

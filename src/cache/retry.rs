@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
-use crate::fetch::http::Failure;
+use crate::net::http::Failure;
 
 pub const FIRST_ANSWER_TIME: Duration = Duration::from_secs(5);
 const OUTAGE_TIME: Duration = Duration::from_secs(35);

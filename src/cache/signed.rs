@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PublicKey, SecretKey, format};
 use crate::error::{Context, Result, bail};
-use crate::manifest::{Id, Variable};
+use crate::model::{Id, Variable};
 
 const FORMAT: &str = "mlstore-signed-record 1";
 

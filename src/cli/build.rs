@@ -1,12 +1,16 @@
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
-use super::app::{ForPlatform, Wanted};
-use super::cache::push;
-use super::{App, output};
-use crate::build::{Action, Options, Step, Workshop};
+use super::arguments::{ForPlatform, Wanted};
+use super::output;
+use crate::compile::build_script::WorkPolicy;
 use crate::error::{Error, Result};
+use crate::lock::{self, Request};
 use crate::plan::Plan;
+use crate::realise::{self, Action, Options, Realiser, Step};
 use crate::words;
+use crate::workspace::Workspace;
 
 /// Take each package from the store, else a cache, else build it; print its prefix
 #[derive(clap::Args)]
@@ -34,105 +38,102 @@ pub struct Build {
 }
 
 impl Build {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan_and_maybe_lock(
-            &self.wanted.specs,
-            self.platform.get(),
-            self.wanted.locked,
-            !self.dry_run,
-        )?;
-        for node in plan.roots.iter().map(|&root| &plan.nodes[root]) {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let request = Request { read_only: self.dry_run, ..self.wanted.request(self.platform) };
+        let plan = lock::plan(workspace, request)?;
+        for node in plan.root_nodes() {
             let note = &node.recipe.manifest.note;
             if !note.is_empty() {
-                app.reporter.note(&format!("{}: {note}", node.id()));
+                workspace.reporter.note(&format!("{}: {note}", node.id()));
             }
         }
-        let options = Options {
-            keep_failed: self.keep_failed,
-            resume: self.resume,
-            ..self.wanted.options(app.settings)?
-        };
-        if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
-            return Err(Error::new(
-                "`--check`, `--resume` and `--keep-failed` work on this machine only",
-            )
-            .hint("run them on the builder")
-            .usage());
+        let options = self.options(workspace)?;
+        if self.dry_run {
+            return self.show_survey(workspace, &plan, options);
         }
-        // Before the build, so that a missing key does not show up hours late.
-        let push = if self.dry_run { None } else { push::AfterBuild::prepare(app)? };
-        let workshop = app.workshop(&plan, options);
-        let _hold = (!self.dry_run).then(|| app.hold(&plan)).transpose()?;
-        let steps = match self.dry_run {
-            true => workshop.survey(&plan.roots).inspect(|steps| workshop.explain_misses(steps)),
-            false => workshop.realise(&plan.roots),
-        };
-        let steps = steps.and_then(|steps| {
-            let mut checked = plan.roots.iter().filter(|_| self.check);
-            checked.try_for_each(|&root| workshop.compare_rebuild(root)).map(|()| steps)
-        });
-        // What was built before a failure is pushed too, but nothing that was to be checked first.
-        let withheld = if self.check && steps.is_err() { &plan.roots[..] } else { &[] };
-        let pushed = push.map(|push| push.run(app, &plan, withheld));
-        let steps = steps?;
-        pushed.transpose()?;
-        let obstacle =
-            |step: &Step| self.dry_run.then(|| workshop.check_step(step).err()).flatten();
+        let steps = realise::build(workspace, &plan, options, self.check)?;
         if self.json {
-            let describe = |step: &Step| {
-                let (node, tree) =
-                    (&plan.nodes[step.node], step.record.as_ref().map(|record| record.tree));
-                let path = app.store.prefix(&node.prefix);
-                let obstacle = obstacle(step).map(|error| error.to_string());
-                json!({ "spec": node.id(), "key": node.key, "path": path, "tree": tree, "action": step.action.name(), "obstacle": obstacle })
-            };
-            return output::json(
-                &json!({ "packages": steps.iter().map(describe).collect::<Vec<_>>() }),
-            );
-        } else if self.dry_run {
-            show(&plan, &workshop, &steps)?;
-            for error in steps.iter().filter_map(obstacle) {
-                output::line(format!("cannot be done on this machine: {error}"))?;
-                error
-                    .hints()
-                    .iter()
-                    .try_for_each(|hint| output::line(format!("  hint: {hint}")))?;
-            }
-            return Ok(());
+            return show_json(workspace, &plan, &steps, &|_| None);
         }
-        plan.roots.iter().try_for_each(|&root| {
-            output::line(app.store.prefix(&plan.nodes[root].prefix).display())
-        })
+        for node in plan.root_nodes() {
+            output::line(workspace.store.prefix(&node.prefix).display())?;
+        }
+        Ok(())
+    }
+
+    fn options(&self, workspace: &Workspace) -> Result<Options> {
+        let work = WorkPolicy { keep_failed: self.keep_failed, resume: self.resume };
+        let options = Options { work, ..self.wanted.options(workspace.settings)? };
+        if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
+            let problem = "`--check`, `--resume` and `--keep-failed` work on this machine only";
+            return Err(Error::new(problem).hint("run them on the builder").usage());
+        }
+        Ok(options)
+    }
+
+    fn show_survey(&self, workspace: &Workspace, plan: &Plan, options: Options) -> Result<()> {
+        let realiser = Realiser::new(workspace, plan, options);
+        let steps = realiser.survey.steps(&plan.roots)?;
+        realiser.survey.explain_misses(&steps);
+        let obstacle = |step: &Step| realiser.check_step(step).err();
+        if self.json {
+            return show_json(workspace, plan, &steps, &obstacle);
+        }
+
+        let mut rows = Vec::new();
+        let mut all_files = BTreeMap::new();
+        for step in &steps {
+            let files = realiser.survey.downloads(step);
+            let sizes: Vec<_> = files.iter().map(|(_, size)| *size).collect();
+            all_files.extend(files);
+            let download = if sizes.is_empty() { String::new() } else { amount(&sizes) };
+            rows.push([step.action.name().into(), plan[step.node].id().to_string(), download]);
+        }
+        output::table(&rows)?;
+        let download = amount(&Vec::from_iter(all_files.into_values()));
+        let builds = steps.iter().filter(|step| step.action == Action::Build).count();
+        output::line(format!(
+            "to download: {download}; to compile: {}",
+            words::count(builds, "package")
+        ))?;
+        for error in steps.iter().filter_map(obstacle) {
+            output::line(format!("cannot be done on this machine: {error}"))?;
+            for hint in error.hints() {
+                output::line(format!("  hint: {hint}"))?;
+            }
+        }
+        Ok(())
     }
 }
 
-fn show(plan: &Plan, workshop: &Workshop, steps: &[Step]) -> Result<()> {
-    let amount = |sizes: &[Option<u64>]| {
-        let (known, unknown) =
-            (sizes.iter().flatten().sum(), sizes.iter().filter(|size| size.is_none()).count());
-        match (known, unknown) {
-            (_, 0) => words::size(known),
-            (0, _) => format!("{} of unknown size", words::count(unknown, "file")),
-            _ => format!(
-                "{} and {} of unknown size",
-                words::size(known),
-                words::count(unknown, "file")
-            ),
-        }
+fn show_json(
+    workspace: &Workspace,
+    plan: &Plan,
+    steps: &[Step],
+    obstacle: &dyn Fn(&Step) -> Option<Error>,
+) -> Result<()> {
+    let describe = |step: &Step| {
+        let node = &plan[step.node];
+        json!({
+            "spec": node.id(),
+            "key": node.key,
+            "path": workspace.store.prefix(&node.prefix),
+            "tree": step.record.as_ref().map(|record| record.tree),
+            "action": step.action.name(),
+            "obstacle": obstacle(step).map(|error| error.to_string()),
+        })
     };
-    let (mut rows, mut all) = (Vec::new(), std::collections::BTreeMap::new());
-    for step in steps {
-        let files = workshop.downloads(step);
-        let sizes: Vec<_> = files.iter().map(|file| file.1).collect();
-        all.extend(files);
-        let download = if sizes.is_empty() { String::new() } else { amount(&sizes) };
-        rows.push([step.action.name().into(), plan.nodes[step.node].id().to_string(), download]);
+    output::json(&json!({ "packages": steps.iter().map(describe).collect::<Vec<_>>() }))
+}
+
+fn amount(sizes: &[Option<u64>]) -> String {
+    let known = sizes.iter().flatten().sum();
+    let unknown = sizes.iter().filter(|size| size.is_none()).count();
+    match (known, unknown) {
+        (_, 0) => words::size(known),
+        (0, _) => format!("{} of unknown size", words::count(unknown, "file")),
+        _ => {
+            format!("{} and {} of unknown size", words::size(known), words::count(unknown, "file"))
+        }
     }
-    output::table(&rows)?;
-    let compiled =
-        words::count(steps.iter().filter(|step| step.action == Action::Build).count(), "package");
-    output::line(format!(
-        "to download: {}; to compile: {compiled}",
-        amount(&all.into_values().collect::<Vec<_>>())
-    ))
 }

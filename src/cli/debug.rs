@@ -1,7 +1,8 @@
-use super::App;
-use crate::build::Options;
 use crate::error::Result;
-use crate::manifest::Spec;
+use crate::lock::{self, Request};
+use crate::model::Spec;
+use crate::realise::{Options, Realiser};
+use crate::workspace::Workspace;
 
 /// Open a shell, or run a command, in the sandbox of a build that failed
 #[derive(clap::Args)]
@@ -15,10 +16,11 @@ pub struct Debug {
 }
 
 impl Debug {
-    pub fn run(&self, app: &App) -> Result<u8> {
-        let plan = app.plan(std::slice::from_ref(&self.spec), false)?;
-        let _hold = app.hold(&plan)?;
-        let status = app.workshop(&plan, Options::default()).debug(plan.roots[0], &self.command)?;
+    pub fn run(&self, workspace: &Workspace) -> Result<u8> {
+        let plan = lock::plan(workspace, Request::new(std::slice::from_ref(&self.spec)))?;
+        let _hold = workspace.hold(&plan)?;
+        let realiser = Realiser::new(workspace, &plan, Options::default());
+        let status = realiser.debug(&plan[plan.roots[0]], &self.command)?;
         Ok(status.code().unwrap_or(1) as u8)
     }
 }

@@ -1,6 +1,7 @@
-use super::{App, output};
+use super::output;
 use crate::error::Result;
-use crate::plan;
+use crate::workspace::Workspace;
+use crate::{lock, plan};
 
 /// Say why two keys differ, down to the input
 #[derive(clap::Args)]
@@ -13,12 +14,13 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let (a, b) = (app.key_of(&self.a)?, app.key_of(&self.b)?);
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let a = lock::key_of(workspace, &self.a)?;
+        let b = lock::key_of(workspace, &self.b)?;
         if a == b {
             return output::line(format!("both have the key {a}"));
         }
-        plan::explain(&a, &b, &|key| app.store.inputs(key).ok().flatten())
+        plan::explain(&a, &b, &|key| workspace.store.inputs(key).ok().flatten())
             .iter()
             .try_for_each(output::line)
     }

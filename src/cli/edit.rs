@@ -1,11 +1,10 @@
-//! `init`, `add` and `remove`. Nothing is written unless the new project resolves.
+//! `init`, `add` and `remove`.
 
-use super::App;
-use super::planning::Solving;
-use crate::build;
+use crate::catalogue::{Imported, Project};
 use crate::error::Result;
-use crate::manifest::{Imported, LockFile, Platform, Project};
-use crate::plan::Edge;
+use crate::lock;
+use crate::model::Platform;
+use crate::workspace::Workspace;
 
 const DEFAULT_PYTHON: &str = "python =3.10";
 
@@ -43,58 +42,42 @@ pub struct Remove {
 }
 
 impl Init {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let platforms =
-            if self.platform.is_empty() { &[Platform::HOST][..] } else { &self.platform };
-        let folder = std::env::current_dir()?;
-        let _alone = Project::lock_for_edit(&folder);
-        let mut project = Project::new(&folder, platforms)?;
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let machine = [workspace.settings.machine];
+        let platforms = if self.platform.is_empty() { &machine[..] } else { &self.platform };
+        lock::init(workspace, &std::env::current_dir()?, platforms, |project| {
+            self.fill(workspace, project)
+        })
+    }
+
+    fn fill(&self, workspace: &Workspace, project: &mut Project) -> Result<()> {
         self.packages.iter().try_for_each(|package| project.add(package))?;
-        if let Some(path) = &self.from {
-            let mut imported = Imported::read(path)?;
-            imported
-                .left
-                .iter()
-                .for_each(|line| app.reporter.warn(&format!("not carried over: {line}")));
-            if self.packages.is_empty() && imported.conda.is_empty() {
-                app.reporter.note(&format!("the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; a SPEC would choose another"));
-                imported.conda.push(DEFAULT_PYTHON.into());
-            }
-            project.take_over(&imported)?;
+        let Some(path) = &self.from else { return Ok(()) };
+        let mut imported = Imported::read(path)?;
+        for line in &imported.left {
+            workspace.reporter.warn(&format!("not carried over: {line}"));
         }
-        save(app, &project)
+        if self.packages.is_empty() && imported.conda.is_empty() {
+            workspace.reporter.note(&format!(
+                "the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; \
+                 a SPEC would choose another"
+            ));
+            imported.conda.push(DEFAULT_PYTHON.into());
+        }
+        project.take_over(&imported)
     }
 }
 
 impl Add {
-    pub fn run(&self, app: &App) -> Result<()> {
-        change(app, |project| self.packages.iter().try_for_each(|package| project.add(package)))
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        lock::edit(workspace, |project| {
+            self.packages.iter().try_for_each(|package| project.add(package))
+        })
     }
 }
 
 impl Remove {
-    pub fn run(&self, app: &App) -> Result<()> {
-        change(app, |project| self.names.iter().try_for_each(|name| project.remove(name)))
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        lock::edit(workspace, |project| self.names.iter().try_for_each(|name| project.remove(name)))
     }
-}
-
-fn change(app: &App, edit: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
-    let (_alone, mut project) = app.edit_project()?;
-    edit(&mut project)?;
-    save(app, &project)
-}
-
-fn save(app: &App, project: &Project) -> Result<()> {
-    let old = LockFile::read(&project.lock_path())?;
-    let (plan, new) =
-        app.plan_project(project, &old.clone().unwrap_or_default(), Solving::IfStale)?;
-    let nodes = plan.closure(&plan.roots, &[Edge::Run]).into_iter().map(|index| &plan.nodes[index]);
-    if let [one, other, ..] =
-        nodes.filter(|node| node.recipe.python_version().is_some()).collect::<Vec<_>>()[..]
-    {
-        return Err(build::two_pythons(one.id(), other.id()));
-    }
-    project.save()?;
-    app.reporter.note(&format!("wrote {}", Project::files_in(&project.folder)[0].display()));
-    app.keep_lock(project, old.as_ref(), &new)
 }

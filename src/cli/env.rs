@@ -1,14 +1,12 @@
 use std::collections::BTreeMap;
-use std::io::Write;
 
-use mlstore_store::{Digest, files};
-
-use super::app::{ForPlatform, Wanted};
-use super::{App, enter, output};
-use crate::error::{Error, Result};
-use crate::manifest::{Platform, Project};
-use crate::settings;
-use crate::shell::{self, Dialect, Environment};
+use super::arguments::{ForPlatform, Wanted};
+use super::output;
+use crate::catalogue::Project;
+use crate::environment::{self, Dialect, Environment};
+use crate::error::Result;
+use crate::workspace::Workspace;
+use crate::{lock, settings};
 
 /// Print the packages' environment, for a shell to evaluate
 #[derive(clap::Args)]
@@ -33,25 +31,27 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan_for(&self.wanted.specs, self.platform.get(), self.wanted.locked)?;
-        let (_holds, _, mut environment) = enter::environment(app, &plan, &self.wanted)?;
-        shell::add_run_paths_for_cargo(&mut environment, app.store.home())?;
-        let is_native = plan.roots.is_empty()
-            || plan.roots.iter().any(|&root| plan.nodes[root].id().platform == Platform::HOST);
-        let variables =
-            environment.over(|name| std::env::var_os(name).filter(|_| is_native || name == "PATH"));
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let Workspace { settings, store, .. } = workspace;
+        let request = self.wanted.request(self.platform);
+        let plan = lock::plan(workspace, request)?;
+        let wanted = environment::Wanted { request, options: self.wanted.options(settings)? };
+        let (mut environment, _) = Environment::realise(workspace, &plan, &wanted)?;
+        environment.adapt_to_caller(settings, store.home())?;
         if self.github {
-            return write_for_github(environment);
-        } else if self.json {
-            return output::json(
-                &variables
-                    .iter()
-                    .map(|(name, value)| (name, value.to_string_lossy()))
-                    .collect::<BTreeMap<_, _>>(),
-            );
+            return environment::write_for_github(environment.variables);
         }
-        if let Some(project) = app.project.as_ref().filter(|_| self.direnv) {
+
+        // This machine's libraries are of no use to another platform's programs.
+        let is_native = plan.roots.is_empty()
+            || plan.root_nodes().any(|node| node.id().platform == settings.machine);
+        let inherited = |name: &str| std::env::var_os(name).filter(|_| is_native || name == "PATH");
+        let variables = environment.variables.over(inherited);
+        if self.json {
+            let texts = variables.iter().map(|(name, value)| (name, value.to_string_lossy()));
+            return output::json(&BTreeMap::from_iter(texts));
+        }
+        if let Some(project) = workspace.project.as_ref().filter(|_| self.direnv) {
             for file in Project::files_in(&project.folder) {
                 output::bytes(&[b"watch_file ", &Dialect::Bash.quote(file)[..], b";\n"].concat())?;
             }
@@ -61,25 +61,4 @@ impl Env {
             .filter(|_| !self.direnv);
         output::bytes(&self.shell.or(users).unwrap_or(Dialect::Bash).exports(&variables))
     }
-}
-
-fn write_for_github(mut environment: Environment) -> Result<()> {
-    let open = |name: &str| -> Result<_> {
-        let path = settings::path(name).ok_or_else(|| {
-            Error::new(format!("`{name}` is not set"))
-                .hint("`--github` is for a step of GitHub Actions")
-        })?;
-        Ok(files::writable().append(true).open(path)?)
-    };
-    let (mut values, mut path) = (open("GITHUB_ENV")?, open("GITHUB_PATH")?);
-    // The runner puts each line in front of the last.
-    for folder in environment.search.remove("PATH").unwrap_or_default().iter().rev() {
-        writeln!(path, "{folder}")?;
-    }
-    for (name, value) in environment.over(|name| std::env::var_os(name)) {
-        // No value holds its own hash, so none can end its block early.
-        let (end, value) = (Digest::of(value.as_encoded_bytes()), value.display());
-        writeln!(values, "{name}<<{end}\n{value}\n{end}")?;
-    }
-    Ok(())
 }

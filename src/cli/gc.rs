@@ -1,8 +1,9 @@
 use mlstore_store::GcOptions;
 
-use super::{App, output};
+use super::output;
 use crate::error::Result;
-use crate::{build, words};
+use crate::workspace::Workspace;
+use crate::{gc, words};
 
 /// Delete what no project, shell or build needs
 #[derive(clap::Args)]
@@ -17,24 +18,24 @@ pub struct Gc {
 }
 
 impl Gc {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let collected = build::collect_garbage(
-            &app.store,
-            app.settings,
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let collected = gc::collect(
+            &workspace.store,
+            workspace.settings,
             GcOptions { all: self.all, dry_run: self.dry_run },
         )?;
         collected.removed.iter().try_for_each(|record| output::line(&record.spec))?;
-        let (verb, count) = (
-            if self.dry_run { "would delete" } else { "deleted" },
-            words::count(collected.removed.len(), "package"),
-        );
-        app.reporter.note(&format!(
+        let verb = if self.dry_run { "would delete" } else { "deleted" };
+        let count = words::count(collected.removed.len(), "package");
+        workspace.reporter.note(&format!(
             "{verb} {count}, and {} of unused files, downloads and kept work; {} kept",
             words::size(collected.bytes),
             collected.kept.len()
         ));
         if collected.blobs_deferred {
-            app.reporter.note("an install is running, so their files are freed by the next `gc`");
+            workspace
+                .reporter
+                .note("an install is running, so their files are freed by the next `gc`");
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 use mlstore_store::{Origin, Record};
 use serde_json::json;
 
-use super::{App, output};
+use super::output;
 use crate::error::Result;
-use crate::manifest::{Platform, Spec};
+use crate::lock::{self, Request};
+use crate::model::Spec;
 use crate::plan::{Node, Plan};
 use crate::words;
+use crate::workspace::Workspace;
 
 /// Show a package's recipe and, if it is in the store, its record
 #[derive(clap::Args)]
@@ -20,20 +22,26 @@ pub struct Info {
 }
 
 impl Info {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let plan = app.plan_to_show(&self.specs, Platform::HOST)?;
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let plan = lock::plan(workspace, Request::read_only(&self.specs))?;
         let mut packages = Vec::new();
-        for node in plan.roots.iter().map(|&root| &plan.nodes[root]) {
-            let record = app.store.record(&node.key)?;
+        for node in plan.root_nodes() {
+            let record = workspace.store.record(&node.key)?;
             if self.json {
-                let path = app.store.prefix(&node.prefix);
-                packages.push(json!({ "spec": node.id(), "key": node.key, "path": path, "recipe": node.recipe, "record": record }));
+                let path = workspace.store.prefix(&node.prefix);
+                packages.push(json!({
+                    "spec": node.id(),
+                    "key": node.key,
+                    "path": path,
+                    "recipe": node.recipe,
+                    "record": record,
+                }));
                 continue;
             }
             let mut rows = of_recipe(&plan, node);
             rows.extend(record.map_or_else(
                 || vec![("store", "not in the store".into())],
-                |record| of_record(app, &record),
+                |record| of_record(workspace, &record),
             ));
             output::line(node.id())?;
             let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
@@ -67,21 +75,21 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
         ("pinned", words::count(node.pinned_files().len(), "file")),
     ];
     rows.extend(
-        node.edges.iter().map(|&(edge, other)| {
-            ("needs", format!("{} ({})", plan.nodes[other].id(), edge.name()))
-        }),
+        node.edges
+            .iter()
+            .map(|&(edge, other)| ("needs", format!("{} ({})", plan[other].id(), edge.name()))),
     );
     rows
 }
 
-fn of_record(app: &App, record: &Record) -> Vec<(&'static str, String)> {
+fn of_record(workspace: &Workspace, record: &Record) -> Vec<(&'static str, String)> {
     let made = &record.made;
     let how = match (made.origin, &made.sandbox) {
         (Origin::Build, Some(sandbox)) => format!("built under {sandbox}"),
         _ => "unpacked".into(),
     };
     let mut rows = vec![
-        ("path", app.store.prefix(&record.prefix).display().to_string()),
+        ("path", workspace.store.prefix(&record.prefix).display().to_string()),
         ("tree", record.tree.to_string()),
         ("size", words::size(record.size)),
         (

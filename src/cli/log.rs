@@ -2,9 +2,10 @@ use std::io::Read;
 
 use mlstore_store::files;
 
-use super::{App, output};
+use super::output;
 use crate::error::{Result, bail};
-use crate::manifest::Platform;
+use crate::lock::{self, Request};
+use crate::workspace::Workspace;
 
 /// Print the log of a package's scripts
 #[derive(clap::Args)]
@@ -16,13 +17,19 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let keys = match self.packages.len() {
-            0 => app.plan_to_show(&[], Platform::HOST).map(|plan| plan.keys(&plan.roots))?,
-            _ => self.packages.iter().map(|word| app.key_of(word)).collect::<Result<_>>()?,
+            0 => {
+                lock::plan(workspace, Request::read_only(&[])).map(|plan| plan.keys(&plan.roots))?
+            }
+            _ => self
+                .packages
+                .iter()
+                .map(|word| lock::key_of(workspace, word))
+                .collect::<Result<_>>()?,
         };
         let logs = keys.iter().filter_map(|key| {
-            files::optional(fs_err::File::open(app.store.log_path(key))).transpose()
+            files::optional(fs_err::File::open(workspace.store.log_path(key))).transpose()
         });
         let logs = logs.collect::<Result<Vec<_>, _>>()?;
         if logs.is_empty() {

@@ -1,6 +1,6 @@
 //! Arguments, one file a command, and all printing.
 
-mod app;
+mod arguments;
 mod build;
 mod cache;
 mod debug;
@@ -17,11 +17,12 @@ mod lock;
 mod log;
 mod manual;
 mod output;
-mod planning;
+
 mod sbom;
 mod search;
-mod stamp;
+
 mod terminal;
+mod trace;
 mod verify;
 mod why;
 
@@ -30,12 +31,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::app::App;
 use self::terminal::Terminal;
-use crate::error::Result;
-use crate::fetch::redacted::hide_in_usage_error;
+use crate::error::{Context, Result};
+use crate::model::Platform;
+use crate::net::redacted::hide_in_usage_error;
 use crate::settings::Settings;
-use crate::{sandbox, shell};
+use crate::workspace::Workspace;
+use crate::{environment, realise, sandbox};
 
 /// A content-addressed provisioner for native ML stacks.
 ///
@@ -52,7 +54,7 @@ struct Arguments {
     /// Pull from this cache, in place of those of the environment, the project and config.toml
     #[arg(long = "cache", global = true, value_name = "URL")]
     caches: Vec<String>,
-    /// Show every line that scripts print
+    /// Show what mlstore does, and every line that scripts print
     #[arg(long, short, global = true)]
     verbose: bool,
 }
@@ -86,20 +88,20 @@ enum Command {
     Import(cache::bundle::Import),
     Completions(manual::Completions),
     Man(manual::Man),
-    #[command(name = crate::build::BUILDER_COMMAND, hide = true)]
+    #[command(name = realise::BUILDER_COMMAND, hide = true)]
     Builder,
     #[command(name = sandbox::HELPER_COMMAND, hide = true)]
     Sandbox {
         job: PathBuf,
         parent: String,
     },
-    #[command(name = shell::ACTIVATE_COMMAND, hide = true)]
+    #[command(name = environment::ACTIVATE_COMMAND, hide = true)]
     Activate {
-        dialect: shell::Dialect,
+        dialect: environment::Dialect,
     },
 }
 
-pub fn main() -> ExitCode {
+pub fn main(machine: Platform) -> ExitCode {
     let plain = |run| Arguments {
         command: Command::Run(run),
         offline: false,
@@ -109,8 +111,11 @@ pub fn main() -> ExitCode {
     let parse = || Arguments::try_parse().unwrap_or_else(|error| hide_in_usage_error(error).exit());
     let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(parse, plain);
     let terminal = Terminal::new(arguments.verbose);
+    if arguments.verbose {
+        trace::show_on_standard_error();
+    }
     mlstore_store::on_wait(terminal::tell_of_wait);
-    match dispatch(arguments, &terminal) {
+    match dispatch(arguments, machine, &terminal) {
         Ok(code) => code.into(),
         Err(error) => {
             terminal.error(&error);
@@ -119,45 +124,56 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn current_folder() -> Result<PathBuf> {
+    std::env::current_dir().context(|| "the current folder cannot be read")
+}
+
+fn open_workspace<'a>(settings: &'a Settings, terminal: &'a Terminal) -> Result<Workspace<'a>> {
+    Workspace::open(settings, &current_folder()?, terminal)
+}
+
 /// Returns the exit code.
-fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<u8> {
+fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Result<u8> {
     let settings = || -> Result<Settings> {
-        let settings = Settings::load()?;
+        let settings = Settings::load(machine)?;
         let caches =
             Some(arguments.caches.clone()).filter(|named| !named.is_empty()).or(settings.caches);
         Ok(Settings { offline: settings.offline || arguments.offline, caches, ..settings })
     };
-    let with_app =
-        |run: &dyn Fn(&App) -> Result<()>| run(&App::open(&settings()?, terminal)?).map(|()| 0);
+    let in_workspace = |run: &dyn Fn(&Workspace) -> Result<()>| {
+        run(&open_workspace(&settings()?, terminal)?).map(|()| 0)
+    };
     match &arguments.command {
         Command::Sandbox { job, parent } => sandbox::run_helper(job, parent),
-        Command::Activate { dialect } => output::bytes(&shell::activation(*dialect)?).map(|()| 0),
+        Command::Activate { dialect } => {
+            output::bytes(&environment::activation(*dialect)?).map(|()| 0)
+        }
         Command::Verify(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Doctor(command) => command.run(&App::open(&settings()?, terminal)?),
-        Command::Debug(command) => command.run(&App::open(&settings()?, terminal)?),
-        Command::Build(command) => with_app(&|app| command.run(app)),
+        Command::Doctor(command) => command.run(&open_workspace(&settings()?, terminal)?),
+        Command::Debug(command) => command.run(&open_workspace(&settings()?, terminal)?),
+        Command::Build(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Env(command) => with_app(&|app| command.run(app)),
-        Command::Init(command) => with_app(&|app| command.run(app)),
-        Command::Add(command) => with_app(&|app| command.run(app)),
-        Command::Remove(command) => with_app(&|app| command.run(app)),
-        Command::Lock(command) => with_app(&|app| command.run(app)),
-        Command::Update(command) => with_app(&|app| command.run(app)),
-        Command::Fetch(command) => with_app(&|app| command.run(app)),
-        Command::List(command) => with_app(&|app| command.run(app)),
-        Command::Search(command) => with_app(&|app| command.run(app)),
-        Command::Info(command) => with_app(&|app| command.run(app)),
-        Command::Why(command) => with_app(&|app| command.run(app)),
-        Command::Diff(command) => with_app(&|app| command.run(app)),
-        Command::Log(command) => with_app(&|app| command.run(app)),
-        Command::Cache(command) => with_app(&|app| command.run(app)),
-        Command::Export(command) => with_app(&|app| command.run(app)),
-        Command::Import(command) => with_app(&|app| command.run(app)),
-        Command::Builder => with_app(&cache::bundle::act_as_builder),
-        Command::Sbom(command) => with_app(&|app| command.run(app)),
+        Command::Env(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Init(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Add(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Remove(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Lock(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Update(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Fetch(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::List(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Search(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Info(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Why(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Diff(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Log(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Cache(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Export(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Import(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Builder => in_workspace(&realise::act_as_builder),
+        Command::Sbom(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),
         Command::Man(command) => command.run(Arguments::command()).map(|()| 0),
-        Command::Gc(command) => with_app(&|app| command.run(app)),
+        Command::Gc(command) => in_workspace(&|workspace| command.run(workspace)),
     }
 }

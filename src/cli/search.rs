@@ -2,9 +2,11 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{App, output};
+use super::output;
+use crate::catalogue::ManifestFile;
 use crate::error::{Result, bail};
-use crate::manifest::{Listed, Platform};
+use crate::model::Platform;
+use crate::workspace::Workspace;
 
 /// List the packages that can be installed, and how far each has been tried
 #[derive(clap::Args)]
@@ -18,15 +20,16 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn run(&self, app: &App) -> Result<()> {
-        let (mut rows, mut packages) = (Vec::new(), Vec::new());
-        for listed in app.catalogue.all() {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let mut rows = Vec::new();
+        let mut packages = Vec::new();
+        for file in workspace.catalogue.all() {
             let Ok(manifest) =
-                listed.written().inspect_err(|error| app.reporter.warn(&error.to_string()))
+                file.written().inspect_err(|error| workspace.reporter.warn(&error.to_string()))
             else {
                 continue;
             };
-            let name = format!("{}@{}", listed.name, listed.version);
+            let name = format!("{}@{}", file.name, file.version);
             let text = format!("{name} {}", manifest.description).to_lowercase();
             if !self.words.iter().all(|word| text.contains(&word.to_lowercase())) {
                 continue;
@@ -34,7 +37,7 @@ impl Search {
             for variant in [None].into_iter().chain(manifest.variant.keys().map(Some)) {
                 let spec =
                     variant.iter().fold(name.clone(), |name, variant| format!("{name}+{variant}"));
-                let Summary { description, platforms, notes } = Summary::of(&listed, variant);
+                let Summary { description, platforms, notes } = Summary::of(&file, variant);
                 let shown: Vec<_> = platforms
                     .iter()
                     .map(|(platform, status)| format!("{platform}: {status}"))
@@ -71,11 +74,11 @@ struct Summary {
 }
 
 impl Summary {
-    fn of(listed: &Listed, variant: Option<&String>) -> Self {
+    fn of(file: &ManifestFile, variant: Option<&String>) -> Self {
         let variants = variant.into_iter().cloned().collect();
         let mut summary = Self::default();
         for platform in Platform::ALL {
-            let Ok(manifest) = listed.manifest(platform, &variants) else { continue };
+            let Ok(manifest) = file.manifest(platform, &variants) else { continue };
             if summary.description.is_empty() {
                 summary.description = manifest.description;
             }

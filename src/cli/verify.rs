@@ -1,11 +1,12 @@
 use mlstore_store::{Damage, Store};
 
+use super::output;
 use super::terminal::Terminal;
-use super::{App, output};
+
 use crate::binary::signature;
-use crate::build::{self, Options};
 use crate::error::{Result, bail};
 use crate::plan::Plan;
+use crate::realise::{self, Options};
 use crate::report::Reporter;
 use crate::settings::Settings;
 use crate::words;
@@ -33,9 +34,10 @@ impl Verify {
             let found = report.damage.len();
             let remake = |plan: &Plan, damaged| {
                 let options = Options { damaged, ..Options::default() };
-                App::open(settings, terminal)?.realise(plan, options).map(drop)
+                realise::realise(&super::open_workspace(settings, terminal)?, plan, options)
+                    .map(drop)
             };
-            report = build::repair(&store, report, &remake, terminal)?;
+            report = realise::repair(&store, report, &remake, terminal)?;
             if found > 0 && report.damage.is_empty() {
                 terminal.note(&format!("repaired {}", words::count(found, "package")));
             }

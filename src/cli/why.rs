@@ -1,9 +1,10 @@
-use std::collections::{BTreeMap, VecDeque};
-
-use super::{App, output};
+use super::output;
 use crate::error::{Result, bail};
-use crate::manifest::{Distribution, Platform, Spec};
-use crate::plan::{Edge, Plan};
+use crate::lock::{self, Request};
+use crate::model::{Distribution, Edge, Spec};
+use crate::plan::{Plan, shortest_chain};
+use crate::python;
+use crate::workspace::Workspace;
 
 /// Show the chain that needs a package, or draw the whole graph
 #[derive(clap::Args)]
@@ -24,12 +25,12 @@ pub struct Why {
 }
 
 impl Why {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let Some(name) = self.name.as_ref().filter(|_| !self.dot) else {
             let roots: Vec<_> = self.name.iter().chain(&self.roots).cloned().collect();
-            return draw(&app.plan_to_show(&roots, Platform::HOST)?);
+            return draw(&lock::plan(workspace, Request::read_only(&roots))?);
         };
-        let plan = app.plan_to_show(&self.roots, Platform::HOST)?;
+        let plan = lock::plan(workspace, Request::read_only(&self.roots))?;
         let chains: Vec<_> =
             plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, name)).collect();
         if chains.is_empty() {
@@ -42,41 +43,21 @@ impl Why {
 fn package(text: &str) -> Result<Spec> {
     match text.split_once(':') {
         Some(("conda", name)) => name.parse(),
-        Some(("pypi", name)) => format!("pypi-{}", name.parse::<Distribution>()?).parse(),
+        Some(("pypi", name)) => python::package_name(name.parse::<Distribution>()?).parse(),
         _ => text.parse(),
     }
 }
 
-fn shortest_chain(plan: &Plan, root: usize, name: &Spec) -> Option<String> {
-    let mut chains = BTreeMap::from([(root, plan.nodes[root].id().to_string())]);
-    let mut pending = VecDeque::from([root]);
-    while let Some(index) = pending.pop_front() {
-        let (node, chain) = (&plan.nodes[index], chains[&index].clone());
-        if name.describes(node.id()) || node.id().name.strip_prefix("pypi-") == Some(&name.name) {
-            return Some(chain);
-        } else if node.recipe.conda_pins().iter().any(|pin| pin.package().0 == name.name) {
-            return Some(format!("{chain}\n  holds the conda package {}", name.name));
-        }
-        for &(edge, other) in &node.edges {
-            chains.entry(other).or_insert_with(|| {
-                pending.push_back(other);
-                format!("{chain}\n  needs {} ({})", plan.nodes[other].id(), edge.name())
-            });
-        }
-    }
-    None
-}
-
 fn draw(plan: &Plan) -> Result<()> {
     output::line("digraph packages {")?;
-    for node in plan.reachable().into_iter().map(|index| &plan.nodes[index]) {
+    for node in plan.reachable().into_iter().map(|id| &plan[id]) {
         output::line(format!("  \"{}\";", node.id()))?;
         for &(edge, other) in &node.edges {
             let style = if edge == Edge::Run { "solid" } else { "dashed" };
             output::line(format!(
                 "  \"{}\" -> \"{}\" [label={}, style={style}];",
                 node.id(),
-                plan.nodes[other].id(),
+                plan[other].id(),
                 edge.name()
             ))?;
         }

@@ -1,39 +1,27 @@
+//! The graph, and the ways to walk it.
+
+use std::collections::BTreeSet;
+use std::ops::{Index, IndexMut};
+
 use mlstore_store::{Digest, PrefixName};
 
 use super::inputs;
 use crate::error::Result;
-use crate::manifest::{Download, Fetched, Id, Observed, Platform, Recipe, Script};
+use crate::model::{Download, Edge, Fetched, Id, Observed, Platform, Recipe, Script};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Edge {
-    Run,
-    Build,
-    Check,
-    /// The shell, core tools and C library that scripts run with.
-    Base,
-}
+/// A node's place in its plan. A dependency's is lower than that of what needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(usize);
 
-impl Edge {
-    pub const ALL: [Self; 4] = [Self::Run, Self::Build, Self::Check, Self::Base];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Run => "run",
-            Self::Build => "build",
-            Self::Check => "check",
-            Self::Base => "base",
-        }
-    }
-}
-
+/// One package.
 pub struct Node {
     pub recipe: Recipe,
     pub key: Digest,
     pub prefix: PrefixName,
     /// The bytes that `key` is the hash of.
     pub inputs: Vec<u8>,
-    /// Places in `Plan::nodes`, in the manifest's order.
-    pub edges: Vec<(Edge, usize)>,
+    /// What it needs and why, in the manifest's order.
+    pub edges: Vec<(Edge, NodeId)>,
 }
 
 impl Node {
@@ -41,16 +29,22 @@ impl Node {
         &self.recipe.spec
     }
 
-    pub fn needs(&self, kinds: &[Edge]) -> Vec<usize> {
-        let of = |kind: &Edge| self.edges.iter().filter(|edge| edge.0 == *kind).collect::<Vec<_>>();
-        kinds.iter().flat_map(of).map(|edge| edge.1).collect()
+    /// Its direct dependencies, in the order of `kinds`.
+    pub fn needs(&self, kinds: &[Edge]) -> Vec<NodeId> {
+        let mut needed = Vec::new();
+        for kind in kinds {
+            needed
+                .extend(self.edges.iter().filter(|(edge, _)| edge == kind).map(|(_, other)| other));
+        }
+        needed
     }
 
-    /// Its check, unless it is for another platform.
-    pub fn runnable_check(&self) -> Option<&Script> {
-        self.recipe.manifest.check.as_ref().filter(|_| self.id().platform == Platform::HOST)
+    /// Its check, if `machine` can run it.
+    pub fn check_on(&self, machine: Platform) -> Option<&Script> {
+        self.recipe.manifest.check.as_ref().filter(|_| self.id().platform == machine)
     }
 
+    /// What a lock records of making it, if that was under this key.
     pub fn observed(&self) -> Option<&Observed> {
         self.recipe.pins.observed.as_ref().filter(|observed| observed.key == self.key)
     }
@@ -61,11 +55,8 @@ impl Node {
     }
 
     pub fn fetched_files(&self) -> impl Iterator<Item = Download> {
-        self.observed()
-            .and_then(|observed| observed.fetched.as_ref())
-            .into_iter()
-            .flatten()
-            .map(Fetched::download)
+        let listed = self.observed().and_then(|observed| observed.fetched.as_ref());
+        listed.into_iter().flatten().map(Fetched::download)
     }
 
     /// Changes what is recorded for this key.
@@ -77,41 +68,89 @@ impl Node {
     }
 }
 
-/// Dependencies come before what needs them.
 #[derive(Default)]
 pub struct Plan {
-    pub nodes: Vec<Node>,
-    pub roots: Vec<usize>,
+    nodes: Vec<Node>,
+    /// The packages that were asked for.
+    pub roots: Vec<NodeId>,
+}
+
+impl Index<NodeId> for Plan {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+}
+
+impl IndexMut<NodeId> for Plan {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.0]
+    }
 }
 
 impl Plan {
-    /// Adds a node, and works out its key.
-    pub(super) fn push(&mut self, recipe: Recipe, edges: Vec<(Edge, usize)>) -> Result<usize> {
-        let nodes: Vec<_> = edges.iter().map(|&(edge, at)| (edge, &self.nodes[at])).collect();
-        let inputs = inputs::encode(&recipe, &nodes)?;
+    /// Adds a node whose dependencies are in the plan, and works out its key.
+    pub(super) fn push(&mut self, recipe: Recipe, edges: Vec<(Edge, NodeId)>) -> Result<NodeId> {
+        let describe = |&(edge, other): &(Edge, NodeId)| inputs::Dependency {
+            edge,
+            name: &self[other].id().name,
+            key: self[other].key,
+        };
+        let inputs = inputs::encode(&recipe, &edges.iter().map(describe).collect::<Vec<_>>())?;
         let key = Digest::of(&inputs);
         let prefix = PrefixName::new(&key, &recipe.spec.name, &recipe.spec.version)?;
         self.nodes.push(Node { recipe, key, prefix, inputs, edges });
-        Ok(self.nodes.len() - 1)
+        Ok(NodeId(self.nodes.len() - 1))
+    }
+
+    /// All nodes, dependencies first.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId)
+    }
+
+    pub fn root_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.roots.iter().map(|&root| &self[root])
+    }
+
+    pub fn keys(&self, nodes: &[NodeId]) -> Vec<Digest> {
+        nodes.iter().map(|&id| self[id].key).collect()
     }
 
     /// `start` and all that it needs through `kinds` of edges, dependencies first.
-    pub fn closure(&self, start: &[usize], kinds: &[Edge]) -> Vec<usize> {
-        let (mut pending, mut found) = (start.to_vec(), std::collections::BTreeSet::new());
-        while let Some(index) = pending.pop() {
-            if found.insert(index) {
-                pending.extend(self.nodes[index].needs(kinds));
+    pub fn closure(&self, start: &[NodeId], kinds: &[Edge]) -> Vec<NodeId> {
+        let mut pending = start.to_vec();
+        let mut found = BTreeSet::new();
+        while let Some(id) = pending.pop() {
+            if found.insert(id) {
+                pending.extend(self[id].needs(kinds));
             }
         }
         found.into_iter().collect()
     }
 
-    pub fn keys(&self, nodes: &[usize]) -> Vec<Digest> {
-        nodes.iter().map(|&index| self.nodes[index].key).collect()
+    /// The roots and all that they need, for any purpose, dependencies first.
+    pub fn reachable(&self) -> Vec<NodeId> {
+        self.closure(&self.roots, &Edge::ALL)
     }
 
-    /// The roots and all that they need, for any purpose, dependencies first.
-    pub fn reachable(&self) -> Vec<usize> {
-        self.closure(&self.roots, &Edge::ALL)
+    /// The recipes of `start` and of all that it needs to run, in the order of an environment's search
+    /// paths: nearest first.
+    pub fn recipes_nearest_first(&self, start: &[NodeId]) -> Vec<&Recipe> {
+        let mut order = start.to_vec();
+        let mut next = 0;
+        while let Some(&id) = order.get(next) {
+            for other in self[id].needs(&[Edge::Run]) {
+                if !order.contains(&other) {
+                    order.push(other);
+                }
+            }
+            next += 1;
+        }
+        order.into_iter().map(|id| &self[id].recipe).collect()
     }
 }

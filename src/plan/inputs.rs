@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use mlstore_store::Digest;
 use serde_json::{Value, json};
 
-use super::{Edge, Node};
 use crate::error::Result;
-use crate::manifest::{Location, Recipe};
+use crate::model::{Edge, Location, Recipe};
 
 /// Raised whenever unpacking, the sandbox's environment or the fix-up changes a result.
 const EPOCH: u32 = 1;
@@ -16,7 +16,13 @@ pub const DEPENDENCY: &str = "dependency ";
 
 pub type Inputs = BTreeMap<String, String>;
 
-pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>> {
+pub struct Dependency<'a> {
+    pub edge: Edge,
+    pub name: &'a str,
+    pub key: Digest,
+}
+
+pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     let manifest = &recipe.manifest;
     let mut inputs = Inputs::new();
     let mut add = |name: &str, value: Value| flatten(name, &value, &mut inputs);
@@ -25,10 +31,9 @@ pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>
     add("fetch", json!(manifest.fetch));
     add("build", json!(manifest.build));
     let host = &manifest.host;
-    add(
-        "host",
-        json!({ "cpu": (!host.cpu.is_empty()).then_some(&host.cpu), "min-os": host.min_os, "tools": (!host.tools.is_empty()).then_some(&host.tools) }),
-    );
+    add("host.cpu", json!((!host.cpu.is_empty()).then_some(&host.cpu)));
+    add("host.min-os", json!(host.min_os));
+    add("host.tools", json!((!host.tools.is_empty()).then_some(&host.tools)));
     add("layout", json!(manifest.layout));
     add("export", json!(manifest.export));
     for (index, source) in manifest.source.iter().enumerate() {
@@ -64,14 +69,13 @@ pub fn encode(recipe: &Recipe, dependencies: &[(Edge, &Node)]) -> Result<Vec<u8>
         &[Edge::Run]
     };
     for kind in kinds {
-        let nodes = dependencies.iter().filter(|(edge, _)| edge == kind).map(|(_, node)| node);
         let mut names = Vec::new();
-        for node in nodes {
-            let mut name = node.id().name.clone();
+        for dependency in dependencies.iter().filter(|dependency| dependency.edge == *kind) {
+            let mut name = dependency.name.to_string();
             while names.contains(&name) {
                 name.push('\'');
             }
-            add(&format!("{DEPENDENCY}{name} ({})", kind.name()), json!(node.key));
+            add(&format!("{DEPENDENCY}{name} ({})", kind.name()), json!(dependency.key));
             names.push(name);
         }
         add(&format!("order of deps.{}", kind.name()), json!((names.len() > 1).then_some(names)));

@@ -1,14 +1,14 @@
-//! Recipes → a graph with keys. Nothing here reaches the network.
+//! A lock → a graph of packages with their keys. The same lock gives the same plan on any machine.
 
+mod build;
 mod diff;
 mod graph;
 mod inputs;
-mod memory;
-mod python;
-mod resolve;
+mod saved;
+mod why;
 
+pub use build::{Chain, of_lock, of_whole_lock};
 pub use diff::explain;
-pub use graph::{Edge, Node, Plan};
-pub use memory::{Detached, recall, remember};
-pub use python::{Given, sdist_template};
-pub use resolve::{Resolver, Solvers, of_lock};
+pub use graph::{Node, NodeId, Plan};
+pub use saved::{SavedNode, load, save};
+pub use why::shortest_chain;

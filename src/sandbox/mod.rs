@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 pub use helper::run as run_helper;
 
 use crate::error::{Error, Result, bail};
-use crate::manifest::{Os, Platform};
-use crate::settings;
+use crate::model::Os;
+use crate::settings::{self, Settings};
 
 /// The first argument that makes mlstore the helper.
 pub const HELPER_COMMAND: &str = "__sandbox";
@@ -49,10 +49,11 @@ impl Backend {
         self == Self::Namespaces
     }
 
-    /// The one named, else the strongest that works here.
-    pub fn choose(wanted: Option<&str>, scratch: &Path) -> Result<Self> {
+    /// The one that the settings name, else the strongest that works here.
+    pub fn choose(settings: &Settings, scratch: &Path) -> Result<Self> {
+        let wanted = settings.sandbox.as_deref();
         let is_native =
-            |backend: &Self| (*backend == Self::Seatbelt) == (Platform::HOST.os == Os::Darwin);
+            |backend: &Self| (*backend == Self::Seatbelt) == (settings.machine.os == Os::Darwin);
         let native = Self::STRONGEST_FIRST.into_iter().filter(is_native);
         let mut problems = String::new();
         for backend in
@@ -69,7 +70,7 @@ impl Backend {
                 "unset `MLSTORE_SANDBOX`, or use {}", crate::words::quoted(native.map(Self::name))
             );
         }
-        let remedy = match Platform::HOST.os {
+        let remedy = match settings.machine.os {
             Os::Linux => "allow user namespaces, or use Linux 6.2 or later with Landlock on",
             Os::Darwin => "sandboxes do not nest on macOS: start mlstore from a plain terminal",
         };
@@ -179,7 +180,9 @@ impl Job {
             .stdout(writer.try_clone()?)
             .stderr(writer)
             .spawn()?;
-        let (mut buffer, mut line, mut logged) = ([0; 1 << 14], Vec::new(), Ok(()));
+        let mut buffer = [0; 1 << 14];
+        let mut line = Vec::new();
+        let mut logged = Ok(());
         while let read @ 1.. = output.read(&mut buffer)? {
             // Reading goes on after a full disk, so that the script does not block.
             logged = logged.and_then(|()| log.write_all(&buffer[..read]));

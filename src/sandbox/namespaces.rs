@@ -20,7 +20,8 @@ const DEVICES: [&str; 5] = ["null", "zero", "full", "random", "urandom"];
 pub const NETWORK_FILES: [&str; 4] = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl", "/etc/pki"];
 
 pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
-    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let user = process::geteuid().as_raw();
+    let group = process::getegid().as_raw();
     let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
     flags |= UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     flags.set(UnshareFlags::NEWNET, !job.network);

@@ -72,7 +72,8 @@ impl Assembly<'_> {
         let mut progress = locked(&self.progress);
         progress.waiting.insert(offset, part.len());
         let Some(mut inspector) = progress.inspector.take() else { return Ok(None) };
-        let (mut next, mut earlier) = (progress.hashed, Vec::new());
+        let mut next = progress.hashed;
+        let mut earlier = Vec::new();
         while let Some(length) = progress.waiting.remove(&next) {
             drop(progress);
             if next == offset {

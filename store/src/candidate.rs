@@ -56,7 +56,8 @@ impl Candidate<'_> {
     }
 
     pub fn admit(mut self, record: &Record) -> Result<()> {
-        let (store, listing) = (self.staging.store(), self.tree.encode());
+        let store = self.staging.store();
+        let listing = self.tree.encode();
         // Contents first: a blob's name must never outlive a crash that its bytes did not.
         self.staging.disk.flush()?;
         self.staging.move_blobs_in(&self.tree)?;

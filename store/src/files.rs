@@ -130,8 +130,8 @@ pub(crate) fn seal(file: &fs_err::File, mode: u32) -> io::Result<()> {
 /// Lets the owner read all under `path` and change its folders, following no link.
 pub fn make_accessible(path: &Path) -> io::Result<()> {
     let metadata = fs_err::symlink_metadata(path)?;
-    let (mode, wanted) =
-        (metadata.permissions().mode(), if metadata.is_dir() { 0o700 } else { 0o400 });
+    let mode = metadata.permissions().mode();
+    let wanted = if metadata.is_dir() { 0o700 } else { 0o400 };
     if !metadata.is_symlink() && mode & wanted != wanted {
         set_mode(path, mode | wanted)?;
     }

@@ -19,8 +19,12 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// Lets the hold pass through `exec`, so that it lasts as long as the program run.
+    #[deprecated(note = "it is now called `keep_across_exec`")]
     pub fn bequeath(&self) -> io::Result<()> {
+        self.keep_across_exec()
+    }
+    /// Lets the hold pass through `exec`, so that it lasts as long as the program run.
+    pub fn keep_across_exec(&self) -> io::Result<()> {
         let Some(Lock(file)) = &self.root else { return Ok(()) };
         let copy = fcntl_dupfd_cloexec(file, HIGH_DESCRIPTOR)
             .or_else(|_| fcntl_dupfd_cloexec(file, 10))?;

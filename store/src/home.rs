@@ -186,7 +186,8 @@ impl Store {
         read: impl Fn(&Digest) -> Result<Option<R>>,
     ) -> Result<Option<Vec<R>>> {
         let mut pending: std::collections::VecDeque<_> = roots.iter().copied().collect();
-        let (mut seen, mut records) = (BTreeSet::new(), Vec::new());
+        let mut seen = BTreeSet::new();
+        let mut records = Vec::new();
         while let Some(key) = pending.pop_front() {
             if seen.insert(key) {
                 let Some(record) = read(&key)? else { return Ok(None) };

@@ -24,7 +24,10 @@ impl RelPath {
         let refuse =
             |reason| Err(Error::BadPath { path: text.chars().take(200).collect(), reason });
         let parts = || text.split('/').filter(|part| !matches!(*part, "" | "."));
-        let (mut depth, mut length, mut longest, mut leaves) = (0, 0, 0, false);
+        let mut depth = 0;
+        let mut length = 0;
+        let mut longest = 0;
+        let mut leaves = false;
         for part in parts() {
             (depth, length, longest) =
                 (depth + 1, length + part.len() + 1, longest.max(part.len()));

@@ -37,13 +37,15 @@ pub struct Replace<'a, R> {
 
 impl<'a, R: Read> Replace<'a, R> {
     pub fn new(source: R, from: &'a str, to: &'a str) -> Self {
-        let (from, to) = (Finder::new(from), to.as_bytes());
+        let from = Finder::new(from);
+        let to = to.as_bytes();
         let buffer = vec![0; READ_BYTES + from.needle().len()];
         Self { source, from, to, buffer, unread: 0..0, clean: 0, inserted: &[], has_ended: false }
     }
 
     fn advance(&mut self) -> io::Result<()> {
-        let (unread, length) = (&self.buffer[self.unread.clone()], self.from.needle().len());
+        let unread = &self.buffer[self.unread.clone()];
+        let length = self.from.needle().len();
         // The tail may be the start of a match.
         let held = if self.has_ended { 0 } else { length.saturating_sub(1) };
         match self.from.find(unread).filter(|_| length > 0) {

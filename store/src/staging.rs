@@ -30,7 +30,8 @@ pub struct Staging<'a> {
 
 impl Store {
     pub fn stage(&self) -> Result<Staging<'_>> {
-        let (_blobs, scratch) = (Lock::shared(&self.lock_path("blobs"))?, self.scratch()?);
+        let _blobs = Lock::shared(&self.lock_path("blobs"))?;
+        let scratch = self.scratch()?;
         Ok(Staging {
             store: self,
             scratch,
@@ -123,7 +124,8 @@ impl<'a> Staging<'a> {
         if (refill(&mut buffer)? as u64) < BUFFERED_BYTES {
             return self.add_bytes(&buffer, executable);
         }
-        let (mut draft, mut inspector) = (self.draft()?, Inspector::default());
+        let mut draft = self.draft()?;
+        let mut inspector = Inspector::default();
         while !buffer.is_empty() {
             inspector.update(&buffer);
             draft.write_all(&buffer)?;

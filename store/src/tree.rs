@@ -141,7 +141,8 @@ impl Tree {
     pub fn under(&self, folder: &str) -> impl Iterator<Item = (&RelPath, &Entry)> + use<'_> {
         use std::ops::Bound::Excluded;
         // `0` is the character after `/`.
-        let (start, end) = (format!("{folder}/"), format!("{folder}0"));
+        let start = format!("{folder}/");
+        let end = format!("{folder}0");
         self.0.range::<str, _>((Excluded(start.as_str()), Excluded(end.as_str())))
     }
 

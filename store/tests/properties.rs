@@ -95,7 +95,8 @@ proptest! {
     fn parts_in_any_order_give_the_blob_of_the_whole(text in text(), step in 200..70_000_usize, order in any::<u64>()) {
         let home = tempfile::tempdir().unwrap();
         let store = Store::open(home.path(), |_| Ok(())).unwrap();
-        let (staging, bytes) = (store.stage().unwrap(), format!("{text}.").into_bytes());
+        let staging = store.stage().unwrap();
+        let bytes = format!("{text}.").into_bytes();
         let assembly = staging.assemble(bytes.len() as u64, false).unwrap();
         let mut parts: Vec<_> = bytes.chunks(step).zip((0..).step_by(step)).collect();
         parts.sort_by_cached_key(|(_, offset)| Digest::of(format!("{order} {offset}")));

@@ -5,7 +5,8 @@ use std::io::Write;
 use crate::support::{Outcome, Site, sha256, tar_of, zip_of};
 
 fn pin(site: &Site, file: &str, options: &str) {
-    let (path, hash) = (site.path(file), sha256(std::fs::read(site.path(file)).unwrap()));
+    let path = site.path(file);
+    let hash = sha256(std::fs::read(site.path(file)).unwrap());
     site.manifest(
         "a",
         &format!("[[source]]\nurl = 'file://{}'\nsha256 = '{hash}'\n{options}", path.display()),

@@ -241,8 +241,8 @@ fn forge(site: &Site, honest: &[u8], forged: &[u8]) {
     let seed = BASE64.decode(site.read("team.key").trim().rsplit(':').next().unwrap()).unwrap();
     let signature = SigningKey::from_bytes(&seed.try_into().unwrap())
         .sign(format!("{format}\n{body}\n").as_bytes());
-    let (signer, signature) =
-        (signer.split(' ').next().unwrap(), BASE64.encode(signature.to_bytes()));
+    let signer = signer.split(' ').next().unwrap();
+    let signature = BASE64.encode(signature.to_bytes());
     std::fs::write(only("records"), format!("{format}\n{signer} {signature}\n{body}\n")).unwrap();
 }
 
@@ -251,7 +251,8 @@ fn even_a_trusted_signer_cannot_write_outside_the_prefix() {
     let site = Site::new().with_team_key();
     site.plain("a", &[("dd/outside", "content"), ("ee", "other")], "");
     site.ok("ln -s ../../.. manifests/a/files/cc; mlstore build a");
-    let (teammate, hash) = (site.teammate("two"), sha256("content"));
+    let teammate = site.teammate("two");
+    let hash = sha256("content");
     for (honest, forged, cause) in [
         ("dd/outside", "../outside", "`..`"),
         ("dd/outside", "/d/outside", "is absolute"),

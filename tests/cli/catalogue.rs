@@ -13,7 +13,8 @@ fn scripts(value: &toml::Value, found: &mut Vec<String>) {
 #[cfg(target_os = "linux")]
 #[test]
 fn every_script_passes_shellcheck() {
-    let (site, mut found) = (Site::warm(), Vec::new());
+    let site = Site::warm();
+    let mut found = Vec::new();
     let files = ["manifests", "examples"].into_iter().flat_map(|folder| {
         walkdir::WalkDir::new(repository(folder))
             .into_iter()

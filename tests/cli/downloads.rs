@@ -44,10 +44,8 @@ fn a_login_page_is_recognised() {
 #[test]
 fn mirrors_are_tried_in_turn() {
     let missing = Server::start(|request| request.send("404 Not Found", "", b""));
-    let (wrong, right) = (
-        Server::start(|request| request.send_file(b"x")),
-        Server::start(|request| request.send_file(&content())),
-    );
+    let wrong = Server::start(|request| request.send_file(b"x"));
+    let right = Server::start(|request| request.send_file(&content()));
     assert_gets(&wanting(&[
         &format!("http://127.0.0.1:{}", closed_port()),
         &missing.url,
@@ -160,7 +158,8 @@ fn a_mirrors_password_is_never_shown() {
 fn a_private_ca_behind_a_proxy() {
     let proxy = Server::start(|request| {
         let mut far = TcpStream::connect(&request.path).unwrap();
-        let (mut near, mut back) = (request.stream.try_clone().unwrap(), far.try_clone().unwrap());
+        let mut near = request.stream.try_clone().unwrap();
+        let mut back = far.try_clone().unwrap();
         near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
         std::thread::spawn(move || std::io::copy(&mut near, &mut far));
         let _ = std::io::copy(&mut back, &mut request.stream);

@@ -45,8 +45,8 @@ fn subcommands(site: &Site, path: &str) -> Vec<String> {
 #[test]
 fn every_command_has_an_example_a_man_page_and_a_line_in_the_docs() {
     let site = Site::new();
-    let (all, page) =
-        (subcommands(&site, ""), std::fs::read_to_string(repository("docs/commands.md")).unwrap());
+    let all = subcommands(&site, "");
+    let page = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
     assert!(all.len() > 25);
     site.ok("mlstore man --to man; mlstore man").says(".TH mlstore 1");
     for command in all {

@@ -40,7 +40,8 @@ fn a_failed_build_is_entered_and_resumed_and_then_never_pushed() {
 #[test]
 fn the_fetch_step_keeps_only_what_the_source_declares_and_the_lock_lists_it() {
     let site = Site::new();
-    let (declared, stray) = (format!("declared by {}", site.folder.display()), "stray");
+    let declared = format!("declared by {}", site.folder.display());
+    let stray = "stray";
     site.write("web/declared", &declared);
     site.write("web/stray", stray);
     let server = Server::of_folder(site.path("web"));

@@ -18,7 +18,8 @@ fn a_build_sees_and_changes_nothing_of_the_host() {
         site.write("secret", "secret");
         site.plain("tool", &[("bin/tool", "#!/bin/sh\necho tool\n")], "");
         site.plain("undeclared", &[("file", "undeclared")], "");
-        let (folder, other) = (site.folder.display(), site.ok("mlstore build undeclared").text());
+        let folder = site.folder.display();
+        let other = site.ok("mlstore build undeclared").text();
         let attempts = [
             "cat /usr/include/stdio.h".into(),
             format!("cat {folder}/secret"),

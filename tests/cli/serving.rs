@@ -56,7 +56,8 @@ fn thirty_two_pulls_at_once_beside_slow_clients() {
 
 #[test]
 fn a_build_is_handed_to_another_machine_over_ssh() {
-    let (site, port) = (Site::new().using("test-tools"), closed_port());
+    let site = Site::new().using("test-tools");
+    let port = closed_port();
     let far = Site::warm();
     site.ok("ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; echo \"[127.0.0.1]:PORT $(cat host.pub)\" > known".replace("PORT", &port.to_string()).as_str());
     // In a user namespace the login gets a shell, which `nobody` lacks.

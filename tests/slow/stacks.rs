@@ -65,7 +65,8 @@ fn an_sdist_gets_its_crates_in_the_fetch_step() {
             &files.each_ref().map(|(name, text)| (b'0', name.as_str(), text.as_str())),
         ))
         .unwrap();
-    let (sdist, name) = (sdist.finish().unwrap(), "mlstorecrates-1.0.tar.gz");
+    let sdist = sdist.finish().unwrap();
+    let name = "mlstorecrates-1.0.tar.gz";
     site.write(
         "index/mlstorecrates/index.html",
         format!("<a href=\"{name}#sha256={}\">{name}</a>", sha256(&sdist)),

@@ -153,7 +153,8 @@ fn tensorflows_recipe_plans_a_build_with_the_chosen_xcode() {
         plan.split("\n\n").filter(is_wanted).collect()
     };
     // One is for a rule's `tools`, and one for its `exec_tools`.
-    let (compiles, links) = (of_kind("Mnemonic: CppCompile"), of_kind("Mnemonic: CppLink"));
+    let compiles = of_kind("Mnemonic: CppCompile");
+    let links = of_kind("Mnemonic: CppLink");
     assert_eq!((compiles.len(), links.len()), (2, 2), "{plan}");
     for action in compiles.iter().chain(&links) {
         let (_, last_minimum) = action.rsplit_once("-mmacosx-version-min=").unwrap();

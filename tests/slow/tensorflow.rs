@@ -76,10 +76,8 @@ fn linux_fills_the_cache_for_macs() {
 
     let mac = site.another_home("mac").with("MLSTORE_CACHES", "cache");
     let package = mac.built("tensorflow-cpu-darwin-arm64@2.13.0");
-    let (prefix, env) = (
-        package["path"].as_str().unwrap(),
-        mac.ok("mlstore env --json tensorflow-cpu-darwin-arm64@2.13.0").json(),
-    );
+    let prefix = package["path"].as_str().unwrap();
+    let env = mac.ok("mlstore env --json tensorflow-cpu-darwin-arm64@2.13.0").json();
     assert_eq!(package["action"], "pull");
     assert_eq!(
         [&env["DYLD_LIBRARY_PATH"], &env["PKG_CONFIG_PATH"]],

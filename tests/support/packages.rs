@@ -20,7 +20,8 @@ pub fn noise(seed: u64, length: usize) -> Vec<u8> {
 pub fn tar_of(entries: &[(u8, &str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (kind, name, text) in entries {
-        let (mut header, is_link) = (tar::Header::new_gnu(), b"12".contains(kind));
+        let mut header = tar::Header::new_gnu();
+        let is_link = b"12".contains(kind);
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_entry_type(tar::EntryType::new(*kind));
         header.set_mode(if text.starts_with("#!") { 0o6777 } else { 0o666 });

@@ -78,10 +78,14 @@ impl Server {
             paths: Arc::default(),
             sent: Arc::default(),
         };
-        let (answer, paths, sent) = (Arc::new(answer), server.paths.clone(), server.sent.clone());
+        let answer = Arc::new(answer);
+        let paths = server.paths.clone();
+        let sent = server.sent.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (answer, paths, sent) = (answer.clone(), paths.clone(), sent.clone());
+                let answer = answer.clone();
+                let paths = paths.clone();
+                let sent = sent.clone();
                 std::thread::spawn(move || {
                     let lines: Vec<_> = BufReader::new(&stream)
                         .lines()

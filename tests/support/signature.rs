@@ -8,8 +8,8 @@ const LC_CODE_SIGNATURE: usize = 0x1d;
 pub fn assert_signed(path: &std::path::Path) {
     let file = std::fs::read(path).unwrap();
     let word = |at: usize| <[u8; 4]>::try_from(&file[at..at + 4]).unwrap();
-    let (little, big) =
-        (|at| u32::from_le_bytes(word(at)) as usize, |at| u32::from_be_bytes(word(at)) as usize);
+    let little = |at| u32::from_le_bytes(word(at)) as usize;
+    let big = |at| u32::from_be_bytes(word(at)) as usize;
     let commands = std::iter::successors(Some(32), |at| Some(at + little(at + 4))).take(little(16));
     let command =
         commands.into_iter().find(|at| little(*at) == LC_CODE_SIGNATURE).expect("it is not signed");

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::aws;
 use crate::error::{Context, Error, Result, bail};
-use crate::fetch::{Redacted, redacted};
+use crate::net::{Redacted, redacted};
 
 #[derive(Clone)]
 pub enum Address {

@@ -7,7 +7,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use url::Url;
 
 use crate::error::{Context, Result, bail};
-use crate::fetch::Redacted;
+use crate::net::Redacted;
 use crate::settings::{self, variable};
 
 type Profile = BTreeMap<String, String>;

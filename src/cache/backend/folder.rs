@@ -10,8 +10,8 @@ use tempfile::NamedTempFile;
 
 use super::{Answer, Backend, Content, Object, Query, Shelf};
 use crate::error::{Error, Result};
-use crate::fetch::http::Failure;
-use crate::fetch::shared_folder;
+use crate::net::http::Failure;
+use crate::net::shared_folder;
 
 const DRAFT_PREFIX: &str = ".tmp";
 

@@ -21,7 +21,7 @@ pub use s3::S3;
 pub use web::Web;
 
 use crate::error::{Error, Result};
-use crate::fetch::http::Failure;
+use crate::net::http::Failure;
 
 /// The folders of a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -71,7 +71,7 @@ impl Shelf {
     pub fn accepts(self, name: &str) -> bool {
         match self {
             Self::Latest | Self::Pins | Self::Leases => {
-                name.len() <= 200 && name.split('@').all(crate::manifest::is_word)
+                name.len() <= 200 && name.split('@').all(crate::model::is_word)
             }
             _ => name.parse::<Digest>().is_ok_and(|digest| digest.to_string() == name),
         }

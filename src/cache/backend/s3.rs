@@ -16,7 +16,7 @@ use super::s3_errors::{Connector, Refusal};
 use super::{Answer, Backend, Content, Object, Query, Shelf, aws};
 use crate::cache::retry::FIRST_ANSWER_TIME;
 use crate::error::{Error, Result};
-use crate::fetch::http::{self, Failure};
+use crate::net::http::{self, Failure};
 
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 
@@ -115,7 +115,8 @@ impl Backend for S3 {
     }
 
     fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
-        let ((runtime, bucket), path) = (self.client()?, self.path(shelf, name)?);
+        let (runtime, bucket) = self.client()?;
+        let path = self.path(shelf, name)?;
         let mode = if shelf == Shelf::Records { PutMode::Create } else { PutMode::Overwrite };
         let time = if shelf == Shelf::Leases { self.timeout } else { UPLOAD_TIME };
         match within(runtime, time, bucket.put_opts(&path, bytes.into(), mode.into()))? {

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Answer, Backend, Content, Object, Query, Shelf};
 use crate::error::{Context, Error, Result};
-use crate::fetch::http::{self, Failure, Http};
+use crate::net::http::{self, Failure, Http};
 
 /// An upload gets the usual time, and more as if it went at this rate.
 const SLOWEST_BYTES_A_SECOND: u64 = 10_000;

@@ -8,7 +8,7 @@ use mlstore_store::Digest;
 use crate::cache::Cache;
 use crate::cache::backend::{Folder, Object, Shelf};
 use crate::error::Result;
-use crate::manifest::Id;
+use crate::model::Id;
 use crate::words;
 
 const TEMPLATE: &str = include_str!("page.html");

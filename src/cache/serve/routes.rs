@@ -130,7 +130,8 @@ pub fn router(server: Arc<Server>) -> Router {
 }
 
 async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
-    let (access, headers) = (&server.access, request.headers());
+    let access = &server.access;
+    let headers = request.headers();
     if matches!(*request.method(), Method::GET | Method::HEAD) && access.may_read(headers)
         || access.may_write(headers)
     {
@@ -244,7 +245,8 @@ fn too_large(shelf: Shelf) -> Refusal {
 async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDataStream) -> Answer {
     let draft = block_in_place(|| server.folder.draft(shelf))?;
     let mut file = tokio::fs::File::from_std(draft.as_file().try_clone()?);
-    let (mut hasher, mut size) = (Hasher::default(), 0);
+    let mut hasher = Hasher::default();
+    let mut size = 0;
     let stalled = |_| Refusal::Request(StatusCode::REQUEST_TIMEOUT, "the upload stalled".into());
     while let Some(chunk) =
         tokio::time::timeout(BODY_TIME, chunks.next()).await.map_err(stalled)?.transpose()?

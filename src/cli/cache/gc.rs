@@ -1,7 +1,8 @@
 use crate::cache::{self, Address, Cache, Policy};
-use crate::cli::{App, output};
+use crate::cli::output;
 use crate::error::{Context, Result};
 use crate::words;
+use crate::workspace::Workspace;
 
 /// Delete old and damaged packages from a cache, and the files that none needs
 #[derive(clap::Args)]
@@ -66,7 +67,7 @@ fn bytes(text: &str) -> Result<u64> {
 }
 
 impl Gc {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let [keep, drop, unpin] = [&self.keep, &self.drop, &self.unpin].map(Vec::clone);
         let policy = Policy {
             max_age_seconds: self.max_age,
@@ -78,17 +79,18 @@ impl Gc {
             dry_run: self.dry_run,
         };
         let collected = cache::collect(
-            &Cache::open(self.cache.clone(), app.settings, true),
+            &Cache::open(self.cache.clone(), workspace.settings, true),
             &policy,
-            app.reporter,
+            workspace.reporter,
         )?;
         collected.removed.iter().try_for_each(output::line)?;
-        let (verb, count) = (
-            if self.dry_run { "would delete" } else { "deleted" },
-            words::count(collected.removed.len(), "package"),
-        );
-        let (freed, kept) = (words::size(collected.freed_bytes), words::size(collected.kept_bytes));
-        app.reporter.note(&format!("{verb} {count} ({freed}); {} kept ({kept})", collected.kept));
+        let verb = if self.dry_run { "would delete" } else { "deleted" };
+        let count = words::count(collected.removed.len(), "package");
+        let freed = words::size(collected.freed_bytes);
+        let kept = words::size(collected.kept_bytes);
+        workspace
+            .reporter
+            .note(&format!("{verb} {count} ({freed}); {} kept ({kept})", collected.kept));
         Ok(())
     }
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use crate::cache::{Address, PublicKey, SecretKey, Trust};
-use crate::cli::{App, output};
+use crate::cli::output;
 use crate::error::{Error, Result};
-use crate::{build, words};
+use crate::workspace::Workspace;
+use crate::{realise, words};
 
 /// Write a new secret key to FILE, and print its public key
 #[derive(clap::Args)]
@@ -39,10 +40,10 @@ pub fn public_key(text: &str) -> Result<PublicKey> {
 }
 
 impl Keygen {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let key = SecretKey::generate()?;
         key.write_new(&self.file)?;
-        app.reporter.note(&format!(
+        workspace.reporter.note(&format!(
             "wrote the secret key to {}; give your team the public one:",
             self.file.display()
         ));
@@ -51,28 +52,30 @@ impl Keygen {
 }
 
 impl Accept {
-    pub fn run(&self, app: &App) -> Result<()> {
-        Trust::accept(&app.store, public_key(&self.key)?, &self.cache)?;
-        app.reporter.note(&format!("the key is trusted for {}", self.cache));
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        Trust::accept(&workspace.store, public_key(&self.key)?, &self.cache)?;
+        workspace.reporter.note(&format!("the key is trusted for {}", self.cache));
         Ok(())
     }
 }
 
 impl Revoke {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let key = public_key(&self.key)?;
-        Trust::forget(&app.store, key)?;
-        let revoked = build::revoke(&app.store, key)?;
+        Trust::forget(&workspace.store, key)?;
+        let revoked = realise::revoke(&workspace.store, key)?;
         revoked.deleted.iter().try_for_each(|record| output::line(&record.spec))?;
-        app.reporter.note(&format!("deleted {}", words::count(revoked.deleted.len(), "package")));
+        workspace
+            .reporter
+            .note(&format!("deleted {}", words::count(revoked.deleted.len(), "package")));
         for spec in revoked.suspect.iter().map(|record| &record.spec) {
-            app.reporter.warn(&format!(
+            workspace.reporter.warn(&format!(
                 "{spec} was compiled with what this key vouched for; \
                  `mlstore build {spec} --check` shows whether it comes out the same without"
             ));
         }
-        if Trust::load(&app.store, app.settings)?.names(&key) {
-            app.reporter.warn("`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; take it out there too");
+        if Trust::load(&workspace.store, workspace.settings)?.names(&key) {
+            workspace.reporter.warn("`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; take it out there too");
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ mod keys;
 pub mod push;
 mod serve;
 
-use super::App;
 use crate::error::Result;
+use crate::workspace::Workspace;
 
 /// Share packages with a team
 #[derive(clap::Subcommand)]
@@ -24,14 +24,14 @@ pub enum Cache {
 }
 
 impl Cache {
-    pub fn run(&self, app: &App) -> Result<()> {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
         match self {
-            Self::Keygen(command) => command.run(app),
-            Self::Trust(command) => command.run(app),
-            Self::Untrust(command) => command.run(app),
-            Self::Push(command) => command.run(app),
-            Self::Serve(command) => command.run(app),
-            Self::Gc(command) => command.run(app),
+            Self::Keygen(command) => command.run(workspace),
+            Self::Trust(command) => command.run(workspace),
+            Self::Untrust(command) => command.run(workspace),
+            Self::Push(command) => command.run(workspace),
+            Self::Serve(command) => command.run(workspace),
+            Self::Gc(command) => command.run(workspace),
         }
     }
 }

@@ -1,0 +1,15 @@
+//! Bytes → a tree: decompressing, unpacking and patching.
+
+mod bzip2_blocks;
+mod bzip2_decode;
+mod declared;
+mod decompress;
+#[cfg(test)]
+mod fuzz;
+pub mod patch;
+mod unpack;
+mod unpacked;
+
+pub use declared::Declared;
+pub use unpack::{Unpacker, single_file, unpack, wait_for_core};
+pub use unpacked::remembered;

@@ -1,0 +1,81 @@
+//! The patches and `path` sources of a recipe: files beside its manifest, or built into mlstore.
+
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use mlstore_store::relocate::Inspector;
+use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
+
+use crate::error::{Context, Result, bail};
+use crate::model::Recipe;
+
+/// Takes a file's bytes and its run bit.
+type AddBlob<'a> = dyn Fn(&mut dyn Read, bool) -> mlstore_store::Result<Blob> + Sync + 'a;
+
+/// Fills in `recipe.paths`, which go into its key.
+pub fn hash(recipe: &mut Recipe) -> Result<()> {
+    let inspect = |source: &mut dyn Read, executable| {
+        let mut inspector = Inspector::default();
+        std::io::copy(source, &mut inspector)?;
+        Ok(inspector.finish(executable))
+    };
+    for path in recipe.named_paths() {
+        let digest = list(recipe, &path, &inspect)?.digest();
+        recipe.paths.insert(path, digest);
+    }
+    Ok(())
+}
+
+/// The contents of the folder at `path`, or the one file, as they were when the key was made.
+pub fn stage(recipe: &Recipe, path: &RelPath, staging: &Staging) -> Result<Tree> {
+    let tree = list(recipe, path, &|bytes, executable| staging.add(bytes, executable))?;
+    if recipe.paths.get(path) != Some(&tree.digest()) {
+        bail!("`{path}` changed since the recipe of `{}` was read", recipe.spec; "try again");
+    }
+    Ok(tree)
+}
+
+fn list(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree> {
+    match &recipe.folder {
+        Some(folder) => list_on_disk(recipe, folder, path, add),
+        None => list_embedded(recipe, path, add),
+    }
+}
+
+fn list_embedded(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree> {
+    let mut tree = Tree::default();
+    for (name, text) in &recipe.files {
+        let inner = if name == path { Some(name.file_name()) } else { name.below(path.as_str()) };
+        if let Some(inner) = inner {
+            let blob = add(&mut text.as_bytes(), text.starts_with("#!"))?;
+            tree.insert(inner.parse()?, Entry::File(blob))?;
+        }
+    }
+    if tree.is_empty() {
+        bail!(
+            "`{}` needs `{path}`, which lies beside its manifest", recipe.spec;
+            "add the manifest's folder to `MLSTORE_MANIFESTS`"
+        );
+    }
+    Ok(tree)
+}
+
+fn list_on_disk(recipe: &Recipe, folder: &Path, path: &RelPath, add: &AddBlob) -> Result<Tree> {
+    let place = fs_err::canonicalize(folder.join(path))
+        .context(|| format!("`{path}` is not beside the manifest of `{}`", recipe.spec))?;
+    if !place.starts_with(fs_err::canonicalize(folder)?) {
+        bail!("`{path}` leads outside `{}`", folder.display(); "copy it beside the manifest");
+    }
+    let read = |file: &Path, executable| add(&mut fs_err::File::open(file)?, executable);
+    let metadata = fs_err::metadata(&place)?;
+    if metadata.is_dir() {
+        return Ok(Tree::from_folder(&place, read)?);
+    } else if !metadata.is_file() {
+        return Err(mlstore_store::Error::SpecialFile(place).into());
+    }
+    let blob = read(&place, metadata.permissions().mode() & 0o100 != 0)?;
+    let mut tree = Tree::default();
+    tree.insert(path.file_name().parse()?, Entry::File(blob))?;
+    Ok(tree)
+}

@@ -1,0 +1,201 @@
+//! Running a `[build]` script, and taking in what it leaves in `$out`.
+
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use mlstore_store::relocate::{PLACEHOLDER, Replace};
+use mlstore_store::{Entry, Staging, Tree, View, files};
+
+use super::runner::Runner;
+use super::sources::{self, RawPackage};
+use super::work::{Lineage, WORTH_KEEPING, Work};
+use super::{fetch_step, hints, log};
+use crate::error::{Context, Error, Result, bail};
+use crate::model::{Edge, Fetched, Script};
+use crate::plan::Node;
+use crate::sandbox::{Job, Mount};
+use crate::settings;
+
+/// What becomes of a failed build's work folder.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkPolicy {
+    /// Keep it even if the build was short, in place of any that is kept already.
+    pub keep_failed: bool,
+    /// Go on from one that was kept.
+    pub resume: bool,
+}
+
+/// Builds the node, whose dependencies are in the store, and hands the result to `finish`. If either
+/// fails, the work may be kept.
+pub fn build<'a, T>(
+    runner: &Runner<'a>,
+    node: &Node,
+    fetched: &[Fetched],
+    policy: WorkPolicy,
+    finish: impl FnOnce(RawPackage<'a>) -> Result<T>,
+) -> Result<T> {
+    let (work, old_sources) = open_work(runner, node, policy)?;
+    let resumed = old_sources.is_some();
+    let started = Instant::now();
+    let prepared = prepare(runner, node, &work, old_sources.as_ref(), fetched);
+    let has_run = prepared.is_ok();
+    let outcome =
+        prepared.and_then(|sources| run(runner, node, &work, &sources, resumed)).and_then(finish);
+
+    let id = node.id();
+    let is_worth_keeping = policy.keep_failed || started.elapsed() > WORTH_KEEPING;
+    match outcome {
+        Err(error) if work.is_aside() => Err(error.hint(format!(
+            "earlier work on it is still kept: `mlstore build {id} --resume` goes on from that, \
+             and `--keep-failed` replaces it"
+        ))),
+        Err(error) if resumed || has_run && is_worth_keeping => {
+            // On a full disk, the failure itself is what the user must hear of.
+            let _ = work.mark_failed();
+            let path = work.path.display();
+            let kept = format!(
+                "the work is kept in `{path}`; `mlstore debug {id}` opens a shell in its sandbox"
+            );
+            let next = format!("after a change, `mlstore build {id} --resume` goes on from there");
+            Err(error.hint(kept).hint(next))
+        }
+        outcome => work.discard().and(outcome),
+    }
+}
+
+/// Kept work comes with the sources that were put in it.
+fn open_work(runner: &Runner, node: &Node, policy: WorkPolicy) -> Result<(Work, Option<Tree>)> {
+    let store = &runner.workspace.store;
+    let reporter = runner.workspace.reporter;
+    let id = node.id();
+    if policy.resume {
+        if let Some((work, sources)) = Work::kept(store, &lineage(runner, node)?)? {
+            reporter.note(&format!("resuming {id}"));
+            return Ok((work, Some(sources)));
+        }
+        reporter
+            .note(&format!("no kept work has the same dependencies, so starting over with {id}"));
+    }
+    Ok((Work::fresh(store, &node.key, &node.prefix, policy.keep_failed)?, None))
+}
+
+fn lineage(runner: &Runner, node: &Node) -> Result<Lineage> {
+    Ok(Lineage {
+        spec: node.id().to_string(),
+        dependencies: runner.plan.keys(&node.needs(&Edge::SEEN_BY_BUILDS)),
+        sandbox: runner.backend()?.name().into(),
+    })
+}
+
+/// Fills the work folder, and returns the sources.
+fn prepare(
+    runner: &Runner,
+    node: &Node,
+    work: &Work,
+    old_sources: Option<&Tree>,
+    fetched: &[Fetched],
+) -> Result<Tree> {
+    let (sources, _) = sources::check_out(runner, node, &work.top(), old_sources)?;
+    work.save_state(lineage(runner, node)?, &sources)?;
+    fetch_step::place(&runner.workspace.downloader, fetched, &work.top())?;
+    files::remove(&work.out())?;
+    Ok(sources)
+}
+
+fn run<'a>(
+    runner: &Runner<'a>,
+    node: &Node,
+    work: &Work,
+    sources: &Tree,
+    resumed: bool,
+) -> Result<RawPackage<'a>> {
+    let script = node.recipe.manifest.build.as_ref().context(|| "it has no build script")?;
+    let outcome = with_job(runner, node, work, script, |job| {
+        log::run(runner.workspace, node, log::Stage::Build, &job)
+    });
+    if let Err(error) = outcome {
+        return Err(hints::for_failed_build(node, sources).into_iter().fold(error, Error::hint));
+    }
+    let staging = runner.workspace.store.stage()?;
+    let tree = take_output(node, work, &runner.seen_store()?, &staging)?;
+    let dependencies = runner.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
+    Ok(RawPackage {
+        tree,
+        staging,
+        build_folder: Some(runner.seen_work_folder(&work.top())?),
+        resumed: resumed || dependencies.iter().any(|record| record.made.resumed),
+    })
+}
+
+/// Whatever the back end, `$out` lies in the work folder before and after.
+fn with_job<T>(
+    runner: &Runner,
+    node: &Node,
+    work: &Work,
+    script: &Script,
+    act: impl FnOnce(Job) -> Result<T>,
+) -> Result<T> {
+    let (mut job, views) = runner.build_job(node, script, &work.top(), work.prefix.as_str())?;
+    let target = Path::new(&runner.seen_store()?).join(&work.prefix);
+    files::create_folder(&work.out())?;
+    if job.backend.mounts() {
+        job.mounts.push(Mount { source: work.out(), target, writable: true });
+        let outcome = act(job)?;
+        // These share their files with the store, which the user can reach.
+        views.iter().try_for_each(View::check_untouched)?;
+        return Ok(outcome);
+    }
+    let padded = runner.workspace.store.padded_output(&work.prefix)?;
+    fs_err::rename(work.out(), &padded.path)?;
+    job.mounts.push(Mount { source: padded.path.clone(), target, writable: true });
+    let outcome = act(job);
+    files::make_accessible(&padded.path)?;
+    fs_err::rename(&padded.path, work.out())?;
+    outcome
+}
+
+/// Stages `$out`, with the placeholder for the store's path. After a resumed build, `$out` also has the
+/// name of an earlier key, which is replaced too.
+fn take_output(node: &Node, work: &Work, seen_store: &str, staging: &Staging) -> Result<Tree> {
+    files::make_accessible(&work.out())?;
+    if !fs_err::symlink_metadata(work.out())?.is_dir() {
+        bail!("its script replaced `$out` with something that is no folder");
+    }
+    let old_name = work.prefix.as_str();
+    let new_name = node.prefix.as_str();
+    let listed = Tree::from_folder(&work.out(), |path, executable| {
+        let content = Replace::new(fs_err::File::open(path)?, seen_store, PLACEHOLDER);
+        staging.add(Replace::new(content, old_name, new_name), executable)
+    })?;
+    if listed.is_empty() {
+        bail!("its script left `$out` empty"; "install the results there");
+    }
+    let mut tree = Tree::default();
+    for (path, mut entry) in listed {
+        if let Entry::Link(target) = &mut entry {
+            *target = target.replace(seen_store, PLACEHOLDER).replace(old_name, new_name);
+        }
+        tree.insert(path, entry)?;
+    }
+    Ok(tree)
+}
+
+pub fn kept_work(runner: &Runner, node: &Node) -> Result<Work> {
+    let Some((work, _)) = Work::kept(&runner.workspace.store, &lineage(runner, node)?)? else {
+        bail!("no failed build of `{}` is kept", node.id(); "build it with `--keep-failed`");
+    };
+    Ok(work)
+}
+
+/// Runs `command`, or a shell if it is empty, in the sandbox of a failed build.
+pub fn debug(runner: &Runner, node: &Node, work: &Work, command: &[String]) -> Result<ExitStatus> {
+    let code = if command.is_empty() { r#"exec "$BASH" --norc -i"# } else { r#"exec "$@""# };
+    let script =
+        Script { script: code.into(), ..node.recipe.manifest.build.clone().unwrap_or_default() };
+    with_job(runner, node, work, &script, |mut job| {
+        job.command.extend_from_slice(command);
+        job.env.extend(settings::variable("TERM").map(|value| ("TERM".into(), value)));
+        job.run_on_terminal(runner.workspace.store.scratch()?.path())
+    })
+}

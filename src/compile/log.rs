@@ -1,0 +1,91 @@
+//! A package's log, and running a script into it.
+
+use std::io::{Read, Seek, SeekFrom, Write};
+
+use mlstore_store::{Folder, Store, files};
+
+use crate::error::{Error, Result};
+use crate::plan::Node;
+use crate::sandbox::Job;
+use crate::workspace::Workspace;
+use crate::{audit, words};
+
+/// A line of a script that starts so is for the user, not only for the log.
+const NOTE: &str = "mlstore-note: ";
+/// How much of a failed script's output is searched for causes, and how much is shown.
+const SEARCHED_BYTES: u64 = 1 << 18;
+const SHOWN_LINES: usize = 25;
+const SHOWN_COLUMNS: usize = 400;
+
+/// Which of a manifest's scripts runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Fetch,
+    Build,
+    Check,
+}
+
+impl Stage {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Fetch => "fetch",
+            Self::Build => "build",
+            Self::Check => "check",
+        }
+    }
+}
+
+/// For appending.
+pub fn open(store: &Store, node: &Node) -> Result<fs_err::File> {
+    files::create_folder(&store.folder(Folder::Logs))?;
+    Ok(files::writable().append(true).open(store.log_path(&node.key))?)
+}
+
+/// Adds the job's output to the node's log, which a build starts anew.
+pub(super) fn run(workspace: &Workspace, node: &Node, stage: Stage, job: &Job) -> Result<()> {
+    let Workspace { store, reporter, .. } = workspace;
+    let id = node.id();
+    let name = stage.name();
+    let mut log = open(store, node)?;
+    if stage == Stage::Build {
+        log.set_len(0)?;
+    }
+    writeln!(log, "--- {name} of {id} ({})", job.backend.name())?;
+    let start = log.metadata()?.len();
+    tracing::debug!("the {name} script of {id} runs under {}", job.backend.name());
+    let task = reporter.start(&format!("running the {name} script of {id}"), None);
+    let show = |line: &str| match line.strip_prefix(NOTE) {
+        Some(note) => reporter.note(&format!("{id}: {note}")),
+        None => task.output(line),
+    };
+    let status = job.run(store.scratch()?.path(), &mut log, &show)?;
+    if status.success() {
+        return Ok(());
+    }
+
+    let tail = read_tail(&mut log, start)?;
+    let mut error = Error::new(format!("its {name} script failed ({status}){}", last_lines(&tail)));
+    let providers = |name: &str| workspace.catalogue.providers(name, workspace.settings.machine);
+    let list = if stage == Stage::Check { "check" } else { "build" };
+    for hint in audit::advise(&tail, &providers, list) {
+        error = error.hint(hint);
+    }
+    let path = log.path().display();
+    Err(error.hint(format!("the whole log is `{path}`; `mlstore log {id}` prints it")))
+}
+
+/// The end of what was written since `start`.
+fn read_tail(log: &mut fs_err::File, start: u64) -> Result<String> {
+    let length = log.metadata()?.len();
+    log.seek(SeekFrom::Start(start.max(length.saturating_sub(SEARCHED_BYTES))))?;
+    let mut tail = Vec::new();
+    log.read_to_end(&mut tail)?;
+    Ok(words::printable(&String::from_utf8_lossy(&tail)))
+}
+
+fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    let quote =
+        |line: &&str| format!("\n  | {}", line.chars().take(SHOWN_COLUMNS).collect::<String>());
+    lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(quote).collect()
+}

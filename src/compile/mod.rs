@@ -1,0 +1,15 @@
+//! From a recipe to its files: the sources, the manifest's scripts in the sandbox, and the fix-up.
+
+pub mod build_script;
+mod dependencies;
+pub mod fetch_step;
+pub mod fixup;
+pub mod hints;
+pub mod log;
+mod runner;
+mod script_env;
+pub mod sources;
+mod work;
+
+pub use runner::{JobInputs, Runner};
+pub use work::Work;

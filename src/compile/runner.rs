@@ -1,0 +1,222 @@
+//! A manifest's scripts as sandbox jobs: which packages they see, and where.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Record, Store, View, ViewKind, files};
+
+use super::dependencies::Dependencies;
+use super::log;
+use super::script_env::{self, Places};
+use crate::error::Result;
+use crate::host::{self, Tool};
+use crate::model::{Edge, HostTool, Os, Script, Variables};
+use crate::parallel;
+use crate::plan::{Node, Plan};
+use crate::sandbox::{Backend, Job, Mount};
+use crate::workspace::Workspace;
+
+/// Where the work folder appears, under a back end that mounts.
+const MOUNTED_WORK_FOLDER: &str = "/mlstore-build";
+
+/// What one script is given.
+pub struct JobInputs<'a> {
+    script: &'a Script,
+    /// The packages in its environment, each with the folder that holds its files.
+    packages: Vec<(Record, PathBuf)>,
+    /// The store, as the script sees it.
+    store: String,
+    /// The writable folder that holds `source`, `home` and `tmp`.
+    work_folder: &'a Path,
+    /// `$out`, as the script sees it.
+    out: String,
+}
+
+impl<'a> JobInputs<'a> {
+    /// For a script that makes no package, and so can see the store where it really lies.
+    pub fn in_store(
+        store: &Store,
+        script: &'a Script,
+        records: Vec<Record>,
+        work_folder: &'a Path,
+    ) -> Self {
+        let with_folder = |record: Record| {
+            let folder = store.prefix(&record.prefix);
+            (record, folder)
+        };
+        let packages = records.into_iter().map(with_folder).collect();
+        Self { script, packages, store: store.path().into(), work_folder, out: String::new() }
+    }
+}
+
+pub struct Runner<'a> {
+    pub workspace: &'a Workspace<'a>,
+    pub plan: &'a Plan,
+    pub dependencies: Dependencies<'a>,
+    backend: OnceLock<Result<Backend>>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(workspace: &'a Workspace<'a>, plan: &'a Plan) -> Self {
+        let dependencies = Dependencies::new(&workspace.store, plan);
+        Self { workspace, plan, dependencies, backend: OnceLock::new() }
+    }
+
+    /// It is chosen at the first call, because trying one out takes a process.
+    pub fn backend(&self) -> Result<Backend> {
+        let Workspace { settings, store, .. } = self.workspace;
+        self.backend.get_or_init(|| Backend::choose(settings, store.scratch()?.path())).clone()
+    }
+
+    /// The machine's own tools that the node's scripts use. None, where no script of it can run.
+    pub fn host_tools(&self, node: &Node) -> Result<Vec<(HostTool, Tool)>> {
+        if node.id().platform != self.workspace.settings.machine {
+            return Ok(Vec::new());
+        }
+        let wanted = node.recipe.manifest.host.tools.iter();
+        wanted.map(|(tool, allowed)| Ok((*tool, host::find_tool(*tool, allowed)?))).collect()
+    }
+
+    /// A work folder, as a script sees it.
+    pub(super) fn seen_work_folder(&self, real: &Path) -> Result<String> {
+        Ok(match self.backend()?.mounts() {
+            true => MOUNTED_WORK_FOLDER.into(),
+            false => real.display().to_string(),
+        })
+    }
+
+    fn view_kind(&self) -> Result<ViewKind> {
+        Ok(if self.backend()?.mounts() { ViewKind::Mounted } else { ViewKind::Padded })
+    }
+
+    /// The store, as a build sees it: at a path as long as the placeholder.
+    pub(super) fn seen_store(&self) -> Result<String> {
+        Ok(match self.view_kind()? {
+            ViewKind::Mounted => PLACEHOLDER.into(),
+            kind => self.workspace.store.view_root(kind)?.display().to_string(),
+        })
+    }
+
+    /// A job for a fetch or build script. Its dependencies stay in place while the views live.
+    pub(super) fn build_job(
+        &self,
+        node: &Node,
+        script: &Script,
+        work_folder: &Path,
+        out_name: &str,
+    ) -> Result<(Job, Vec<View>)> {
+        let records = self.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
+        let records = self.dependencies.with_python(records, self.workspace.reporter)?;
+        let mut views = Vec::new();
+        let mut packages = Vec::new();
+        for record in records {
+            let view = self.workspace.store.view(&record, self.view_kind()?)?;
+            packages.push((record, view.path.clone()));
+            views.push(view);
+        }
+        let store = self.seen_store()?;
+        let out = format!("{store}/{out_name}");
+        let mut job = self.job(node, JobInputs { script, packages, store, work_folder, out })?;
+        if node.recipe.manifest.fetch.is_some() {
+            let fetched = format!("{}/fetched", self.seen_work_folder(work_folder)?);
+            job.env.insert("fetched".into(), fetched);
+        }
+        Ok((job, views))
+    }
+
+    /// Runs the check on the prefix where it really lies, before it has its record.
+    pub fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
+        let store = &self.workspace.store;
+        let mut records = vec![record.clone().into()];
+        records.extend(self.dependencies.of(node, &[Edge::Run, Edge::Check, Edge::Base])?);
+        let records = self.dependencies.with_python(records, self.workspace.reporter)?;
+        let work_folder = store.scratch()?;
+        let mut inputs = JobInputs::in_store(store, script, records, work_folder.path());
+        inputs.out = store.prefix(&node.prefix).display().to_string();
+        log::run(self.workspace, node, log::Stage::Check, &self.job(node, inputs)?)
+    }
+
+    pub fn job(&self, node: &Node, inputs: JobInputs) -> Result<Job> {
+        let JobInputs { script, packages, store, work_folder, out } = inputs;
+        for name in ["source", "home", "tmp"] {
+            files::create_folder(&work_folder.join(name))?;
+        }
+        let seen_work_folder = self.seen_work_folder(work_folder)?;
+        let places = Places { work_folder: &seen_work_folder, store: &store, out: &out };
+        let target = seen_work_folder.clone().into();
+        let mut mounts = vec![Mount { source: work_folder.into(), target, writable: true }];
+        let mut records = Vec::new();
+        for (record, source) in packages {
+            let target = Path::new(&store).join(&record.prefix);
+            mounts.push(Mount { source, target, writable: false });
+            records.push(record);
+        }
+
+        let jobs = self.workspace.settings.jobs.unwrap_or(parallel::cores() as u64);
+        let mut env = script_env::fixed(&places, &node.recipe.target(), jobs);
+        for (_, tool) in self.host_tools(node)? {
+            mounts.push(Mount {
+                source: tool.folder.clone(),
+                target: tool.folder,
+                writable: false,
+            });
+            env.extend(tool.env);
+        }
+        for (name, value) in self.variables(node, script, &records, &places)?.over(|_| None) {
+            env.insert(name, value.to_string_lossy().into());
+        }
+
+        let mut code = script.script.clone();
+        // macOS takes this variable away from its own shell, so the script sets it again.
+        let loader = Os::Darwin.loader_variable();
+        if let Some(value) = env.get(loader) {
+            code = format!("export {loader}={}; {code}", shlex::try_quote(value)?);
+        }
+        let system = self.base_set(node, &store);
+        let bash =
+            system.as_deref().unwrap_or(Path::new("/")).join("bin/bash").display().to_string();
+        Ok(Job {
+            backend: self.backend()?,
+            mounts,
+            command: [&bash, "-e", "-o", "pipefail", "-c", &code, "script"]
+                .map(String::from)
+                .into(),
+            env,
+            folder: format!("{seen_work_folder}/source").into(),
+            system,
+            network: false,
+            interactive: false,
+        })
+    }
+
+    /// Where a script on Linux finds its shell and C library. The base set is checked with itself.
+    fn base_set(&self, node: &Node, seen_store: &str) -> Option<PathBuf> {
+        let base = node.needs(&[Edge::Base]).first().map_or(node, |&id| &self.plan[id]);
+        (node.id().platform.os == Os::Linux).then(|| Path::new(seen_store).join(&base.prefix))
+    }
+
+    /// What the packages export, and what the manifest sets for this script.
+    fn variables(
+        &self,
+        node: &Node,
+        script: &Script,
+        records: &[Record],
+        places: &Places,
+    ) -> Result<Variables> {
+        let own = script
+            .env
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.replace("{out}", places.out)));
+        let mut variables = Variables::new(records, places.store, own.collect())?;
+        if node.id().platform.os == Os::Darwin {
+            let mut lasting =
+                self.plan.keys(&self.plan.closure(&node.needs(&[Edge::Run]), &[Edge::Run]));
+            lasting.push(node.key);
+            let tools = records.iter().filter(|record| !lasting.contains(&record.key));
+            let tools: Vec<_> = tools.map(|record| &record.prefix).collect();
+            script_env::add_for_mac(&mut variables, places, &tools);
+        }
+        Ok(variables)
+    }
+}

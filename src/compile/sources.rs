@@ -1,0 +1,162 @@
+//! A recipe's conda set, sources and patches, joined into one tree.
+
+use std::cell::Cell;
+use std::io::Read;
+use std::path::Path;
+
+use mlstore_store::relocate::{PLACEHOLDER, Replace};
+use mlstore_store::{Entry, RelPath, Staging, Tree};
+
+use super::runner::Runner;
+use crate::archive::{self, Unpacker, patch};
+use crate::catalogue::local_files;
+use crate::error::{Context, Result, bail};
+use crate::model::{Download, Edge, Location, Recipe, Source};
+use crate::net::{CONNECTIONS, Downloader};
+use crate::plan::{Node, Plan};
+use crate::{conda, parallel};
+
+/// A package's files as they came out of its sources or its script, before the fix-up.
+pub struct RawPackage<'a> {
+    pub tree: Tree,
+    /// It holds the files that the store lacks.
+    pub staging: Staging<'a>,
+    /// Where the script ran, as it saw it. `None` if there was no script.
+    pub build_folder: Option<String>,
+    /// It, or a dependency, comes from a resumed build.
+    pub resumed: bool,
+}
+
+/// Puts the sources in a work folder, and returns them with the staging that holds them. If the folder
+/// has `old` sources, only what differs is written.
+pub(super) fn check_out<'a>(
+    runner: &Runner<'a>,
+    node: &Node,
+    work_folder: &Path,
+    old: Option<&Tree>,
+) -> Result<(Tree, Staging<'a>)> {
+    let workspace = runner.workspace;
+    let _task = workspace.reporter.start(&format!("unpacking the sources of {}", node.id()), None);
+    let staging = workspace.store.stage()?;
+    let sources = assemble(runner.plan, node, &workspace.downloader, &staging)?;
+    let root = work_folder.join("source");
+    match old {
+        Some(old) => staging.update_checkout(old, &sources, &root, &runner.seen_store()?)?,
+        None => staging.check_out(&sources, &root, &runner.seen_store()?)?,
+    }
+    Ok((sources, staging))
+}
+
+pub fn assemble(
+    plan: &Plan,
+    node: &Node,
+    downloader: &Downloader,
+    staging: &Staging,
+) -> Result<Tree> {
+    let recipe = &downloader.with_published_hashes(&node.recipe, true)?;
+    let manifest = &recipe.manifest;
+    let task = downloader.task(&recipe.spec.to_string(), &recipe.downloads());
+    // What `layout.remove` would drop need not be written, unless a script or patch comes first.
+    let keep = |path: &str| manifest.build.is_some() || manifest.layout.keeps(path);
+    let mut tree =
+        conda::install(recipe, &node.prefix, downloader, task.as_deref(), staging, &keep)?;
+
+    let read = |source: &Source| {
+        if let Location::Path(path) = &source.location {
+            return read_local(recipe, source, path, staging);
+        }
+        let download = recipe.download_of(source).context(|| "a source has no hash")?;
+        let file = downloader.fetch(&download, task.as_deref())?;
+        let _slot = archive::wait_for_core();
+        let keep = |path: &RelPath| !source.patches.is_empty() || keep(&placed(source, path));
+        read_file(&file, &download, source, staging, &keep)
+    };
+    let parts = parallel::map(&manifest.source, CONNECTIONS, read)?;
+    for (source, mut part) in manifest.source.iter().zip(parts) {
+        for name in &source.patches {
+            for (_, blob) in local_files::stage(recipe, name, staging)?.files() {
+                patch::apply(&staging.read(blob)?, &mut part, staging)
+                    .context(|| format!("the patch `{name}` does not apply"))?;
+            }
+        }
+        for (path, mut entry) in part {
+            if source.substitute {
+                substitute(&mut entry, plan, node, staging)?;
+            }
+            tree.insert(placed(source, &path).parse()?, entry)?;
+        }
+    }
+    Ok(tree)
+}
+
+/// Where a file of the source lies in the joined tree.
+fn placed(source: &Source, path: &RelPath) -> String {
+    source.dest.as_ref().map_or_else(|| path.to_string(), |dest| format!("{dest}/{path}"))
+}
+
+fn read_local(recipe: &Recipe, source: &Source, path: &RelPath, staging: &Staging) -> Result<Tree> {
+    let listed = local_files::stage(recipe, path, staging)?;
+    let file = recipe.folder.as_ref().map(|folder| folder.join(path)).filter(|file| file.is_file());
+    if let (Some(file), Some((_, blob))) = (file, listed.files().next()) {
+        let download = Download::new(vec![path.to_string()], blob.digest);
+        if source.unpack && download.is_named_as_archive() {
+            return read_file(&file, &download, source, staging, &|_| true);
+        }
+    }
+    let mut tree = Tree::default();
+    for (path, entry) in listed {
+        let mut parts = path.as_str().splitn(source.strip.saturating_add(1), '/');
+        if let Some(stripped) = parts.nth(source.strip) {
+            tree.insert(stripped.parse()?, entry)?;
+        }
+    }
+    Ok(tree)
+}
+
+/// An archive's content, or any other file as it is.
+fn read_file(
+    file: &Path,
+    download: &Download,
+    source: &Source,
+    staging: &Staging,
+    keep: &dyn Fn(&RelPath) -> bool,
+) -> Result<Tree> {
+    let name = &download.name;
+    if source.unpack {
+        let has_entries = Cell::new(false);
+        let keep = |path: &RelPath| {
+            has_entries.set(true);
+            keep(path)
+        };
+        match Unpacker::unpack(file, name, staging, source.strip, &keep)? {
+            Some(tree) if tree.is_empty() && !has_entries.get() => bail!(
+                "nothing is left of `{name}` with `strip = {}`", source.strip;
+                "lower `strip`"
+            ),
+            Some(tree) => return Ok(tree),
+            None if download.is_named_as_archive() || source.strip > 0 => bail!(
+                "`{name}` is not a tar, zip or deb archive";
+                "keep it as it is with `unpack = false`"
+            ),
+            None => {}
+        }
+    }
+    archive::single_file(file, name, staging)
+}
+
+/// Turns `@out@` into the prefix, and `@NAME@` into that of a run dependency.
+fn substitute(entry: &mut Entry, plan: &Plan, node: &Node, staging: &Staging) -> Result<()> {
+    let Entry::File(blob) = entry else { return Ok(()) };
+    let pair =
+        |name: &str, node: &Node| (format!("@{name}@"), format!("{PLACEHOLDER}/{}", node.prefix));
+    let mut pairs = vec![pair("out", node)];
+    for other in node.needs(&[Edge::Run]) {
+        pairs.push(pair(&plan[other].id().name, &plan[other]));
+    }
+    let mut content: Box<dyn Read> = Box::new(staging.open(blob)?);
+    for (from, to) in &pairs {
+        content = Box::new(Replace::new(content, from, to));
+    }
+    *blob = staging.add(content, blob.executable)?;
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! `mlstore doctor`: the audit, for files that are not in the store, and for the machine itself.
+
+use std::path::{Path, PathBuf};
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Scratch, Tree, files};
+
+use crate::audit::{self, Audit, Finding, Hosts, Kind, Search, Severity, Subject, System};
+use crate::error::{Context, Error, Result, bail};
+use crate::model::{Download, Os, Platform};
+use crate::python::WheelTag;
+use crate::workspace::Workspace;
+use crate::{archive, settings, words};
+
+pub struct Examination<'a> {
+    pub workspace: &'a Workspace<'a>,
+    /// By default, what a wheel's name says, else this machine.
+    pub platform: Option<Platform>,
+    pub min_os: Option<String>,
+}
+
+impl Examination<'_> {
+    /// `paths` are files, folders or archives. Also returns how many files were examined.
+    pub fn run(&self, paths: &[PathBuf]) -> Result<(Vec<Finding>, usize)> {
+        let mut subjects = Vec::new();
+        let mut archives = Vec::new();
+        for path in paths {
+            if fs_err::metadata(path)?.is_file() && Download::names_archive(files::name(path)) {
+                archives.push(path.as_path());
+            } else {
+                self.list(path, &mut subjects)?;
+            }
+        }
+        let unpacked =
+            (!archives.is_empty()).then(|| self.unpack(&archives, &mut subjects)).transpose()?;
+        let audit = Audit { search: self.search(&archives), neighbours: Vec::new(), store: None };
+        let (mut findings, examined) = audit.examine(&subjects);
+        if examined == 0 && archives.is_empty() && paths.iter().all(|path| path.is_file()) {
+            bail!(
+                "there is no ELF, Mach-O, static library or `.pc` file here";
+                "for a script, name its interpreter or its folder"
+            );
+        } else if examined == 0 {
+            self.workspace
+                .reporter
+                .warn("there is no binary or `.pc` file here, so nothing was examined");
+        }
+        let duplicates = audit::duplicates(subjects.into_iter().map(|subject| subject.path));
+        findings.extend(duplicates.into_iter().map(|finding| finding.at_most(Severity::Warning)));
+
+        // The user has never heard of the folder that the archives were unpacked in.
+        if let Some(scratch) = unpacked {
+            let folder = format!("{}/files/", scratch.path().display());
+            for finding in &mut findings {
+                for text in [&mut finding.file, &mut finding.problem, &mut finding.remedy] {
+                    *text = text.replace(&folder, "");
+                }
+            }
+        }
+        Ok((findings, examined))
+    }
+
+    fn list(&self, path: &Path, subjects: &mut Vec<Subject>) -> Result<()> {
+        let is_file = path.is_file();
+        // What cannot be listed is not the loader's problem.
+        let found = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().flatten();
+        for item in found.filter(|item| item.file_type().is_file() || is_file) {
+            subjects.push(Subject {
+                path: std::path::absolute(item.path())?,
+                name: item.path().display().to_string(),
+                hosts: Hosts::Any,
+                target: self.min_os.clone(),
+            });
+        }
+        Ok(())
+    }
+
+    fn wheel_tag(&self, archive: &Path) -> Option<WheelTag> {
+        WheelTag::best_guess(files::name(archive), self.workspace.settings.machine)
+    }
+
+    fn search(&self, archives: &[&Path]) -> Search {
+        let machine = self.workspace.settings.machine;
+        let of_wheel = archives.iter().find_map(|path| self.wheel_tag(path)?.platform);
+        let platform = self.platform.or(of_wheel).unwrap_or(machine);
+        let folders = |name| {
+            settings::path(name).map_or(Vec::new(), |list| std::env::split_paths(&list).collect())
+        };
+        let mut search = Search::new(platform, machine, System::All);
+        search.library_path = folders(platform.os.loader_variable());
+        if platform.os == Os::Darwin {
+            search.fallback_path = folders("DYLD_FALLBACK_LIBRARY_PATH");
+        }
+        search
+    }
+
+    /// All into one folder, as wheels are when installed.
+    fn unpack(&self, archives: &[&Path], subjects: &mut Vec<Subject>) -> Result<Scratch> {
+        let scratch = self.workspace.store.scratch()?;
+        let staging = self.workspace.store.stage()?;
+        let root = scratch.path().join("files");
+        let mut joined = Tree::default();
+        for file in archives {
+            let tree = archive::unpack(file, &staging)?
+                .context(|| format!("`{}` is not an archive", file.display()))?;
+            let target = self.min_os.clone().or_else(|| self.wheel_tag(file)?.min_os);
+            for (path, _) in tree.files() {
+                subjects.push(Subject {
+                    path: root.join(path),
+                    name: format!("{}/{path}", files::name(file)),
+                    hosts: Hosts::Any,
+                    target: target.clone(),
+                });
+            }
+            for (path, entry) in tree {
+                joined.insert(path, entry)?;
+            }
+        }
+        staging.check_out(&joined, &root, PLACEHOLDER)?;
+        Ok(scratch)
+    }
+}
+
+/// What is well comes as notes.
+pub fn examine_machine(workspace: &Workspace) -> Vec<Finding> {
+    let Workspace { settings, store, caches, .. } = workspace;
+    let scratch = store.scratch().map_err(Error::from);
+    let folder = scratch.as_ref().map(Scratch::path).map_err(Clone::clone);
+    let mut findings = audit::check_machine(settings, store.home(), folder);
+    for (address, health) in caches.health() {
+        let finding =
+            |text: String| Finding::error(Kind::Machine, format!("cache {address}"), text);
+        findings.push(match health {
+            Ok(keys) => finding(format!("it answers, with {} trusted", words::count(keys, "key")))
+                .at_most(Severity::Note),
+            Err(error) => finding(error.to_string())
+                .seen_as("packages are built, not pulled")
+                .remedy(error.hints().join("; ")),
+        });
+    }
+    findings
+}

@@ -1,0 +1,91 @@
+//! Getting an environment as quickly as can be, and becoming a program in it.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use mlstore_store::{Hold, Store};
+
+use super::assemble::{Environment, Wanted};
+use super::stamp::Stamp;
+use crate::error::{Result, bail};
+use crate::report::Reporter;
+use crate::settings::Settings;
+use crate::workspace::Workspace;
+use crate::{lock, open_files};
+
+/// What `--pure` lets through, so that programs still know the user and the terminal.
+const KEPT_WHEN_PURE: [&str; 5] = ["HOME", "USER", "LOGNAME", "TERM", "SHELL"];
+const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+/// The environment for a program on this machine, for a command that was started in `folder`.
+pub fn prepare(
+    settings: &Settings,
+    store: &Store,
+    folder: &Path,
+    wanted: &Wanted,
+    reporter: &dyn Reporter,
+) -> Result<Environment> {
+    let may_use_stamp = wanted.request.specs.is_empty() && !wanted.request.locked;
+    // Taken before the project is read, so that an edit in between leaves it stale.
+    let stamp = may_use_stamp.then(|| Stamp::of_project(settings, store, folder)).flatten();
+    let mut environment = match stamp.as_ref().and_then(|stamp| stamp.recall(store)) {
+        Some(recalled) => recalled,
+        None => plan_afresh(&Workspace::open(settings, folder, reporter)?, folder, wanted, stamp)?,
+    };
+    environment.adapt_to_caller(settings, store.home())?;
+    Ok(environment)
+}
+
+fn plan_afresh(
+    workspace: &Workspace,
+    folder: &Path,
+    wanted: &Wanted,
+    stamp: Option<Stamp>,
+) -> Result<Environment> {
+    let Workspace { settings, store, .. } = workspace;
+    let plan = lock::plan(workspace, wanted.request)?;
+    if let Some(foreign) = plan.root_nodes().find(|node| node.id().platform != settings.machine) {
+        bail!(
+            "`{}` cannot run on this machine, which is `{}`", foreign.id(), settings.machine;
+            "`mlstore env` shows its variables"
+        );
+    }
+    let (environment, records) = Environment::realise(workspace, &plan, wanted)?;
+    let mut recipes = plan.nodes().iter().map(|node| &node.recipe);
+    let reads_files = recipes.any(|recipe| recipe.folder.is_some() && !recipe.paths.is_empty());
+    // Planning may have rewritten the lock.
+    if let Some(stamp) = stamp
+        && !reads_files
+        && Stamp::of_project(settings, store, folder).as_ref() == Some(&stamp)
+    {
+        stamp.keep(store, &records, &environment.variables);
+    }
+    Ok(environment)
+}
+
+/// Replaces this process with `command`. It returns only why that could not be done.
+/// With `pure`, the command inherits next to nothing.
+pub fn exec(
+    environment: &Environment,
+    command: &mut Command,
+    pure: bool,
+) -> Result<std::io::Error> {
+    if pure {
+        let own = command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        let own: Vec<_> = own.collect();
+        let kept =
+            KEPT_WHEN_PURE.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.env_clear().envs(kept).envs(own).env("PATH", SYSTEM_PATH);
+    }
+    let inherited = |name: &str| {
+        let callers = std::env::var_os(name).filter(|_| !pure);
+        callers.or((name == "PATH").then(|| SYSTEM_PATH.into()))
+    };
+    command.envs(environment.variables.over(inherited));
+    environment.holds.iter().try_for_each(Hold::keep_across_exec)?;
+    open_files::restore_limit();
+    Ok(command.exec())
+}

@@ -1,0 +1,110 @@
+//! A plan as a bill of materials, in CycloneDX.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::error::Result;
+use crate::model::{Download, Edge, FileMetadata};
+use crate::plan::{Node, Plan};
+use crate::workspace::Workspace;
+use crate::{conda, net, parallel, python};
+
+/// How many downloads are read at once.
+const WIDTH: usize = 4;
+
+/// The roots, and all that they need through `kinds` of edges. It has no time or serial number, so one
+/// plan always gives the same bytes.
+pub fn sbom(workspace: &Workspace, plan: &Plan, kinds: &[Edge]) -> Result<Value> {
+    let mut components = Vec::new();
+    let mut dependencies = Vec::new();
+    for node in plan.closure(&plan.roots, kinds).into_iter().map(|id| &plan[id]) {
+        components.push(package(workspace, node)?);
+        let needed = BTreeSet::from_iter(plan.keys(&node.needs(kinds)));
+        dependencies.push(json!({ "ref": node.key, "dependsOn": needed }));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    let tool = json!({ "type": "application", "name": "mlstore", "version": version });
+    Ok(json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": { "tools": { "components": [tool] } },
+        "components": components,
+        "dependencies": dependencies,
+    }))
+}
+
+fn property(name: &str, value: impl ToString) -> Value {
+    json!({ "name": format!("mlstore:{name}"), "value": value.to_string() })
+}
+
+fn package(workspace: &Workspace, node: &Node) -> Result<Value> {
+    let manifest = &node.recipe.manifest;
+    let in_store = workspace.store.record(&node.key)?.map(|record| record.tree);
+    let tree = in_store.or(node.observed().and_then(|observed| observed.tree));
+    let mut properties = vec![property("spec", node.id()), property("key", node.key)];
+    properties.extend(tree.map(|tree| property("tree", tree)));
+
+    let mut files = workspace.downloader.with_published_hashes(&node.recipe, true)?.downloads();
+    files.extend(node.fetched_files());
+    let mut parts = parallel::map(&files, WIDTH, |file| source(workspace, file))?;
+    for (path, digest) in &node.recipe.paths {
+        parts.push(
+            json!({ "type": "file", "name": path, "properties": [property("tree", digest)] }),
+        );
+    }
+    parts.dedup();
+    let licence = Some(&manifest.license).filter(|text| !text.is_empty());
+    Ok(json!({
+        "type": "library",
+        "bom-ref": node.key,
+        "name": node.id().name,
+        "version": node.id().version,
+        "description": manifest.description,
+        "licenses": Vec::from_iter(licence.map(|text| json!({ "expression": text }))),
+        "properties": properties,
+        "components": parts,
+    }))
+}
+
+fn source(workspace: &Workspace, file: &Download) -> Result<Value> {
+    let reference =
+        |address: &String| json!({ "type": "distribution", "url": net::shown(address) });
+    let mut component = json!({
+        "type": "file",
+        "name": file.name,
+        "hashes": [{ "alg": "SHA-256", "content": file.sha256 }],
+        "externalReferences": file.addresses.iter().map(reference).collect::<Vec<_>>(),
+    });
+    match metadata(workspace, file) {
+        Ok(Some(FileMetadata { purl, licence })) => {
+            component["purl"] = purl.into();
+            component["licenses"] =
+                licence.iter().map(|name| json!({ "license": { "name": name } })).collect();
+        }
+        Ok(None) => {}
+        Err(error) if error.is_local() => return Err(error),
+        Err(_) => {
+            let name = &file.name;
+            workspace
+                .reporter
+                .warn(&format!("`{name}` cannot be downloaded, so its licence is left out"));
+        }
+    }
+    Ok(component)
+}
+
+/// `None` for a file that is from neither conda-forge nor PyPI.
+fn metadata(workspace: &Workspace, file: &Download) -> Result<Option<FileMetadata>> {
+    let is_from = |mirror: &str| file.addresses.iter().any(|address| address.starts_with(mirror));
+    let describe = if is_from("mirror://conda/") {
+        conda::describe_file
+    } else if is_from("mirror://pypi/") {
+        python::describe_file
+    } else {
+        return Ok(None);
+    };
+    let staging = workspace.store.stage()?;
+    describe(&workspace.downloader.fetch(file, None)?, &file.name, &staging)
+}

@@ -1,0 +1,8 @@
+//! What the home must keep, and collecting the rest.
+
+mod collect;
+mod roots;
+mod usage;
+
+pub use collect::collect;
+pub use usage::{Usage, usage};

@@ -1,0 +1,42 @@
+//! A content-addressed provisioner for native ML stacks.
+//!
+//! The interface is the command line, so [`main`] is all that is public. `docs/architecture.md` is the
+//! map of the modules, and says which may import which.
+
+mod archive;
+mod audit;
+mod binary;
+mod cache;
+mod catalogue;
+mod cli;
+mod compile;
+mod conda;
+mod doctor;
+mod environment;
+mod error;
+mod gc;
+mod host;
+mod lock;
+mod model;
+mod net;
+mod open_files;
+mod parallel;
+mod plan;
+mod python;
+mod realise;
+mod report;
+mod sandbox;
+mod settings;
+#[cfg(test)]
+mod testing;
+mod text;
+mod words;
+mod workspace;
+
+/// Runs the command that this process was started with.
+///
+/// Call it first thing in a program's own `main`: to start a sandbox or a shell, mlstore runs the
+/// current program again with arguments of its own.
+pub fn main() -> std::process::ExitCode {
+    cli::main(model::Platform::of_this_program())
+}

@@ -1,0 +1,93 @@
+//! Writing locks, and noting in the home where they are.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use mlstore_store::{Digest, Folder, Lock, Store, files};
+
+use crate::catalogue::{Catalogue, Project, read_lock};
+use crate::error::{Error, Result};
+use crate::model::{LockFile, Manifest, Pins, Recipe};
+use crate::text;
+use crate::workspace::Workspace;
+
+/// A project that no other command can edit for as long as this value lives.
+pub(super) struct ProjectEdit {
+    pub project: Project,
+    /// Its lock, if it has one.
+    pub old: Option<LockFile>,
+    _alone: Option<Lock>,
+}
+
+impl ProjectEdit {
+    /// Reads the project again: another command may have edited it since this one started.
+    pub fn of_current(workspace: &Workspace) -> Result<Self> {
+        Self::start(&workspace.project()?.folder, Project::open)
+    }
+
+    pub fn start(folder: &Path, open: impl FnOnce(&Path) -> Result<Project>) -> Result<Self> {
+        let _alone = Project::lock_for_edit(folder);
+        let project = open(folder)?;
+        let old = read_lock(&project.lock_path())?;
+        Ok(Self { project, old, _alone })
+    }
+
+    /// Writes the lock if it has changed.
+    pub fn finish(self, workspace: &Workspace, new: &LockFile) -> Result<()> {
+        let path = self.project.lock_path();
+        if self.old.as_ref() != Some(new) {
+            text::save(&path, &new.to_text()?)?;
+            workspace.reporter.note(&format!("wrote {}", path.display()));
+        }
+        register(&workspace.store, &path);
+        Ok(())
+    }
+}
+
+/// Writes a recipe's pins beside its manifest, or in the home if that cannot be.
+pub(super) fn keep_pins(catalogue: &Catalogue, recipe: &Recipe) -> Result<()> {
+    if let Some(folder) = &recipe.folder {
+        let outcome = put_pins(&folder.join(format!("{}.lock", recipe.spec.version)), recipe);
+        if !outcome.as_ref().is_err_and(Error::is_local) {
+            return outcome;
+        }
+    }
+    put_pins(&catalogue.lock_in_home(&recipe.spec), recipe)
+}
+
+/// Changes one package's pins in the lock at `path`, and leaves the rest.
+fn put_pins(path: &Path, recipe: &Recipe) -> Result<()> {
+    let mut lock = read_lock(path)?.unwrap_or_default();
+    if lock.recipe(&recipe.spec).map_or(&Pins::default(), |old| &old.pins) != &recipe.pins {
+        let bare = Recipe::new(recipe.spec.clone(), Manifest::default());
+        lock.put(Recipe { pins: recipe.pins.clone(), ..bare });
+        text::save(path, &lock.to_text()?)?;
+    }
+    Ok(())
+}
+
+/// Has `gc` keep what the lock at `path` needs, for as long as that file exists.
+pub fn register(store: &Store, path: &Path) {
+    let bytes = path.as_os_str().as_bytes();
+    let note = store.file(Folder::Projects, Digest::of(bytes).short());
+    // A `gc` that has not seen the lock may be about to delete the note.
+    let _no_gc = store.pause_gc();
+    if std::fs::read(&note).ok().as_deref() != Some(bytes) {
+        // In a read-only home nothing is collected either.
+        let _ = files::write_atomically(&note, bytes);
+    }
+}
+
+/// A lock that was registered once. It may be gone by now.
+pub struct Registered {
+    pub lock: PathBuf,
+    /// The file in the home that names it.
+    pub note: PathBuf,
+}
+
+pub fn registered(store: &Store) -> Result<Vec<Registered>> {
+    let read =
+        |note| Ok(Registered { lock: OsString::from_vec(fs_err::read(&note)?).into(), note });
+    store.entries(Folder::Projects)?.into_iter().map(read).collect()
+}

@@ -1,0 +1,129 @@
+//! From what a command asks for to a plan, keeping the project's lock current on the way.
+
+use mlstore_store::Digest;
+
+use super::files::{ProjectEdit, register};
+use super::resolve::Resolver;
+use super::solvers::{locked_resolver, resolver};
+use crate::catalogue::{Project, read_lock};
+use crate::error::{Error, Result, bail};
+use crate::model::{LockFile, Platform, Spec};
+use crate::plan::{self, Plan};
+use crate::words;
+use crate::workspace::Workspace;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// If there are none, the project's packages.
+    pub specs: &'a [Spec],
+    /// For the project's packages, and for specs that name none. By default, this machine's.
+    pub platform: Option<Platform>,
+    /// A missing or stale lock is an error.
+    pub locked: bool,
+    /// A missing or stale lock stays as it is.
+    pub read_only: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(specs: &'a [Spec]) -> Self {
+        Self { specs, platform: None, locked: false, read_only: false }
+    }
+
+    /// For a command that only shows something.
+    pub fn read_only(specs: &'a [Spec]) -> Self {
+        Self { read_only: true, ..Self::new(specs) }
+    }
+}
+
+pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
+    let platform = request.platform.unwrap_or(workspace.settings.machine);
+    let path = workspace.project.as_ref().map(Project::lock_path);
+    let old = path.as_deref().map(read_lock).transpose()?.flatten();
+    let empty = LockFile::default();
+    let mut resolver = match request.locked {
+        true => locked_resolver(workspace, old.as_ref().unwrap_or(&empty)),
+        false => resolver(workspace, old.as_ref().unwrap_or(&empty)),
+    };
+    if !request.specs.is_empty() {
+        let roots = resolver.add_all(request.specs, platform)?;
+        return plan::of_lock(&resolver.new, &roots);
+    }
+
+    let project = workspace.project()?;
+    let (plan, new) = plan_project(workspace, resolver, project, platform)?;
+    let is_current = old.as_ref() == Some(&new);
+    if request.locked && !is_current {
+        let state = if old.is_some() { "stale" } else { "missing" };
+        bail!(
+            "`{}` is {state}, and `--locked` was given", project.lock_path().display();
+            "run `mlstore lock`"
+        );
+    } else if request.read_only {
+        return Ok(plan);
+    } else if is_current {
+        register(&workspace.store, &project.lock_path());
+        return Ok(plan);
+    }
+    write_stale_lock(workspace, platform, old, new)
+}
+
+/// Another command may have edited the project while `solved` was made from `old`. So this resolves it
+/// once more, alone; if nothing has changed, that needs no solver.
+fn write_stale_lock(
+    workspace: &Workspace,
+    platform: Platform,
+    old: Option<LockFile>,
+    solved: LockFile,
+) -> Result<Plan> {
+    let edit = ProjectEdit::of_current(workspace)?;
+    let start = if edit.old == old { solved } else { edit.old.clone().unwrap_or_default() };
+    let (plan, new) =
+        plan_project(workspace, resolver(workspace, &start), &edit.project, platform)?;
+    edit.finish(workspace, &new)?;
+    Ok(plan)
+}
+
+/// The lock has all of the project's platforms, and the plan only the one.
+fn plan_project(
+    workspace: &Workspace,
+    mut resolver: Resolver,
+    project: &Project,
+    platform: Platform,
+) -> Result<(Plan, LockFile)> {
+    let machine = workspace.settings.machine;
+    let platforms = project.platforms(machine);
+    if !platforms.contains(&platform) {
+        let asker = if platform == machine { "this machine" } else { "`--platform`" };
+        bail!(
+            "this project is for {}, and {asker} is `{platform}`", words::quoted(platforms);
+            "add it to `platforms` in `mlstore.toml`"
+        );
+    }
+    let roots = resolver.add_project(project)?;
+    Ok((plan::of_lock(&resolver.new, &roots[&platform])?, resolver.new))
+}
+
+/// The key that `word` names: the start of a key, a prefix, or else a spec.
+pub fn key_of(workspace: &Workspace, word: &str) -> Result<Digest> {
+    let name = word.trim_end_matches('/').rsplit('/').next().unwrap_or(word);
+    let start = match name.split_once('-') {
+        Some((start, _)) if start.len() == 32 => start,
+        _ => name,
+    };
+    if start.len() < 8 || !start.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        let spec = word.parse().map_err(Error::usage)?;
+        let plan = plan(workspace, Request::read_only(&[spec]))?;
+        for node in plan.nodes() {
+            workspace.store.keep_inputs(&node.inputs)?;
+        }
+        return Ok(plan[plan.roots[0]].key);
+    }
+    match workspace.store.keys_starting(start)?[..] {
+        [key] => Ok(key),
+        [] => bail!(
+            "no known key starts with `{start}`";
+            "`mlstore list` shows the keys in the store"
+        ),
+        _ => bail!("several keys start with `{start}`"; "give more of it"),
+    }
+}

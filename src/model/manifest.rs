@@ -1,0 +1,147 @@
+//! The tables of a manifest.
+
+use std::collections::BTreeMap;
+
+use mlstore_store::RelPath;
+use serde::{Deserialize, Serialize};
+
+use super::audit::Audit;
+use super::deps::Deps;
+use super::names::{Pattern, Variable};
+use super::platform::Platform;
+use super::python::Python;
+use super::source::Source;
+use super::table::table;
+
+table! {
+    /// A whole manifest, or one overlay of it.
+    Manifest {
+        description: String,
+        license: String,
+        /// What whoever asks for the package should know about it.
+        note: String,
+        status: Option<Status>,
+        /// Empty means all.
+        platforms: Vec<Platform>,
+        /// Programs, headers, `-l` flags and `.pc` files, for the hints after a failed build.
+        provides: Vec<Pattern>,
+        host: Host,
+        source: Vec<Source>,
+        deps: Deps,
+        conda: Conda,
+        python: Python,
+        fetch: Option<Script>,
+        build: Option<Script>,
+        layout: Layout,
+        check: Option<Script>,
+        export: Export,
+        audit: Audit,
+        unset: Vec<String>,
+        /// Variants that an overlay brings with it.
+        implies: Vec<String>,
+        /// Variants that cannot go with this one. Where they are only implied, they give way.
+        replaces: Vec<String>,
+        platform: BTreeMap<Platform, Manifest>,
+        variant: BTreeMap<String, Manifest>,
+    }
+}
+
+/// How far the manifest's author has tried it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Run,
+    Assembled,
+    NeverBuilt,
+}
+
+impl Status {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Run => "built and run",
+            Self::Assembled => "only assembled",
+            Self::NeverBuilt => "never built",
+        }
+    }
+}
+
+table! {
+    Conda {
+        packages: Vec<String>,
+    }
+}
+
+table! {
+    Script {
+        script: String,
+        env: BTreeMap<Variable, String>,
+    }
+}
+
+table! {
+    /// Changes to a package's files that need no script, so that any host can make them.
+    Layout {
+        remove: Vec<Pattern>,
+        #[serde(rename = "move")]
+        moves: BTreeMap<RelPath, RelPath>,
+        link: BTreeMap<RelPath, String>,
+        /// A program or library → the file names of more libraries that it is to load.
+        load: BTreeMap<RelPath, Vec<String>>,
+    }
+}
+
+table! {
+    Export {
+        library_path: Vec<RelPath>,
+        env: BTreeMap<Variable, String>,
+        /// Folders to put in front of a search path, in place of the automatic ones.
+        search: BTreeMap<Variable, Vec<RelPath>>,
+        pkg_config: BTreeMap<RelPath, PkgConfig>,
+        /// Folders of Python code for the environment's interpreter.
+        python_path: Vec<RelPath>,
+        /// A folder that holds an unzipped wheel, to be installed there.
+        wheel: Option<RelPath>,
+    }
+}
+
+table! {
+    PkgConfig {
+        libs: Vec<String>,
+        cflags: Vec<String>,
+    }
+}
+
+table! {
+    /// What a package asks of the machine.
+    Host {
+        /// Processor features or levels that it needs to run.
+        cpu: Vec<String>,
+        /// The oldest macOS or glibc that it runs on.
+        min_os: Option<String>,
+        /// The versions of each that it may be built with.
+        tools: BTreeMap<HostTool, String>,
+        /// The free space that building it takes.
+        disk_gb: Option<u64>,
+    }
+}
+
+/// What Apple does not let anyone else hand out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HostTool {
+    Xcode,
+    AppleClang,
+}
+
+impl std::fmt::Display for HostTool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Layout {
+    /// The last pattern that covers `path` decides.
+    pub fn keeps(&self, path: &str) -> bool {
+        self.remove.iter().rfind(|pattern| pattern.covers(path)).is_none_or(|found| found.negated)
+    }
+}

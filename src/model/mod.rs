@@ -1,0 +1,36 @@
+//! The plain data that all else works on. Nothing here reads a file or the network.
+
+mod audit;
+mod deps;
+#[cfg(test)]
+mod fuzz;
+mod lockfile;
+mod manifest;
+mod names;
+pub mod overlay;
+mod pins;
+mod platform;
+mod python;
+mod recipe;
+mod source;
+mod spec;
+mod table;
+mod target;
+mod variables;
+
+pub use audit::FindingKind;
+pub use deps::Edge;
+pub use lockfile::LockFile;
+pub use manifest::{Conda, HostTool, Layout, Manifest, PkgConfig, Script};
+pub use names::Variable;
+pub use pins::{CondaPin, CondaPins, Fetched, Observed, Pins};
+pub use platform::{Arch, Os, Platform};
+pub use python::{
+    Distribution, Python, PythonPin, PythonPins, Requirement, Sdist, SdistPins, python_series,
+};
+pub use recipe::Recipe;
+pub use source::{Download, FileMetadata, Location, Published, Source};
+pub use spec::{Id, Spec, compare_versions, is_word};
+pub(crate) use table::{is_default, table};
+pub use target::{Target, system_version};
+pub use variables::{Assignments, Variables};

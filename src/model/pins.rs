@@ -1,0 +1,120 @@
+//! What solving and making a package add to its manifest.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use mlstore_store::{Digest, RelPath};
+use serde::{Deserialize, Serialize};
+
+use super::python::{PythonPin, PythonPins};
+use super::source::Download;
+use super::table::{is_default, table};
+use crate::error::{Error, Result, bail};
+
+table! {
+    Pins {
+        conda: Option<CondaPins>,
+        python: Option<PythonPins>,
+        /// The wheels that an sdist's build runs with.
+        tools: Vec<PythonPin>,
+        /// The hashes that were read from publishers' checksum files.
+        checksums: BTreeMap<String, Digest>,
+        observed: Option<Observed>,
+    }
+}
+
+table! {
+    CondaPins {
+        /// What was solved, to tell when the files are stale.
+        request: Vec<String>,
+        files: Vec<CondaPin>,
+        /// Repeated run paths that dyld would refuse are dropped from the set's files. Sets that
+        /// were locked without this keep their keys and trees.
+        single_run_paths: bool,
+    }
+}
+
+/// What came of making a package. It holds only while the recipe still has that key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Observed {
+    pub key: Digest,
+    pub tree: Option<Digest>,
+    pub fetched: Option<Vec<Fetched>>,
+}
+
+/// A file that a fetch step gathered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fetched {
+    pub path: RelPath,
+    pub sha256: Digest,
+    /// The addresses that the source gives beside the hash.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub url: Vec<String>,
+}
+
+impl Fetched {
+    pub fn download(&self) -> Download {
+        Download::new(self.url.clone(), self.sha256)
+    }
+}
+
+/// `channel/subdir/file size sha256`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CondaPin {
+    pub path: RelPath,
+    pub size: u64,
+    pub sha256: Digest,
+}
+
+impl CondaPin {
+    /// The package's name and version.
+    pub fn package(&self) -> (&str, &str) {
+        let mut parts = self.path.file_name().rsplitn(3, '-').skip(1);
+        let version = parts.next().unwrap_or_default();
+        (parts.next().unwrap_or_default(), version)
+    }
+
+    /// conda-forge puts `py` in the build string of each package that has Python code.
+    pub fn is_python_code(&self) -> bool {
+        self.path
+            .file_name()
+            .rsplit('-')
+            .next()
+            .is_some_and(|build| build.contains("py") && !build.contains("cpython"))
+    }
+
+    /// The package that a line of a `[conda]` table asks for.
+    pub fn name_in(request: &str) -> &str {
+        request.split(|c| " =<>!~[".contains(c)).next().unwrap_or(request)
+    }
+
+    pub fn download(&self) -> Download {
+        let address = format!("mirror://conda/{}", self.path);
+        Download { size: Some(self.size), ..Download::new(vec![address], self.sha256) }
+    }
+}
+
+impl FromStr for CondaPin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split(' ').collect::<Vec<_>>()[..] {
+            [path, size, sha256] => {
+                Ok(Self { path: path.parse()?, size: size.parse()?, sha256: sha256.parse()? })
+            }
+            _ => bail!("a conda pin is a path, a size and a SHA-256"),
+        }
+    }
+}
+
+impl fmt::Display for CondaPin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} {}", self.path, self.size, self.sha256)
+    }
+}
+
+mlstore_store::string_conversions!(CondaPin, Error);

@@ -1,0 +1,138 @@
+//! A manifest resolved for one platform and its variants, with its files and pins.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use mlstore_store::{Digest, RelPath};
+use serde::{Deserialize, Serialize};
+
+use super::deps::Edge;
+use super::manifest::Manifest;
+use super::pins::{CondaPin, Pins};
+use super::platform::Os;
+use super::source::{Download, Location, Source};
+use super::spec::{Id, Spec};
+use super::table::is_default;
+use super::target::Target;
+
+/// The package that scripts on Linux run with. On macOS the system provides the same.
+const BASE_SET: &str = "base";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Recipe {
+    pub spec: Id,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manifest: Manifest,
+    /// The hash of each patch and `path` source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: BTreeMap<RelPath, Digest>,
+    /// Their text, when there is no `folder`. Those that start with `#!` are programs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<RelPath, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pins: Pins,
+    /// Where the manifest lies on this machine.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
+}
+
+/// The folder is left out, so that a recipe equals what a lock has stored of it.
+impl PartialEq for Recipe {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { spec, manifest, paths, files, pins, folder: _ } = self;
+        *spec == other.spec
+            && *manifest == other.manifest
+            && *paths == other.paths
+            && *files == other.files
+            && *pins == other.pins
+    }
+}
+
+impl Recipe {
+    pub fn new(spec: Id, manifest: Manifest) -> Self {
+        Self {
+            spec,
+            manifest,
+            paths: BTreeMap::new(),
+            files: BTreeMap::new(),
+            pins: Pins::default(),
+            folder: None,
+        }
+    }
+
+    pub fn target(&self) -> Target {
+        let host = &self.manifest.host;
+        let mut target = Target::baseline(self.spec.platform);
+        target.min_os = host.min_os.clone().unwrap_or(target.min_os);
+        target.cpu = host.cpu.clone();
+        target
+    }
+
+    /// The packages that the manifest asks for, in its order. Those for a script that it lacks are
+    /// left out.
+    pub fn declared_dependencies(&self) -> Vec<(Edge, Spec)> {
+        let deps = &self.manifest.deps;
+        let builds = self.manifest.build.is_some();
+        let checks = self.manifest.check.is_some();
+        // The base set is checked with itself.
+        let needs_base = builds || checks && self.spec.name != BASE_SET;
+        let base = [Spec::named(BASE_SET)];
+        let lists = [
+            (Edge::Run, &deps.run[..], true),
+            (Edge::Run, &deps.implied, true),
+            (Edge::Build, &deps.build, builds),
+            (Edge::Check, &deps.check, checks),
+            (Edge::Base, &base, needs_base && self.spec.platform.os == Os::Linux),
+        ];
+        let mut declared = Vec::new();
+        for (edge, specs, _) in lists.into_iter().filter(|(_, _, applies)| *applies) {
+            declared.extend(specs.iter().map(|spec| (edge, spec.on(self.spec.platform))));
+        }
+        declared
+    }
+
+    pub fn conda_pins(&self) -> &[CondaPin] {
+        self.pins.conda.as_ref().map_or(&[], |pins| &pins.files)
+    }
+
+    /// The version of the Python that the package puts on `PATH`.
+    pub fn python_version(&self) -> Option<&str> {
+        let mut packages = self.conda_pins().iter().map(CondaPin::package);
+        let (_, version) = packages.find(|(name, _)| *name == "python")?;
+        let is_exported =
+            self.manifest.build.is_none() && self.manifest.layout.keeps("bin/python3");
+        is_exported.then_some(version)
+    }
+
+    /// `None` for a path, and while a publisher's hash is not recorded.
+    pub fn download_of(&self, source: &Source) -> Option<Download> {
+        match &source.location {
+            Location::Remote(download) => Some(download.clone()),
+            Location::Published(file) => {
+                let sha256 = self.pins.checksums.get(&file.checksums_key())?;
+                Some(Download::new(file.addresses.clone(), *sha256))
+            }
+            Location::Path(_) => None,
+        }
+    }
+
+    /// The pinned files, but for those of a fetch step.
+    pub fn downloads(&self) -> Vec<Download> {
+        let sources = self.manifest.source.iter().filter_map(|source| self.download_of(source));
+        sources.chain(self.conda_pins().iter().map(CondaPin::download)).collect()
+    }
+
+    /// The patches and `path` sources, which lie beside the manifest.
+    pub fn named_paths(&self) -> Vec<RelPath> {
+        let mut paths = Vec::new();
+        for source in &self.manifest.source {
+            if let Location::Path(path) = &source.location {
+                paths.push(path.clone());
+            }
+            paths.extend(source.patches.iter().cloned());
+        }
+        paths.extend(self.manifest.python.sdist.values().flat_map(|sdist| sdist.patches.clone()));
+        paths
+    }
+}

@@ -1,0 +1,195 @@
+//! A manifest's `[[source]]`.
+
+use mlstore_store::{Digest, RelPath};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, bail};
+
+const ARCHIVE_ENDINGS: [&str; 13] = [
+    ".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2", ".tar.zst", ".tzst", ".zip",
+    ".whl", ".deb", ".crate",
+];
+
+/// One pinned file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Download {
+    pub name: String,
+    pub addresses: Vec<String>,
+    pub sha256: Digest,
+    pub size: Option<u64>,
+}
+
+impl Download {
+    pub fn new(addresses: Vec<String>, sha256: Digest) -> Self {
+        Self {
+            name: Self::name_in(addresses.first().map_or("", String::as_str)),
+            addresses,
+            sha256,
+            size: None,
+        }
+    }
+
+    pub fn name_in(address: &str) -> String {
+        let last = address
+            .split(['?', '#'])
+            .next()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default();
+        let name = percent_encoding::percent_decode_str(last).decode_utf8_lossy();
+        name.parse::<RelPath>().map_or("download".into(), |p| p.file_name().into())
+    }
+
+    pub fn is_named_as_archive(&self) -> bool {
+        Self::names_archive(&self.name)
+    }
+
+    pub fn names_archive(file_name: &str) -> bool {
+        ARCHIVE_ENDINGS.iter().any(|ending| file_name.ends_with(ending))
+    }
+}
+
+/// What a downloaded file says about itself.
+pub struct FileMetadata {
+    /// Its package URL.
+    pub purl: String,
+    pub licence: Option<String>,
+}
+
+impl FileMetadata {
+    pub fn purl(kind: &str, name: &str, version: &str) -> String {
+        format!("pkg:{kind}/{name}@{}", version.replace('+', "%2B").replace('!', "%21"))
+    }
+}
+
+/// A file whose hash is to be read from its publisher's checksum file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Published {
+    pub addresses: Vec<String>,
+    pub checksums: String,
+}
+
+impl Published {
+    pub fn name(&self) -> String {
+        Download::name_in(&self.addresses[0])
+    }
+
+    /// What tells it from every other file, in place of its hash.
+    pub fn checksums_key(&self) -> String {
+        format!("{} in {}", self.name(), self.checksums)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Location {
+    Remote(Download),
+    Published(Published),
+    /// A file or folder beside the manifest.
+    Path(RelPath),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Source {
+    pub location: Location,
+    pub strip: usize,
+    pub patches: Vec<RelPath>,
+    pub dest: Option<RelPath>,
+    pub unpack: bool,
+    pub substitute: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected an address or a list of addresses")]
+enum Addresses {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    url: Option<Addresses>,
+    path: Option<RelPath>,
+    sha256: Option<Digest>,
+    #[serde(rename = "sha256-url")]
+    checksums: Option<String>,
+    size: Option<u64>,
+    strip: Option<usize>,
+    patches: Option<Vec<RelPath>>,
+    dest: Option<String>,
+    unpack: Option<bool>,
+    substitute: Option<bool>,
+}
+
+impl TryFrom<Written> for Source {
+    type Error = Error;
+
+    fn try_from(written: Written) -> Result<Self> {
+        let addresses = written.url.map(|addresses| match addresses {
+            Addresses::One(address) => vec![address],
+            Addresses::Many(addresses) => addresses,
+        });
+        addresses
+            .iter()
+            .flatten()
+            .chain(&written.checksums)
+            .try_for_each(|address| check_address(address))?;
+        let location =
+            match (addresses.filter(|list| !list.is_empty()), written.path, written.sha256) {
+                (Some(addresses), None, Some(sha256)) => Location::Remote(Download {
+                    size: written.size,
+                    ..Download::new(addresses, sha256)
+                }),
+                (Some(addresses), None, None) => match written.checksums {
+                    Some(checksums) => Location::Published(Published { addresses, checksums }),
+                    None => bail!("a source with a `url` needs its `sha256`"),
+                },
+                (None, Some(path), None) => Location::Path(path),
+
+                (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
+                _ => bail!("a source needs either a `url` or a `path`"),
+            };
+        Ok(Self {
+            location,
+            strip: written.strip.unwrap_or_default(),
+            patches: written.patches.unwrap_or_default(),
+            dest: RelPath::normalise(&written.dest.unwrap_or_default())?,
+            unpack: written.unpack.unwrap_or(true),
+            substitute: written.substitute.unwrap_or_default(),
+        })
+    }
+}
+
+impl From<Source> for Written {
+    fn from(source: Source) -> Self {
+        let listed = |addresses| Self { url: Some(Addresses::Many(addresses)), ..Self::default() };
+        let location = match source.location {
+            Location::Remote(file) => {
+                Self { sha256: Some(file.sha256), size: file.size, ..listed(file.addresses) }
+            }
+            Location::Published(file) => {
+                Self { checksums: Some(file.checksums), ..listed(file.addresses) }
+            }
+            Location::Path(path) => Self { path: Some(path), ..Self::default() },
+        };
+        Self {
+            strip: Some(source.strip).filter(|strip| *strip > 0),
+            patches: Some(source.patches).filter(|patches| !patches.is_empty()),
+            dest: source.dest.map(String::from),
+            unpack: (!source.unpack).then_some(false),
+            substitute: source.substitute.then_some(true),
+            ..location
+        }
+    }
+}
+
+fn check_address(address: &str) -> Result<()> {
+    let Ok(url) = url::Url::parse(address) else { bail!("`{address}` is not a URL") };
+    if !url.username().is_empty() || url.password().is_some() {
+        bail!("a source's URL is copied into locks, so put its credentials in `~/.netrc`");
+    }
+    if !matches!(url.scheme(), "https" | "http" | "file" | "mirror") {
+        bail!("`{address}` is not an `https:`, `http:`, `file:` or `mirror:` address");
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! The system that a package is for.
+
+use super::platform::Platform;
+
+/// A platform, and the least that a machine of it must offer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub platform: Platform,
+    /// The oldest macOS or glibc.
+    pub min_os: String,
+    /// Processor features or levels, as compilers name them.
+    pub cpu: Vec<String>,
+}
+
+impl Target {
+    /// Any machine of the platform that mlstore supports.
+    pub fn baseline(platform: Platform) -> Self {
+        Self { platform, min_os: platform.os.baseline().into(), cpu: Vec::new() }
+    }
+}
+
+/// A version of macOS or glibc, for comparing.
+pub fn system_version(text: &str) -> [u32; 2] {
+    let mut numbers = text.split('.').map(|part| part.parse().unwrap_or_default());
+    [(); 2].map(|()| numbers.next().unwrap_or_default())
+}

@@ -1,0 +1,247 @@
+//! Verified downloads, kept under their hash.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use mlstore_store::{Digest, Lock, files};
+use reqwest::{Method, header};
+use url::Url;
+
+use super::http::{self, Failure, Http};
+use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
+use super::{Redacted, mirrors, pypi, shared_folder};
+use crate::error::{Context, Error, Result, bail};
+use crate::model::Download;
+use crate::parallel::{self, Slots};
+use crate::report::{Reporter, Task};
+use crate::settings::Settings;
+use crate::words;
+
+pub const CONNECTIONS: usize = 8;
+
+/// A place that may have a file whose own addresses fail.
+pub trait Fallback: Send + Sync {
+    fn open(&self, sha256: &Digest) -> Option<Box<dyn Read>>;
+}
+
+pub struct Downloader<'a> {
+    fallback: Arc<dyn Fallback + 'a>,
+    pub settings: &'a Settings,
+    pub reporter: &'a dyn Reporter,
+    pub(super) http: Http,
+    connections: Slots,
+}
+
+impl<'a> Downloader<'a> {
+    pub fn new(
+        settings: &'a Settings,
+        reporter: &'a dyn Reporter,
+        fallback: Arc<dyn Fallback + 'a>,
+    ) -> Self {
+        Self {
+            fallback,
+            settings,
+            reporter,
+            http: Http::new(settings.timeout),
+            connections: Slots::new(CONNECTIONS),
+        }
+    }
+
+    pub fn path(&self, sha256: &Digest) -> PathBuf {
+        self.settings.downloads.join(sha256.to_string())
+    }
+
+    pub fn missing<'d>(&self, downloads: &'d [Download]) -> Vec<&'d Download> {
+        downloads.iter().filter(|download| !self.path(&download.sha256).exists()).collect()
+    }
+
+    pub fn fetch_all(&self, label: &str, downloads: &[Download]) -> Result<Vec<PathBuf>> {
+        let task = self.task(label, downloads);
+        parallel::map(downloads, CONNECTIONS, |download| self.fetch(download, task.as_deref()))
+    }
+
+    /// A progress bar for those of `downloads` that are not here yet.
+    pub fn task(&self, label: &str, downloads: &[Download]) -> Option<Box<dyn Task + '_>> {
+        let missing = self.missing(downloads);
+        let bytes = missing.iter().filter_map(|download| download.size).sum();
+        let label = format!("downloading {} for {label}", words::count(missing.len(), "file"));
+        (!missing.is_empty() && !self.settings.offline)
+            .then(|| self.reporter.start(&label, Some(bytes)))
+    }
+
+    /// The file, hashed just now: downloads that were kept can rot too.
+    pub fn fetch(&self, download: &Download, task: Option<&dyn Task>) -> Result<PathBuf> {
+        let path = self.path(&download.sha256);
+        let is_whole = || Digest::of_file(&path).is_ok_and(|found| found == download.sha256);
+        if is_whole() {
+            // For `gc`, which goes by the last use. A shared folder may be read-only.
+            let _ =
+                std::fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+            return Ok(path);
+        }
+        let _lock = self.lock(&download.sha256)?;
+        if is_whole() {
+            return Ok(path);
+        } else if path.exists() {
+            self.reporter.warn(&format!("the kept copy of `{}` was damaged", download.name));
+            files::remove(&path)?;
+        }
+        let _connection = self.connections.take();
+        let mut transfer = Transfer::new(&self.http, download, task);
+        let mut failures = Vec::new();
+        for address in &download.addresses {
+            for (base, rest) in self.candidates(address)? {
+                let is_index = address.starts_with("mirror://pypi/");
+                tracing::debug!("asking {} for `{}`", base.join(&rest), download.name);
+                match self.url(&base, &rest, is_index).and_then(|url| transfer.save(&url, &path)) {
+                    Ok(()) => return Ok(path),
+                    Err(error) if error.is_local() => return Err(error),
+                    Err(error) => failures.push(error.context(base.join(&rest))),
+                }
+            }
+        }
+        if self
+            .fallback
+            .open(&download.sha256)
+            .is_some_and(|copy| self.take_in(copy, Some(download.sha256)).is_ok())
+        {
+            self.reporter.note(&format!("took `{}` from a cache", download.name));
+            return Ok(path);
+        }
+        let lines: String = failures.iter().map(|failure| format!("\n  {failure}")).collect();
+        let mut hints: Vec<_> = failures.iter().flat_map(Error::hints).collect();
+        hints.dedup();
+        if download.addresses.iter().any(|address| address.starts_with("mirror://debian/")) {
+            hints.push(
+                "if the file has left Debian's pool, add Debian's archive or a snapshot \
+                 to `debian` under `[mirrors]` in `config.toml`",
+            );
+        }
+        hints.push("`mlstore fetch --from DIR` takes a copy that you got another way");
+        Err(hints
+            .iter()
+            .fold(Error::new(format!("cannot get `{}`{lines}", download.name)), Error::hint))
+    }
+
+    /// Takes in a local file, and gives its hash.
+    pub fn adopt(&self, file: &Path) -> Result<Digest> {
+        self.take_in(fs_err::File::open(file)?, None)
+    }
+
+    /// Takes in `project/file` from a Python index, and gives its hash.
+    pub fn adopt_from_index(&self, path: &str, expected: Option<Digest>) -> Result<Digest> {
+        let mut outcome = Err(Error::new("there is no index"));
+        for index in mirrors::bases("pypi", self.settings)? {
+            outcome = pypi::locate(&self.http, &index, path)
+                .and_then(|url| self.adopt_address(&url, expected));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.context(|| format!("cannot get `{path}`"))
+    }
+
+    /// Takes in a file that is not pinned yet, and gives its hash.
+    fn adopt_address(&self, url: &Url, expected: Option<Digest>) -> Result<Digest> {
+        match (expected.filter(|sha256| self.path(sha256).exists()), url.to_file_path()) {
+            (Some(known), _) => Ok(known),
+            (_, Ok(path)) if url.scheme() == "file" => {
+                self.take_in(fs_err::File::open(path)?, expected)
+            }
+            _ => http::retrying(TRIES, || {
+                let request = self
+                    .http
+                    .request(Method::GET, url, None)?
+                    .header(header::ACCEPT_ENCODING, "identity");
+                let body = http::successful(http::send(request)?)?.take(MAX_BYTES);
+                self.take_in(body, expected).map_err(Failure::passing_if_cut)
+            }),
+        }
+    }
+
+    fn take_in(&self, mut content: impl Read, expected: Option<Digest>) -> Result<Digest> {
+        let mut copy = files::draft(&self.settings.downloads.join("new"), &[], 0o644)?;
+        io::copy(&mut content, &mut copy)?;
+        let sha256 = Digest::of_file(copy.path())?;
+        if expected.is_some_and(|expected| expected != sha256) {
+            return Err(Error::new("wrong SHA-256"));
+        }
+        files::set_mode(copy.path(), FILE_MODE)?;
+        copy.persist(self.path(&sha256)).map_err(|failure| failure.error)?;
+        Ok(sha256)
+    }
+
+    fn lock(&self, sha256: &Digest) -> Result<Lock> {
+        // Beside the downloads, because several homes may share them.
+        let folder = self.settings.downloads.join(".locks");
+        files::create_folder(&self.settings.downloads)?;
+        shared_folder::create_subfolder(&folder)?;
+        if !shared_folder::is_another_users(&folder) {
+            // The downloads may have been opened to others since this folder was made.
+            shared_folder::inherit(&folder, &self.settings.downloads, 0o2777)?;
+        }
+        let path = folder.join(sha256.to_string());
+        shared_folder::create_lock_file(&path)
+            .context(|| format!("cannot make a lock in `{}`", folder.display()))?;
+        let mut waiting = None;
+        let label = "waiting for another mlstore, which is downloading the same file";
+        Ok(Lock::exclusive(&path, || waiting = Some(self.reporter.start(label, None)))?)
+    }
+
+    fn url(&self, base: &Redacted, rest: &str, is_index: bool) -> Result<Url> {
+        if self.settings.offline && !base.is_file() {
+            bail!("it is not downloaded yet, and mlstore is offline"; "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`");
+        }
+        match is_index {
+            true => pypi::locate(&self.http, base, &rest[1..]),
+            false => Ok(base.join(rest).url()?),
+        }
+    }
+
+    fn candidates(&self, address: &str) -> Result<Vec<(Redacted, String)>> {
+        Ok(match address.strip_prefix("mirror://").and_then(|rest| rest.split_once('/')) {
+            Some((name, rest)) => {
+                let bases = mirrors::bases(name, self.settings)?;
+                bases.into_iter().map(|base| (base, format!("/{rest}"))).collect()
+            }
+            None => vec![(Redacted::new(address), String::new())],
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    use crate::testing::{LINUX, Silent};
+
+    struct Nothing;
+
+    impl Fallback for Nothing {
+        fn open(&self, _: &Digest) -> Option<Box<dyn Read>> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_not_pinned_yet_is_asked_for_again_after_a_cut() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = Url::parse(&format!("http://{}/a", listener.local_addr().unwrap())).unwrap();
+        std::thread::spawn(move || {
+            for body in ["wh", "whole"] {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n{body}").unwrap();
+            }
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let settings = Settings::with_home(folder.path().into(), LINUX);
+        let downloader = Downloader::new(&settings, &Silent, Arc::new(Nothing));
+        assert_eq!(downloader.adopt_address(&url, None).unwrap(), Digest::of("whole"));
+    }
+}

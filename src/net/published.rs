@@ -1,0 +1,62 @@
+//! A source whose hash is known only from its publisher: read once, and enforced from then on.
+
+use mlstore_store::{Digest, Folder, files};
+use url::Url;
+
+use super::{Downloader, Redacted};
+use crate::error::{Context, Result, bail};
+use crate::model::{Download, Location, Published, Recipe};
+
+impl Downloader<'_> {
+    fn note_path(&self, file: &Published) -> std::path::PathBuf {
+        let name = Digest::of(format!("{} {}", file.name(), file.checksums));
+        self.settings.home.join(Folder::Checksums.name()).join(name.to_string())
+    }
+
+    /// The recipe with the hashes that this home has recorded. `ask` reads the rest from their publishers.
+    pub fn with_published_hashes(&self, recipe: &Recipe, ask: bool) -> Result<Recipe> {
+        let mut pinned = recipe.clone();
+        for source in &recipe.manifest.source {
+            let Location::Published(file) = &source.location else { continue };
+            let recorded = || std::fs::read_to_string(self.note_path(file)).ok()?.parse().ok();
+            let sha256 =
+                match recipe.pins.checksums.get(&file.checksums_key()).copied().or_else(recorded) {
+                    None if ask => {
+                        Some(self.record(file).context(|| {
+                            format!("cannot read `{}`", Redacted::new(&file.checksums))
+                        })?)
+                    }
+                    known => known,
+                };
+            pinned.pins.checksums.extend(sha256.map(|sha256| (file.checksums_key(), sha256)));
+        }
+        Ok(pinned)
+    }
+
+    fn record(&self, file: &Published) -> Result<Digest> {
+        let url = Url::parse(&file.checksums)?;
+        let name = file.name();
+        let text = match url.to_file_path() {
+            Ok(path) if url.scheme() == "file" => fs_err::read_to_string(path)?,
+            _ if self.settings.offline => {
+                bail!("mlstore is offline"; "run `mlstore fetch` with a network")
+            }
+            _ => self.http.get_text(&url, "*/*")?.1,
+        };
+        // As `sha256sum` writes it, or a hash alone.
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::split_whitespace);
+        let mut hashes = lines.filter_map(|mut words| {
+            let sha256 = words.next()?.parse::<Digest>().ok()?;
+            words
+                .next()
+                .is_none_or(|path| Download::name_in(path.trim_start_matches('*')) == name)
+                .then_some(sha256)
+        });
+        let sha256 = hashes.next().context(|| format!("it has no SHA-256 for `{name}`"))?;
+        files::write_atomically(&self.note_path(file), sha256.to_string())?;
+        self.reporter.note(&format!(
+            "`{name}` has no pinned hash, so its publisher's is recorded now and enforced from here on: {sha256}"
+        ));
+        Ok(sha256)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a wheel's file name says about where it runs.
+
+use crate::model::{Arch, Distribution, Os, Platform, Target, system_version};
+
+/// The CPython that wheels must run on.
+pub struct Interpreter {
+    /// The 9 of Python 3.9.
+    pub minor: u32,
+    pub target: Target,
+}
+
+/// One of the platforms in a wheel's name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WheelTag {
+    /// `None` for pure Python.
+    pub platform: Option<Platform>,
+    /// The oldest macOS or glibc.
+    pub min_os: Option<String>,
+}
+
+impl WheelTag {
+    /// Systems that mlstore has no platform for are left out.
+    pub fn all(file_name: &str) -> Vec<Self> {
+        let tags = file_name
+            .strip_suffix(".whl")
+            .and_then(|stem| stem.rsplit('-').next())
+            .unwrap_or_default();
+        tags.split('.').flat_map(|tag| Self::parse(tag).unwrap_or_default()).collect()
+    }
+
+    /// That of `machine` if the wheel has it, else its first.
+    pub fn best_guess(file_name: &str, machine: Platform) -> Option<Self> {
+        Self::all(file_name).into_iter().min_by_key(|tag| tag.platform != Some(machine))
+    }
+
+    fn parse(tag: &str) -> Option<Vec<Self>> {
+        if tag == "any" {
+            return Some(vec![Self { platform: None, min_os: None }]);
+        }
+        let older = [
+            ("manylinux1_", "manylinux_2_5_"),
+            ("manylinux2010_", "manylinux_2_12_"),
+            ("manylinux2014_", "manylinux_2_17_"),
+        ];
+        let tag = older.into_iter().fold(tag.to_string(), |tag, (old, new)| tag.replace(old, new));
+        let (os, min_os, processor) = match tag.splitn(4, '_').collect::<Vec<_>>()[..] {
+            ["macosx", major, minor, processor] => {
+                (Os::Darwin, Some(format!("{major}.{minor}")), processor)
+            }
+            ["manylinux", major, minor, processor] => {
+                (Os::Linux, Some(format!("{major}.{minor}")), processor)
+            }
+            _ => (Os::Linux, None, tag.strip_prefix("linux_")?),
+        };
+        let processors: &[Arch] = match processor {
+            "arm64" | "aarch64" => &[Arch::Arm64],
+            "x86_64" | "intel" => &[Arch::X86_64],
+            "universal2" => &[Arch::Arm64, Arch::X86_64],
+            _ => &[],
+        };
+        // No Mac with Apple Silicon is older than 11.0, whatever a universal wheel says.
+        let oldest = |arch| {
+            min_os.clone().map(|version| {
+                if (os, arch) == (Os::Darwin, Arch::Arm64) && version.starts_with("10.") {
+                    "11.0".into()
+                } else {
+                    version
+                }
+            })
+        };
+        Some(
+            processors
+                .iter()
+                .map(|&arch| Self { platform: Some(Platform { os, arch }), min_os: oldest(arch) })
+                .collect(),
+        )
+    }
+}
+
+/// `name-version[-build]-python-abi-platform.whl`.
+pub struct WheelName {
+    pub name: Distribution,
+    pub version: String,
+    pythons: String,
+    abi: String,
+    tags: Vec<WheelTag>,
+}
+
+impl WheelName {
+    pub fn parse(file_name: &str) -> Option<Self> {
+        let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
+        let [name, version, .., pythons, abi, _] = parts[..] else { return None };
+        Some(Self {
+            name: name.parse().ok()?,
+            version: version.into(),
+            pythons: pythons.into(),
+            abi: abi.into(),
+            tags: WheelTag::all(file_name),
+        })
+    }
+
+    /// Higher is better. `None` if it does not run there.
+    pub fn fitness(&self, interpreter: &Interpreter) -> Option<impl Ord + use<>> {
+        let minor = interpreter.minor;
+        let Target { platform, ref min_os, .. } = interpreter.target;
+        let of_python = |tag: &str| {
+            let kind = tag.get(..3)?;
+            let digits = tag.get(3..)?;
+            let since = if digits.is_empty() { 0 } else { digits.parse().ok()? };
+            match (kind, self.abi.as_str()) {
+                ("cp3", abi) if since == minor && abi.trim_end_matches('m') == tag => {
+                    Some((2, since))
+                }
+                ("cp3", "abi3") if since <= minor => Some((1, since)),
+                ("cp3", "none") if since == minor => Some((1, since)),
+                ("py3", "none") if since <= minor => Some((0, since)),
+                _ => None,
+            }
+        };
+        let of_system = |tag: &WheelTag| {
+            let oldest = system_version(tag.min_os.as_deref().unwrap_or_default());
+            let fits =
+                tag.platform.is_none_or(|its| its == platform) && oldest <= system_version(min_os);
+            fits.then_some((tag.platform.is_some(), oldest))
+        };
+        let python = self.pythons.split('.').filter_map(of_python).max()?;
+        let (is_native, oldest) = self.tags.iter().filter_map(of_system).max()?;
+        // A wheel for one processor is smaller than a universal one.
+        let is_thin = self.tags.iter().all(|tag| tag.platform.is_none_or(|its| its == platform));
+        Some((is_native, python, is_thin, oldest))
+    }
+}

@@ -1,0 +1,99 @@
+//! The one way into the store, for unpacked, compiled, pulled and remote packages alike.
+
+use std::collections::HashSet;
+
+use mlstore_store::{Origin, Record, Staging, Tree};
+
+use super::inspect::Inspection;
+use crate::audit::Finding;
+use crate::cache::Pulled;
+use crate::compile::Runner;
+use crate::error::{Result, bail};
+use crate::model::Edge;
+use crate::plan::Node;
+use crate::report::Reporter;
+
+/// A package whose files are staged, and which has no place in the store yet.
+pub(super) struct Arrival<'a> {
+    pub record: Record,
+    pub tree: Tree,
+    pub staging: Staging<'a>,
+    /// What was found in it on the way.
+    pub findings: Vec<Finding>,
+    /// Otherwise its check has run where it was made, if it could.
+    pub is_made_here: bool,
+}
+
+impl<'a> From<Pulled<'a>> for Arrival<'a> {
+    fn from(Pulled { record, tree, staging }: Pulled<'a>) -> Self {
+        Self { record, tree, staging, findings: Vec::new(), is_made_here: false }
+    }
+}
+
+/// The caller holds the key's lock.
+pub(super) struct Admission<'a, 'r> {
+    pub runner: &'r Runner<'a>,
+    pub node: &'r Node,
+    /// `--locked` was given.
+    pub locked: bool,
+}
+
+impl Admission<'_, '_> {
+    pub fn admit(&self, arrival: Arrival) -> Result<Record> {
+        let Self { runner, node, locked } = *self;
+        let workspace = runner.workspace;
+        let Arrival { record, tree, staging, findings, is_made_here } = arrival;
+        self.check_identity(&record)?;
+        compare_with_lock(node, &record, locked, workspace.reporter)?;
+
+        let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
+        let candidate = staging.lay_out_as(tree, &record)?;
+        let tree = candidate.tree();
+        Inspection { workspace, node, record: &record, tree, dependencies: &dependencies }
+            .run(findings)?;
+        if let Some(check) = node.check_on(workspace.settings.machine).filter(|_| is_made_here) {
+            runner.check(node, &record, check)?;
+        }
+        candidate.admit(&record)?;
+        runner.dependencies.forget(&record.key);
+        tracing::debug!("admitted {} with the tree {}", record.spec, record.tree);
+        Ok(record)
+    }
+
+    /// A record from elsewhere has the right key, but its signer chose all the rest.
+    fn check_identity(&self, record: &Record) -> Result<()> {
+        let node = self.node;
+        let wanted = HashSet::<_>::from_iter(self.runner.plan.keys(&node.needs(&[Edge::Run])));
+        let named: HashSet<_> = record.references.iter().map(|reference| reference.key).collect();
+        if record.spec != node.id().to_string() || record.prefix != node.prefix || named != wanted {
+            bail!("its record is that of `{}`, or of other dependencies", record.spec);
+        }
+        Ok(())
+    }
+}
+
+/// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build may not.
+pub(super) fn is_tree_binding(record: &Record, locked: bool) -> bool {
+    record.made.origin == Origin::Unpack || locked
+}
+
+pub fn compare_with_lock(
+    node: &Node,
+    record: &Record,
+    locked: bool,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let recorded = node.observed().and_then(|observed| observed.tree);
+    let Some(recorded) = recorded.filter(|tree| *tree != record.tree) else { return Ok(()) };
+    let Record { spec, tree, .. } = record;
+    let message = format!("`{spec}` has the tree {tree}, and its lock records {recorded}");
+    if is_tree_binding(record, locked) {
+        bail!(
+            "{message}";
+            "if this one is right, delete that `tree` line from the lock and run `mlstore lock`"
+        );
+    }
+    let advice = "`mlstore build --check` shows whether it builds the same twice";
+    reporter.warn(&format!("{message}; {advice}"));
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! `mlstore build`: realise the roots, perhaps make them a second time, and push the results.
+
+use super::publish::AfterBuild;
+use super::realiser::Realiser;
+use super::rebuild::compare_rebuild;
+use super::survey::{Options, Step};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::workspace::Workspace;
+
+/// With `twice`, it fails unless each root comes out the same again.
+pub fn build(
+    workspace: &Workspace,
+    plan: &Plan,
+    options: Options,
+    twice: bool,
+) -> Result<Vec<Step>> {
+    // Before the build, so that a missing key does not show up hours late.
+    let push = AfterBuild::prepare(workspace)?;
+    let _hold = workspace.hold(plan)?;
+    let realiser = Realiser::new(workspace, plan, options);
+    let outcome = realiser.realise(&plan.roots).and_then(|steps| {
+        if twice {
+            plan.root_nodes().try_for_each(|node| compare_rebuild(&realiser, node))?;
+        }
+        Ok(steps)
+    });
+    // What was built before a failure is pushed too, but nothing that was to be checked first.
+    let withheld = if twice && outcome.is_err() { &plan.roots[..] } else { &[] };
+    let pushed = push.map(|push| push.run(workspace, plan, withheld));
+    let steps = outcome?;
+    pushed.transpose()?;
+    Ok(steps)
+}

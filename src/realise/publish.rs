@@ -1,0 +1,186 @@
+//! Choosing which packages of a plan are signed, and sending them to a cache.
+
+use std::path::Path;
+
+use mlstore_store::{Digest, Origin, Record};
+
+use super::realiser::Realiser;
+use super::survey::Options;
+use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
+use crate::error::{Error, Result, bail};
+use crate::model::{Edge, Fetched};
+use crate::plan::{NodeId, Plan};
+use crate::sandbox::Backend;
+use crate::settings::{self, Settings};
+use crate::words;
+use crate::workspace::Workspace;
+
+const KEY_VARIABLE: &str = "MLSTORE_SECRET_KEY";
+
+/// The key in `file`, else that of the variable, else that of `config.toml`.
+pub fn secret_key(settings: &Settings, file: Option<&Path>) -> Result<SecretKey> {
+    match (file, settings::variable(KEY_VARIABLE), &settings.secret_key_file) {
+        (Some(file), _, _) => SecretKey::read(file),
+        (_, Some(text), _) => SecretKey::parse(&text, &format!("`{KEY_VARIABLE}`")),
+        (_, _, Some(file)) => SecretKey::read(file),
+        _ => Err(Error::new("there is no key to sign with")
+            .hint(format!("give `--key FILE`, or set `{KEY_VARIABLE}`"))
+            .usage()),
+    }
+}
+
+/// The cache that was `named`, else that of `MLSTORE_PUSH_TO`, else the only one in use.
+pub fn destination(workspace: &Workspace, named: Option<Address>) -> Result<Cache> {
+    let settings = workspace.settings;
+    if let Some(address) = named {
+        return Ok(Cache::open(address, settings, true));
+    } else if let Some(text) = &settings.push_to {
+        return Ok(Cache::open(text.parse()?, settings, true));
+    }
+    let Some(address) = workspace.caches.only_address() else {
+        return Err(Error::new("which cache?").hint("give `--to URL`").usage());
+    };
+    // One that only the project names gets no login.
+    let accepted = cache::Trust::load(&workspace.store, settings)?.accepted_for(address);
+    let is_users_choice = settings.caches.is_some() || !accepted.is_empty();
+    Ok(Cache::open(address.clone(), settings, is_users_choice))
+}
+
+/// `nodes` and all that they need to run, which must be in the store.
+pub fn upload(
+    workspace: &Workspace,
+    plan: &Plan,
+    nodes: &[NodeId],
+    allow_landlock: bool,
+) -> Result<Upload> {
+    let mut records = Vec::new();
+    // From the top, so that the error names what was asked for.
+    for id in plan.closure(nodes, &[Edge::Run]).into_iter().rev() {
+        let Some(record) = workspace.store.record(&plan[id].key)? else {
+            bail!("`{}` is not in the store", plan[id].id(); "run `mlstore build` first");
+        };
+        records.push(record);
+    }
+    records.reverse();
+    for record in &records {
+        check_fit_to_sign(record, allow_landlock || workspace.settings.push_landlock)?;
+    }
+    let inputs =
+        plan.closure(nodes, &Edge::ALL).into_iter().map(|id| plan[id].inputs.clone()).collect();
+    Ok(Upload {
+        records,
+        inputs,
+        downloads: workspace.settings.downloads.clone(),
+        ..Upload::default()
+    })
+}
+
+fn check_fit_to_sign(record: &Record, allow_landlock: bool) -> Result<()> {
+    let is_from_landlock = record.made.sandbox.as_deref() == Some(Backend::Landlock.name());
+    // A resumed build is refused by the push itself.
+    if is_from_landlock && !allow_landlock && !record.made.resumed {
+        bail!(
+            "`{}` was built under landlock, which uses the host's loader and shell", record.spec;
+            "push it all the same with `--allow-landlock`"
+        );
+    }
+    Ok(())
+}
+
+/// The plan's roots with all that making them again takes. What the store lacks of that is got first.
+pub fn upload_with_sources(
+    workspace: &Workspace,
+    plan: &Plan,
+    allow_landlock: bool,
+) -> Result<Upload> {
+    // The roots themselves are never built on the way.
+    upload(workspace, plan, &plan.roots, allow_landlock)?;
+    let nodes = plan.reachable();
+    let realiser = Realiser::new(workspace, plan, Options::default());
+    realiser.realise(&nodes)?;
+    let sources_of = |&id: &NodeId| -> Result<(Digest, Sources)> {
+        let node = &plan[id];
+        let mut files = workspace.downloader.with_published_hashes(&node.recipe, true)?.downloads();
+        workspace.downloader.fetch_all(&node.id().to_string(), &files)?;
+        files.extend(realiser.fetch_step(node)?.iter().map(Fetched::download));
+        let packages = plan.keys(&node.needs(&Edge::ALL)).into_iter().collect();
+        Ok((node.key, Sources { packages, files: files.iter().map(|file| file.sha256).collect() }))
+    };
+    let sources = nodes.iter().map(sources_of).collect::<Result<_>>()?;
+    Ok(Upload { sources, ..upload(workspace, plan, &nodes, allow_landlock)? })
+}
+
+/// Returns the specs of the packages that the cache lacked.
+pub fn send(
+    workspace: &Workspace,
+    cache: &Cache,
+    upload: &Upload,
+    key: &SecretKey,
+) -> Result<Vec<String>> {
+    let address = &cache.address;
+    if workspace.settings.offline && !address.is_local() {
+        bail!(
+            "`{address}` is on the network, and mlstore is offline";
+            "leave out `--offline` and `MLSTORE_OFFLINE`"
+        );
+    }
+    let pushed = cache::push(cache, &workspace.store, upload, key, workspace.reporter)?;
+    let count = words::count(pushed.specs.len(), "package");
+    let size = words::size(pushed.bytes);
+    let had = upload.records.len() - pushed.specs.len();
+    workspace.reporter.note(&format!("pushed {count} ({size}) to {address}, which had {had}"));
+    Ok(pushed.specs)
+}
+
+/// The push of `MLSTORE_PUSH_TO`, which follows each `build`.
+pub struct AfterBuild {
+    cache: Cache,
+    key: SecretKey,
+}
+
+impl AfterBuild {
+    /// `None` if nothing is to be pushed.
+    pub fn prepare(workspace: &Workspace) -> Result<Option<Self>> {
+        let settings = workspace.settings;
+        if settings.push_to.is_none() {
+            return Ok(None);
+        }
+        // CI gives a pull request from a fork the variable, and not the secret in it.
+        let is_withheld = std::env::var_os(KEY_VARIABLE).is_some_and(|key| key.is_empty());
+        if is_withheld && settings.secret_key_file.is_none() {
+            workspace
+                .reporter
+                .warn(&format!("`{KEY_VARIABLE}` is empty, so nothing will be pushed"));
+            return Ok(None);
+        }
+        Ok(Some(Self { cache: destination(workspace, None)?, key: secret_key(settings, None)? }))
+    }
+
+    /// Pushes the roots and all that was compiled, as far as the store has them, and none of `withheld`.
+    /// What another signer vouched for goes along only where one of those needs it to run.
+    pub fn run(&self, workspace: &Workspace, plan: &Plan, withheld: &[NodeId]) -> Result<()> {
+        let own_key = self.key.public().to_string();
+        let mut nodes = Vec::new();
+        for id in plan.reachable() {
+            let Some(Record { spec, made, .. }) = workspace.store.record(&plan[id].key)? else {
+                continue;
+            };
+            let is_wanted = plan.roots.contains(&id) || made.origin == Origin::Build;
+            if !is_wanted
+                || plan.closure(&[id], &[Edge::Run]).iter().any(|other| withheld.contains(other))
+            {
+                continue;
+            }
+            if made.resumed {
+                workspace.reporter.warn(&format!("{spec} was resumed, so it is not pushed"));
+            } else if !made.signers.is_empty() && !made.signers.contains(&own_key) {
+                workspace.reporter.note(&format!(
+                    "{spec} is another signer's; `mlstore cache push {spec}` would sign it too"
+                ));
+            } else {
+                nodes.push(id);
+            }
+        }
+        send(workspace, &self.cache, &upload(workspace, plan, &nodes, false)?, &self.key).map(drop)
+    }
+}

@@ -1,0 +1,224 @@
+//! Carrying out the steps that the survey has decided on.
+
+use std::collections::BTreeMap;
+use std::process::ExitStatus;
+
+use mlstore_store::{Hold, Record};
+
+use super::admit::{self, Admission};
+use super::make::{self, FixedPackage};
+use super::schedule::{self, Attempt, Worker};
+use super::survey::{Action, Options, Step, Survey};
+use crate::cache::Pulled;
+use crate::compile::{Runner, build_script, fetch_step};
+use crate::error::{Context, Result};
+use crate::model::{Edge, Fetched};
+use crate::parallel::{self, Slots};
+use crate::plan::{self, Node, NodeId, Plan};
+use crate::workspace::Workspace;
+
+/// How many packages are pulled or unpacked at once.
+const INSTALLS: usize = 6;
+
+/// Brings the plan's roots into the store. The hold keeps them from `gc`.
+pub fn realise(workspace: &Workspace, plan: &Plan, options: Options) -> Result<(Hold, Vec<Step>)> {
+    let hold = workspace.hold(plan)?;
+    Ok((hold, Realiser::new(workspace, plan, options).realise(&plan.roots)?))
+}
+
+/// Whoever uses it holds the plan's keys against `gc`.
+pub struct Realiser<'a> {
+    pub survey: Survey<'a>,
+    pub(super) runner: Runner<'a>,
+    installs: Slots,
+    builds: Slots,
+}
+
+impl<'a> Realiser<'a> {
+    pub fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
+        Self {
+            survey: Survey::new(workspace, plan, options),
+            runner: Runner::new(workspace, plan),
+            installs: Slots::new(INSTALLS),
+            // Each script is free to use every core, so few run at once.
+            builds: Slots::new((parallel::cores() / 4).clamp(2, 4)),
+        }
+    }
+
+    /// Brings `wanted` into the store, and says how each package came there.
+    pub fn realise(&self, wanted: &[NodeId]) -> Result<Vec<Step>> {
+        let Runner { workspace, plan, .. } = self.runner;
+        let locked = self.survey.options.locked;
+        let steps = self.survey.steps(wanted)?;
+        for step in &steps {
+            self.survey.check_processor(&plan[step.node])?;
+        }
+        for step in steps.iter().filter(|step| step.action == Action::Present) {
+            // A built package has had its warning.
+            if let Some(record) =
+                step.record.as_ref().filter(|record| admit::is_tree_binding(record, locked))
+            {
+                admit::compare_with_lock(&plan[step.node], record, locked, workspace.reporter)?;
+            }
+        }
+        if steps.iter().all(|step| step.action == Action::Present) && fit_together(&steps) {
+            return Ok(steps);
+        }
+        self.survey.explain_misses(&steps);
+        // From the top, so that the error names what was asked for.
+        for step in steps.iter().rev() {
+            self.check_buildable(step)?;
+        }
+        workspace.store.sweep_scratch()?;
+        plan::save(&workspace.store, plan)?;
+        let surveyed = steps.into_iter().map(|step| (step.node, step)).collect();
+        schedule::run(&Surveyed { realiser: self, surveyed }, plan, wanted)
+    }
+
+    /// Fails if this machine cannot take the step.
+    pub fn check_step(&self, step: &Step) -> Result<()> {
+        self.survey.check_processor(&self.runner.plan[step.node])?;
+        self.check_buildable(step)
+    }
+
+    fn check_buildable(&self, step: &Step) -> Result<()> {
+        match step.action {
+            Action::Build => {
+                self.survey.check_buildable(&self.runner, &self.runner.plan[step.node])
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Brings the files of the node's fetch step, if it has one, among the downloads.
+    pub fn fetch_step(&self, node: &Node) -> Result<Vec<Fetched>> {
+        let Some(script) = &node.recipe.manifest.fetch else { return Ok(Vec::new()) };
+        if let Some(list) = fetch_step::download_listed(self.runner.workspace, node)? {
+            return Ok(list);
+        }
+        self.survey.check_buildable(&self.runner, node)?;
+        self.realise(&node.needs(&Edge::SEEN_BY_BUILDS))?;
+        fetch_step::run(&self.runner, node, script)
+    }
+
+    /// Runs `command`, or a shell if it is empty, in the sandbox of the node's failed build.
+    pub fn debug(&self, node: &Node, command: &[String]) -> Result<ExitStatus> {
+        let work = build_script::kept_work(&self.runner, node)?;
+        self.realise(&node.needs(&Edge::SEEN_BY_BUILDS))?;
+        build_script::debug(&self.runner, node, &work, command)
+    }
+
+    /// Unpacks or compiles the package, and hands it to `finish`. If that fails, a build can be resumed.
+    pub(super) fn make<T>(
+        &self,
+        node: &Node,
+        finish: impl FnOnce(FixedPackage<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let runner = &self.runner;
+        let fix_up = |raw| finish(make::fix_up(runner, node, raw)?);
+        if Action::making(node) == Action::Build {
+            let fetched = self.fetch_step(node)?;
+            let _slot = self.builds.take();
+            return build_script::build(runner, node, &fetched, self.survey.options.work, fix_up);
+        }
+        let _slot = self.installs.take();
+        let _task = runner.workspace.reporter.start(&format!("unpacking {}", node.id()), None);
+        fix_up(make::unpack(runner, node)?)
+    }
+
+    /// Whether a package that is there was made with the very trees that its dependencies have now.
+    fn is_current(&self, record: &Record) -> Result<bool> {
+        match self.runner.workspace.store.check_references(record) {
+            Err(mlstore_store::Error::StaleReference { .. }) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
+    /// `None` if another way must be tried: the cache let it down, or what is there is stale.
+    fn carry_out(&self, mut step: Step) -> Result<Option<Step>> {
+        if let (Action::Present, Some(record)) = (step.action, &step.record) {
+            return Ok(self.is_current(record)?.then_some(step));
+        }
+        let Workspace { store, caches, reporter, .. } = self.runner.workspace;
+        let node = &self.runner.plan[step.node];
+        let waiting = || {
+            reporter.note(&format!("waiting for another mlstore, which is making {}", node.id()))
+        };
+        let _lock = store.lock_key(&node.key, waiting)?;
+        if let Some(record) = self.survey.present(step.node)?
+            && self.is_current(&record)?
+        {
+            return Ok(Some(Step { action: Action::Present, record: Some(record), ..step }));
+        }
+
+        let Options { locked, builder, .. } = &self.survey.options;
+        let admission = Admission { runner: &self.runner, node, locked: *locked };
+        let admit_pulled = |pulled: Pulled| admission.admit(pulled.into());
+        step.record = match (&step.offer, builder) {
+            (Some(offer), _) => {
+                admit::compare_with_lock(node, offer.record(), *locked, *reporter)?;
+                let _slot = self.installs.take();
+                caches.pull(offer, store, &admit_pulled)?
+            }
+            (_, Some(builder)) if step.action == Action::Build => Some(builder.build(
+                self.runner.workspace,
+                self.runner.plan,
+                step.node,
+                &admit_pulled,
+            )?),
+            _ => Some(
+                self.make(node, |fixed| admission.admit(fixed.into_arrival(&self.runner, node)?))?,
+            ),
+        };
+        if step.record.is_none() {
+            return Ok(None);
+        }
+        self.survey.note_admitted(&node.key);
+        Ok(Some(step))
+    }
+}
+
+/// A realiser, with the steps that it means to take.
+struct Surveyed<'a, 'r> {
+    realiser: &'r Realiser<'a>,
+    surveyed: BTreeMap<NodeId, Step>,
+}
+
+impl Worker for Surveyed<'_, '_> {
+    type Step = Step;
+
+    fn first_step(&self, node: NodeId) -> Result<Step> {
+        let survey = &self.realiser.survey;
+        match self.surveyed.get(&node) {
+            Some(step) => Ok(step.clone()),
+            // It is needed only because a pull has failed.
+            None => Ok(survey.decide(node, survey.present(node)?, None)),
+        }
+    }
+
+    fn prerequisites(&self, step: &Step) -> Result<Vec<NodeId>> {
+        self.realiser.check_buildable(step)?;
+        Ok(self.realiser.survey.needs(step))
+    }
+
+    fn attempt(&self, step: Step) -> Result<Attempt<Step>> {
+        let id = self.realiser.runner.plan[step.node].id();
+        let verb = step.action.name();
+        let done =
+            self.realiser.carry_out(step.clone()).context(|| format!("cannot {verb} `{id}`"))?;
+        Ok(match done {
+            Some(done) => Attempt::Done(done),
+            None => {
+                Attempt::Instead(self.realiser.survey.decide(step.node, None, step.offer.as_ref()))
+            }
+        })
+    }
+}
+
+/// Whether each record names the trees that the others have.
+fn fit_together(steps: &[Step]) -> bool {
+    let records = || steps.iter().filter_map(|step| step.record.as_ref());
+    let trees: BTreeMap<_, _> = records().map(|record| (record.key, record.tree)).collect();
+    let mut references = records().flat_map(|record| &record.references);
+    references.all(|reference| trees.get(&reference.key) == Some(&reference.tree))
+}

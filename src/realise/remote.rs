@@ -1,0 +1,263 @@
+//! Building on another machine's mlstore, through the user's own `ssh`.
+//!
+//! The request goes in on standard input, the log comes back on standard error, and the result on
+//! standard output, as a bundle signed with a key that was made for this one build.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::str::FromStr;
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Digest, Record, files};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::cache::{self, Admit, SecretKey};
+use crate::compile::log;
+use crate::error::{Context, Error, Result, bail};
+use crate::model::Edge;
+use crate::net::Downloader;
+use crate::plan::{Node, NodeId, Plan, SavedNode};
+use crate::workspace::Workspace;
+use crate::{archive, settings};
+
+/// The first argument that makes mlstore a builder.
+pub const BUILDER_COMMAND: &str = "__builder";
+const VERSION: u32 = 1;
+/// A command that ssh starts has a short `PATH`.
+const USUAL_FOLDERS: &str = "$HOME/.cargo/bin:$HOME/.local/bin:/opt/homebrew/bin:/usr/local/bin";
+const ONE_VERSION: &str = "use one version of mlstore on both machines";
+
+/// `ssh://[USER@]HOST[:PORT][/PATH/TO/mlstore]`.
+#[derive(Clone, Debug)]
+pub struct Builder(Url);
+
+impl FromStr for Builder {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_valid = |url: &Url| {
+            // The path goes into a shell command.
+            let is_plain =
+                url.path().chars().all(|c| c.is_ascii_alphanumeric() || "/-._+".contains(c));
+            url.scheme() == "ssh" && url.has_host() && url.password().is_none() && is_plain
+        };
+        let url = Url::parse(text).ok().filter(is_valid);
+        url.map(Self).context(|| "a builder is `ssh://[USER@]HOST[:PORT][/PATH/TO/mlstore]`")
+    }
+}
+
+/// One line of JSON. A tar of the local sources follows it.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    version: u32,
+    /// Dependencies first; the last is the one to build.
+    nodes: Vec<SavedNode>,
+    key: Digest,
+    signing_key: String,
+    tar_bytes: u64,
+}
+
+impl Builder {
+    /// The caller holds the key's lock.
+    pub(super) fn build(
+        &self,
+        workspace: &Workspace,
+        plan: &Plan,
+        id: NodeId,
+        admit: &Admit,
+    ) -> Result<Record> {
+        let node = &plan[id];
+        let key = SecretKey::generate()?;
+        let scratch = workspace.store.scratch()?;
+        let mut sources = tempfile::tempfile_in(scratch.path())?;
+        let nodes = pack_sources(&workspace.downloader, plan, id, &mut sources)?;
+        let tar_bytes = sources.stream_position()?;
+        sources.rewind()?;
+        let request = Request {
+            version: VERSION,
+            nodes,
+            key: node.key,
+            signing_key: key.reveal(),
+            tar_bytes,
+        };
+        let header = serde_json::to_string(&request)? + "\n";
+
+        let mut answer = tempfile::tempfile_in(scratch.path())?;
+        self.converse(workspace, node, header.as_bytes().chain(sources), answer.try_clone()?)?;
+        answer.rewind()?;
+
+        let origin = (self.0.as_str(), Some(node.key));
+        let answer = BufReader::new(answer);
+        let imported = cache::import(
+            &workspace.store,
+            answer,
+            &[key.public()],
+            origin,
+            admit,
+            workspace.reporter,
+        );
+        let mut records = imported.map_err(|error| {
+            let hint = "if it is no bundle: the builder's shell must print nothing as it starts";
+            error.context("the builder's answer is refused").hint(hint)
+        })?;
+        records.pop().context(|| "the builder sent nothing")
+    }
+
+    /// Sends the request, and shows the builder's log until it has ended.
+    fn converse(
+        &self,
+        workspace: &Workspace,
+        node: &Node,
+        mut request: impl Read + Send,
+        answer: File,
+    ) -> Result<()> {
+        let Self(url) = self;
+        let id = node.id();
+        let mut command = self.command()?;
+        command.stdin(Stdio::piped()).stdout(answer).stderr(Stdio::piped());
+        let mut ssh = command.spawn().context(|| "cannot start `ssh`")?;
+        let mut input = ssh.stdin.take().context(|| "`ssh` has no pipes")?;
+        let messages = ssh.stderr.take().context(|| "`ssh` has no pipes")?;
+        let mut log = log::open(&workspace.store, node)?;
+        log.set_len(0)?;
+        workspace.reporter.note(&format!("building {id} on {url}"));
+        std::thread::scope(|scope| {
+            // If this fails, ssh has said why. The pipe stays open: its end tells the builder to stop.
+            scope.spawn(|| io::copy(&mut request, &mut input));
+            for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&line);
+                let _ = writeln!(log, "{line}");
+                workspace.reporter.note(&format!("  | {line}"));
+            }
+        });
+        match ssh.wait()?.code() {
+            Some(0) => Ok(()),
+            Some(127) => bail!(
+                "`{url}` has no `mlstore`";
+                "install it there, or add its path to the address"
+            ),
+            Some(255) => bail!(
+                "ssh could not reach `{url}`";
+                "see that plain `ssh` gets in without a question"
+            ),
+            _ => bail!("the builder `{url}` failed"; "`mlstore log {id}` prints what it said"),
+        }
+    }
+
+    fn command(&self) -> Result<Command> {
+        let Self(url) = self;
+        let ssh = settings::variable("MLSTORE_SSH").unwrap_or("ssh".into());
+        let words = shlex::split(&ssh).unwrap_or_default();
+        let (program, options) =
+            words.split_first().context(|| "`MLSTORE_SSH` is not a command")?;
+        let mut command = Command::new(program);
+        command.args(options);
+        // A `RemoteCommand` in the user's configuration would clash with ours.
+        command.args(["-T", "-o", "ServerAliveInterval=30", "-o", "RemoteCommand=none"]);
+        // In parts, because ssh's own reader of addresses takes no IPv6 host.
+        if let Some(port) = url.port() {
+            command.args(["-p", &port.to_string()]);
+        }
+        if !url.username().is_empty() {
+            let user = percent_encoding::percent_decode_str(url.username()).decode_utf8()?;
+            command.args(["-l", &user]);
+        }
+        command.args(["--", url.host_str().unwrap_or_default().trim_matches(['[', ']'])]);
+        let mlstore = if url.path().len() > 1 { url.path() } else { "mlstore" };
+        // Through `sh`, because the login shell may be any.
+        command.arg(format!(
+            "sh -c 'PATH=\"$PATH:{USUAL_FOLDERS}\"; exec {mlstore} --verbose {BUILDER_COMMAND}'"
+        ));
+        Ok(command)
+    }
+}
+
+/// Writes a tar of what the builder cannot download: files beside manifests, each package's under its key,
+/// and those with `file:` addresses.
+fn pack_sources(
+    downloader: &Downloader,
+    plan: &Plan,
+    root: NodeId,
+    output: impl Write,
+) -> Result<Vec<SavedNode>> {
+    let mut archive = tar::Builder::new(output);
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    let mut nodes = Vec::new();
+    for id in plan.closure(&[root], &Edge::ALL) {
+        let node = &plan[id];
+        let mut saved = SavedNode::of(plan, id);
+        if let Some(folder) = &node.recipe.folder {
+            saved.folder = Some(node.key.to_string().into());
+            for path in node.recipe.paths.keys() {
+                let place = fs_err::canonicalize(folder.join(path))?;
+                let name = format!("{}/{path}", node.key);
+                match place.is_dir() {
+                    true => archive.append_dir_all(name, place)?,
+                    false => archive.append_path_with_name(place, name)?,
+                }
+            }
+        }
+        for file in node.pinned_files() {
+            if file.addresses.iter().any(|address| address.starts_with("file:")) {
+                let name = format!("downloads/{}", file.sha256);
+                archive.append_path_with_name(downloader.fetch(&file, None)?, name)?;
+            }
+        }
+        nodes.push(saved);
+    }
+    archive.finish()?;
+    Ok(nodes)
+}
+
+/// The builder's side. The plan's local sources are put in `folder`.
+pub(super) fn receive_request(
+    mut input: impl BufRead,
+    folder: &Path,
+    workspace: &Workspace,
+) -> Result<(Plan, SecretKey)> {
+    let mut header = String::new();
+    input.read_line(&mut header)?;
+    let Ok(request @ Request { version: VERSION, .. }) = serde_json::from_str(&header) else {
+        bail!("the builder cannot read this request"; "{ONE_VERSION}");
+    };
+    let tar = folder.join("sources.tar");
+    io::copy(&mut input.take(request.tar_bytes), &mut files::writable().open(&tar)?)?;
+    let sources = folder.join("sources");
+    let staging = workspace.store.stage()?;
+    staging.check_out(
+        &archive::unpack(&tar, &staging)?.unwrap_or_default(),
+        &sources,
+        PLACEHOLDER,
+    )?;
+    for file in files::list(&sources.join("downloads"))? {
+        workspace.downloader.adopt(&file)?;
+    }
+
+    let mut plan = Plan::default();
+    let mut by_key = HashMap::new();
+    for mut node in request.nodes {
+        node.folder = node.folder.map(|name| sources.join(files::name(&name)));
+        node.add_to(&mut plan, &mut by_key)?;
+    }
+    if plan.keys(&plan.roots) != [request.key] {
+        bail!("the builder works out another key"; "{ONE_VERSION}");
+    }
+    Ok((plan, SecretKey::parse(&request.signing_key, "the request")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ssh_gets_the_user_port_and_host_apart() {
+        let command = "ssh://ci@[::1]:2222".parse::<Builder>().unwrap().command().unwrap();
+        let arguments: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
+        assert!(arguments.join(" ").contains("RemoteCommand=none -p 2222 -l ci -- ::1 sh -c"));
+    }
+}

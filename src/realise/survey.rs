@@ -1,0 +1,240 @@
+//! Deciding what each package takes, before any of it is done.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Mutex;
+
+use mlstore_store::{Digest, Record};
+
+use super::remote::Builder;
+use crate::audit::{self, Kind};
+use crate::cache::Offer;
+use crate::compile::Runner;
+use crate::compile::build_script::WorkPolicy;
+use crate::error::{Context, Error, Result, bail};
+use crate::model::{Edge, Os};
+use crate::parallel::{self, locked};
+use crate::plan::{self, Node, NodeId, Plan};
+use crate::workspace::Workspace;
+use crate::{host, words};
+
+/// How many packages the caches are asked about at once.
+const LOOKUPS: usize = 16;
+/// How many lines explain why a cache has a package under another key.
+const EXPLANATION_LINES: usize = 40;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Fail rather than run a build script.
+    pub no_build: bool,
+    /// A built tree that is not the recorded one is an error.
+    pub locked: bool,
+    pub work: WorkPolicy,
+    pub builder: Option<Builder>,
+    /// Packages that have lost files, and so are made again though they have a record.
+    pub damaged: HashSet<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Present,
+    Pull,
+    Unpack,
+    Build,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Present => "present",
+            Self::Pull => "pull",
+            Self::Unpack => "unpack",
+            Self::Build => "build",
+        }
+    }
+
+    /// How a package is made from its sources.
+    pub(super) fn making(node: &Node) -> Self {
+        if node.recipe.manifest.build.is_some() { Self::Build } else { Self::Unpack }
+    }
+}
+
+/// One way to get a package.
+#[derive(Clone)]
+pub struct Step {
+    pub node: NodeId,
+    pub action: Action,
+    /// `None` while neither the store nor a cache has it.
+    pub record: Option<Record>,
+    pub(super) offer: Option<Offer>,
+}
+
+pub struct Survey<'a> {
+    workspace: &'a Workspace<'a>,
+    plan: &'a Plan,
+    pub(super) options: Options,
+    /// Those of `options.damaged` that have not been made again yet.
+    still_damaged: Mutex<HashSet<Digest>>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
+        Self { workspace, plan, still_damaged: options.damaged.clone().into(), options }
+    }
+
+    /// What realising `wanted` would take, dependencies first.
+    pub fn steps(&self, wanted: &[NodeId]) -> Result<Vec<Step>> {
+        let mut steps = BTreeMap::new();
+        let mut pending = wanted.to_vec();
+        while !pending.is_empty() {
+            // Run dependencies are needed whatever the action, so all are looked up at once.
+            let mut fresh = Vec::new();
+            for id in self.plan.closure(&pending, &[Edge::Run]) {
+                if !steps.contains_key(&id) {
+                    fresh.push((id, self.present(id)?));
+                }
+            }
+            let is_any_missing = fresh.iter().any(|(_, record)| record.is_none());
+            let width =
+                if is_any_missing && !self.workspace.caches.is_empty() { LOOKUPS } else { 1 };
+            let decided = parallel::map(&fresh, width, |(id, record)| {
+                Ok(self.decide(*id, record.clone(), None))
+            })?;
+            pending = decided.iter().flat_map(|step| self.needs(step)).collect();
+            steps.extend(decided.into_iter().map(|step| (step.node, step)));
+            pending.retain(|id| !steps.contains_key(id));
+        }
+        Ok(steps.into_values().collect())
+    }
+
+    /// The node's record, if the store has the package and it is not known to be damaged.
+    pub(super) fn present(&self, id: NodeId) -> Result<Option<Record>> {
+        let key = &self.plan[id].key;
+        if locked(&self.still_damaged).contains(key) {
+            return Ok(None);
+        }
+        Ok(self.workspace.store.present(key)?)
+    }
+
+    pub(super) fn note_admitted(&self, key: &Digest) {
+        locked(&self.still_damaged).remove(key);
+    }
+
+    /// The store, else a cache that comes after the one that has `failed`, else the sources.
+    pub(super) fn decide(
+        &self,
+        id: NodeId,
+        present: Option<Record>,
+        failed: Option<&Offer>,
+    ) -> Step {
+        let node = &self.plan[id];
+        let step = if present.is_some() {
+            Step { node: id, action: Action::Present, record: present, offer: None }
+        } else if let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed) {
+            let record = Some(offer.record().clone());
+            Step { node: id, action: Action::Pull, record, offer: Some(offer) }
+        } else {
+            Step { node: id, action: Action::making(node), record: None, offer: None }
+        };
+        tracing::debug!("{} has the key {}: {}", node.id(), node.key.short(), step.action.name());
+        step
+    }
+
+    /// The packages that must be in the store before the step.
+    pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
+        let node = &self.plan[step.node];
+        let runs_scripts = match step.action {
+            Action::Build => self.options.builder.is_none(),
+            Action::Unpack => node.id().platform == self.workspace.settings.machine,
+            Action::Present | Action::Pull => false,
+        };
+        node.needs(if runs_scripts { &Edge::ALL } else { &[Edge::Run] })
+    }
+
+    /// What a step has yet to download: each file's hash, and its size if that is known.
+    pub fn downloads(&self, step: &Step) -> Vec<(Digest, Option<u64>)> {
+        let node = &self.plan[step.node];
+        if let Some(offer) = &step.offer {
+            return vec![(node.key, Some(offer.download_bytes()))];
+        } else if step.action == Action::Present {
+            return Vec::new();
+        }
+        let pinned = node.pinned_files();
+        self.workspace
+            .downloader
+            .missing(&pinned)
+            .iter()
+            .map(|file| (file.sha256, file.size))
+            .collect()
+    }
+
+    /// For each package that is to be compiled, says how it differs from the same one in a cache.
+    pub fn explain_misses(&self, steps: &[Step]) {
+        for step in steps.iter().filter(|step| step.action == Action::Build) {
+            let node = &self.plan[step.node];
+            let Some((cache, other)) = self.workspace.caches.other_key(node.id(), &node.key) else {
+                continue;
+            };
+            let inputs_of =
+                |key: &Digest| match self.plan.nodes().iter().find(|node| node.key == *key) {
+                    Some(own) => Some(own.inputs.clone()),
+                    None => cache.inputs(key),
+                };
+            let lines = plan::explain(&other, &node.key, &inputs_of);
+            let lines: String =
+                lines.iter().take(EXPLANATION_LINES).map(|line| format!("\n  {line}")).collect();
+            self.workspace.reporter.note(&format!(
+                "the cache `{}` has {} under another key; from that one to yours:{lines}",
+                cache.address,
+                node.id()
+            ));
+        }
+    }
+
+    /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
+    pub(super) fn check_buildable(&self, runner: &Runner, node: &Node) -> Result<()> {
+        let id = node.id();
+        if self.options.no_build {
+            bail!(
+                "`{id}` is in no cache that can be used, and `--no-build` forbids building it";
+                "have it pushed, or leave that flag out"
+            );
+        } else if self.options.builder.is_some() {
+            return Ok(());
+        } else if id.platform != self.workspace.settings.machine {
+            let machine = if id.platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };
+            bail!(
+                "`{id}` has to be compiled, which needs {machine} ({})", id.platform;
+                "pull it from a cache that has it (`--cache URL`), \
+                 or hand the build to {machine} (`--builder ssh://HOST`)"
+            );
+        }
+        let gigabytes = node.recipe.manifest.host.disk_gb.unwrap_or_default();
+        let needed = gigabytes.saturating_mul(1_000_000_000);
+        let free = host::free_bytes(self.workspace.store.home())?;
+        if free < needed && !self.options.work.resume {
+            bail!(
+                "building `{id}` takes {} of disk, and {} is free",
+                words::size(needed), words::size(free);
+                "run `mlstore gc`, or point `MLSTORE_HOME` at a larger disk"
+            );
+        }
+        runner.host_tools(node).context(|| format!("cannot build `{id}`"))?;
+        runner.backend().map(drop)
+    }
+
+    /// Fails if the node is for this platform, and yet would crash on this processor.
+    pub(super) fn check_processor(&self, node: &Node) -> Result<()> {
+        let target = node.recipe.target();
+        let is_excused = node.recipe.manifest.audit.excuses(Kind::CpuLevel, "");
+        if target.platform != self.workspace.settings.machine || is_excused {
+            return Ok(());
+        }
+        match audit::missing_cpu_features(&node.id().to_string(), &target.cpu) {
+            Some(finding) => {
+                let error = Error::new(finding.problem).context(format!("`{}`", finding.file));
+                Err(error.hint(finding.remedy))
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Packages as one signed file: `export`, `import`, and the answer of a builder.
+
+use std::io::{self, BufReader, BufWriter};
+use std::path::Path;
+
+use mlstore_store::{Record, files};
+
+use super::realiser::realise;
+use super::remote;
+use super::survey::Options;
+use crate::cache::{self, Address, PublicKey, Pulled, SecretKey, Trust, Upload};
+use crate::error::Result;
+use crate::workspace::Workspace;
+
+/// The file appears whole or not at all.
+pub fn export_bundle(
+    workspace: &Workspace,
+    upload: &Upload,
+    key: &SecretKey,
+    path: &Path,
+) -> Result<()> {
+    let mut draft = files::draft(&std::path::absolute(path)?, &[], 0o644)?;
+    cache::export(&workspace.store, upload, key, BufWriter::new(&mut draft), workspace.reporter)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// `keys` are trusted for this file, beside those that the user has accepted.
+pub fn import_bundle(
+    workspace: &Workspace,
+    path: &Path,
+    mut keys: Vec<PublicKey>,
+) -> Result<Vec<Record>> {
+    let Workspace { store, settings, reporter, .. } = workspace;
+    let address = Address::Folder(fs_err::canonicalize(path)?);
+    keys.extend(Trust::load(store, settings)?.keys_for(&address));
+    // A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its packages
+    // pass the store's own checks, and meet a lock when a plan first names them.
+    let admit = |Pulled { record, tree, staging }: Pulled| {
+        staging.lay_out_as(tree, &record)?.admit(&record)?;
+        Ok(record)
+    };
+    let input = BufReader::new(fs_err::File::open(path)?);
+    cache::import(store, input, &keys, (&address.to_string(), None), &admit, *reporter)
+        .map_err(|error| error.context(format!("cannot import `{}`", path.display())))
+}
+
+/// The far side of `--builder`: reads a request from standard input, and writes a bundle to standard
+/// output.
+pub fn act_as_builder(workspace: &Workspace) -> Result<()> {
+    let folder = workspace.store.scratch()?;
+    let (plan, key) = remote::receive_request(io::stdin().lock(), folder.path(), workspace)?;
+    // Without a terminal, no signal tells of a caller that has gone. The end of the input does.
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(1);
+    });
+    let (_hold, mut steps) = realise(workspace, &plan, Options::default())?;
+    let records = Vec::from_iter(steps.pop().and_then(|step| step.record));
+    let upload = Upload { records, ..Upload::default() };
+    cache::export(&workspace.store, &upload, &key, BufWriter::new(io::stdout()), workspace.reporter)
+}

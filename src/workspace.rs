@@ -1,0 +1,61 @@
+//! What a command works with, opened once and handed to each step.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use mlstore_store::{Hold, Store};
+
+use crate::binary::signature;
+use crate::cache::Caches;
+use crate::catalogue::{Catalogue, Project};
+use crate::error::{Error, Result};
+use crate::net::Downloader;
+use crate::plan::Plan;
+use crate::report::Reporter;
+use crate::settings::Settings;
+
+pub struct Workspace<'a> {
+    pub settings: &'a Settings,
+    pub reporter: &'a dyn Reporter,
+    pub store: Store,
+    pub downloader: Downloader<'a>,
+    pub caches: Arc<Caches<'a>>,
+    /// The project that the command was started in.
+    pub project: Option<Project>,
+    pub catalogue: Catalogue,
+}
+
+impl<'a> Workspace<'a> {
+    /// `folder` is where the search for a project starts.
+    pub fn open(settings: &'a Settings, folder: &Path, reporter: &'a dyn Reporter) -> Result<Self> {
+        let store = Store::open(&settings.home, signature::sign)?;
+        crate::open_files::raise_limit();
+        let project_folder = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
+            reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
+            None
+        });
+        let project = project_folder.as_deref().map(Project::open).transpose()?;
+        let base = project_folder.as_deref().unwrap_or(folder);
+
+        let mut manifest_folders = vec![base.join("manifests")];
+        manifest_folders.extend(settings.manifests.clone());
+        let catalogue = Catalogue::new(manifest_folders, store.home());
+
+        let proposed = project.as_ref().map_or(&[][..], |project| &project.file.cache);
+        let caches = Arc::new(Caches::open(&store, settings, proposed, base, reporter)?);
+        let downloader = Downloader::new(settings, reporter, caches.clone());
+        Ok(Self { settings, reporter, store, downloader, caches, project, catalogue })
+    }
+
+    pub fn project(&self) -> Result<&Project> {
+        self.project.as_ref().ok_or_else(|| {
+            Error::new("there is no `mlstore.toml` to use in this folder or above it")
+                .hint("name a package, or start a project with `mlstore init`")
+        })
+    }
+
+    /// Keeps all that the plan needs from `gc`, until the hold is dropped.
+    pub fn hold(&self, plan: &Plan) -> Result<Hold> {
+        Ok(self.store.hold(&plan.keys(&plan.reachable()))?)
+    }
+}
