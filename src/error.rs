@@ -106,7 +106,8 @@ impl Error {
                 Some("free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk")
             }
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => Some(
-                "check that path's permissions; if it lies in `MLSTORE_HOME`, that must be yours to write",
+                "check that path's permissions; if it lies in `MLSTORE_HOME`, that must be yours \
+                 to write",
             ),
             _ => None,
         }

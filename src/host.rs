@@ -99,34 +99,28 @@ pub struct Tool {
 
 /// Finds a tool whose version is one of those `allowed`, such as `>=13,<17`.
 pub fn find_tool(tool: HostTool, allowed: &str) -> Result<Tool> {
-    let (name, install, listing, before) = match tool {
+    let (name, install) = match tool {
         HostTool::Xcode => (
             "Xcode",
-            "install Xcode, open it once, and run `sudo xcode-select --switch /Applications/Xcode.app`; the Command Line Tools are not enough",
-            ("xcodebuild", &["-version"][..]),
-            "Xcode ",
+            "install Xcode, open it once, and run \
+             `sudo xcode-select --switch /Applications/Xcode.app`; \
+             the Command Line Tools are not enough",
         ),
-        HostTool::AppleClang => (
-            "Apple's Clang",
-            "run `xcode-select --install`",
-            ("xcrun", &["clang", "--version"][..]),
-            "version ",
-        ),
+        HostTool::AppleClang => ("Apple's Clang", "run `xcode-select --install`"),
     };
-    // Asked first, because without the tools the other two open a dialogue.
+    // Asked first, because without the tools the other programs open a dialogue.
     let developer = ask("xcode-select", &["--print-path"]);
-    let version = developer.as_ref().and_then(|_| {
-        Some(
-            ask(listing.0, listing.1)?.split_once(before)?.1.split_whitespace().next()?.to_string(),
-        )
-    });
+    let version = developer.as_ref().and_then(|_| version_of(tool));
     let (Some(developer), Some(version)) = (developer, version) else {
         bail!("{name} is not installed"; "{install}")
     };
     let range = VersionSpec::from_str(allowed, ParseStrictness::Lenient)
         .context(|| format!("`{allowed}` is no range of versions"))?;
     if !range.matches(&version.parse::<Version>()?) {
-        bail!("{name} is at {version}, and the manifest allows `{allowed}`"; "point `DEVELOPER_DIR` at another one");
+        bail!(
+            "{name} is at {version}, and the manifest allows `{allowed}`";
+            "point `DEVELOPER_DIR` at another one"
+        );
     }
     let folder = developer.strip_suffix("/Contents/Developer").unwrap_or(&developer).into();
     let sdk =
@@ -136,6 +130,15 @@ pub fn find_tool(tool: HostTool, allowed: &str) -> Result<Tool> {
         folder,
         env: [("DEVELOPER_DIR".into(), developer)].into_iter().chain(sdk).collect(),
     })
+}
+
+fn version_of(tool: HostTool) -> Option<String> {
+    let (answer, word_before) = match tool {
+        HostTool::Xcode => (ask("xcodebuild", &["-version"])?, "Xcode "),
+        HostTool::AppleClang => (ask("xcrun", &["clang", "--version"])?, "version "),
+    };
+    let (_, rest) = answer.split_once(word_before)?;
+    rest.split_whitespace().next().map(String::from)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! A content-addressed provisioner for native ML stacks.
 //!
-//! The interface is the command line, so [`main`] is all that is public. `docs/architecture.md` is the
-//! map of the modules, and says which may import which.
+//! The interface is the command line, so [`main`] is all that is public. `docs/architecture.md` is
+//! the map of the modules, and says which may import which.
 
 mod archive;
 mod audit;

@@ -22,15 +22,17 @@ impl Text {
     }
 
     pub fn new(name: String, bytes: &[u8]) -> Result<Self> {
-        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") || bytes.contains(&0) {
+        // A byte order mark, if there is one, chooses the encoding.
+        let (content, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if content.contains('\0') {
             bail!("`{name}` is UTF-16 or binary, not UTF-8"; "save it as UTF-8");
+        } else if is_malformed {
+            let before = content.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let line = before.split('\n').count();
+            bail!("{name}:{line}: this line is not UTF-8"; "save it as UTF-8");
         }
-        let content = str::from_utf8(bytes).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            Error::new(format!("{name}:{line}: this line is not UTF-8")).hint("save it as UTF-8")
-        })?;
         let had_crlf = content.contains("\r\n");
-        let content = content.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let content = content.replace("\r\n", "\n");
         Ok(Self { name, content, had_crlf })
     }
 
@@ -42,28 +44,30 @@ impl Text {
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.content).map_err(|error| {
             let message = error.message().trim().replace("unknown field", "unknown key");
-            let (message, hint) = match message.split_once(", expected ") {
-                Some((unknown, known)) if unknown.starts_with("unknown") => {
-                    (unknown.to_string(), Some(suggestion(unknown, known)))
-                }
-                _ if message.contains("map, expected a sequence") => (
-                    message,
-                    Some("a list of tables takes two brackets, as in `[[source]]`".into()),
-                ),
-                _ => (
-                    message,
-                    self.content.contains('\u{a0}').then(|| {
-                        "this file has a no-break space, which TOML does not take for a space"
-                            .into()
-                    }),
-                ),
-            };
+            let (message, hint) = self.advise(&message);
             let error = match error.span() {
-                Some(span) => self.error_at(span, &message),
+                Some(span) => self.error_at(span, message),
                 None => Error::new(message).context(&self.name),
             };
             hint.into_iter().fold(error, Error::hint)
         })
+    }
+
+    /// The part of the parser's message that is worth showing, and a hint if there is one.
+    fn advise<'m>(&self, message: &'m str) -> (&'m str, Option<String>) {
+        if let Some((unknown, known)) = message.split_once(", expected ")
+            && unknown.starts_with("unknown")
+        {
+            return (unknown, Some(suggestion(unknown, known)));
+        }
+        let hint = if message.contains("map, expected a sequence") {
+            Some("a list of tables takes two brackets, as in `[[source]]`")
+        } else if self.content.contains('\u{a0}') {
+            Some("this file has a no-break space, which TOML does not take for a space")
+        } else {
+            None
+        };
+        (message, hint.map(String::from))
     }
 
     pub fn edit(&self) -> Result<toml_edit::DocumentMut> {
@@ -89,7 +93,10 @@ pub fn save(path: &Path, content: &str) -> Result<()> {
     let real = match files::optional(fs_err::canonicalize(path))? {
         Some(real) => real,
         None if path.is_symlink() => {
-            bail!("`{}` is a link to a file that is not there", path.display(); "make that file, or remove the link")
+            bail!(
+                "`{}` is a link to a file that is not there", path.display();
+                "make that file, or remove the link"
+            )
         }
         None => return Ok(files::write_atomically(path, content)?),
     };
@@ -108,5 +115,28 @@ fn suggestion(unknown: &str, known: &str) -> String {
     match words::nearest(word, known.iter().copied()).first() {
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("known here: {}", words::quoted(known)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String, String> {
+        Text::new("f".into(), bytes).map(|text| text.content).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_editors_file_gives_the_same_text() {
+        for saved in [&b"a\n"[..], b"\xef\xbb\xbfa\r\n", b"\xff\xfea\0\r\0\n\0", b"\xfe\xff\0a\0\n"]
+        {
+            assert_eq!(read(saved).unwrap(), "a\n");
+        }
+    }
+
+    #[test]
+    fn an_encoding_that_cannot_be_told_is_refused() {
+        assert_eq!(read(b"a\n\xe9\n").unwrap_err(), "f:2: this line is not UTF-8");
+        assert_eq!(read(b"a\0\n\0").unwrap_err(), "`f` is UTF-16 or binary, not UTF-8");
     }
 }

@@ -7,7 +7,7 @@ pub fn quoted<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| format!("`{item}`")).collect::<Vec<_>>().join(", ")
 }
 
-/// The few `known` words that `word` may be a slip for, likeliest first.
+/// The few `known` words that `word` may be a typo for, likeliest first.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let word = word.to_lowercase();
     let score = |other: &str| match strsim::jaro_winkler(&word, other) {

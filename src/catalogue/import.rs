@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_yaml::Value;
+use serde_json::{Map, Value};
 
 use crate::error::{Context, Result, bail};
 use crate::model::Requirement;
@@ -46,94 +46,76 @@ impl Imported {
                 line.pop();
                 line += lines.next().map_or("", |(next, _)| without_comment(next));
             }
-            let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
-            let place = format!("{}:{number}", path.display());
-            let included = ["--requirement=", "--requirement", "-r"]
-                .into_iter()
-                .find_map(|flag| line.strip_prefix(flag));
-            match included.map(str::trim).filter(|name| !name.contains("://")) {
-                Some(_) if depth == MAX_INCLUDE_DEPTH => {
-                    bail!("{place}: the files include each other without end")
-                }
-                Some(name) => {
-                    let other = path.with_file_name("").join(name.trim_matches(['"', '\'']));
-                    self.requirements(
-                        &Text::read(&other).context(|| &place)?.content,
-                        &other,
-                        depth + 1,
-                    )?;
-                }
-                None if line.is_empty() => {}
-                None if line.starts_with('-') => {
-                    let option = line.split([' ', '=']).next().unwrap_or_default();
-                    self.left.push(format!("{place}: the option `{option}` is pip's own (mlstore reads indexes from your pip or uv settings, and installs no folders)"));
-                }
-                None if line.contains(['/', '@']) || line.starts_with('.') => {
-                    self.left.push(format!(
-                        "{place}: a package from a folder or an address needs a manifest of its own"
-                    ));
-                }
-                None => {
-                    let (requirement, options) = line.split_once(" --").unwrap_or((&line, ""));
-                    self.pypi.push(requirement.parse().context(|| &place)?);
-                    if !options.is_empty() {
-                        self.left
-                            .push(format!("{place}: its options; the lock gets hashes of its own"));
-                    }
-                }
+            self.requirement(&line, path, number, depth)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in one line of a requirements file, which has no comment.
+    fn requirement(&mut self, line: &str, path: &Path, number: usize, depth: usize) -> Result<()> {
+        let line = line.split_whitespace().collect::<Vec<_>>().join(" ");
+        let place = format!("{}:{number}", path.display());
+        let flags = ["--requirement=", "--requirement", "-r"];
+        let included = flags.into_iter().find_map(|flag| line.strip_prefix(flag));
+        if let Some(name) = included.filter(|name| !name.contains("://")) {
+            if depth == MAX_INCLUDE_DEPTH {
+                bail!("{place}: the files include each other without end");
+            }
+            let other = path.with_file_name("").join(name.trim().trim_matches(['"', '\'']));
+            let text = Text::read(&other).context(|| &place)?;
+            self.requirements(&text.content, &other, depth + 1)?;
+        } else if line.starts_with('-') {
+            let option = line.split([' ', '=']).next().unwrap_or_default();
+            self.left.push(format!(
+                "{place}: the option `{option}` is pip's own \
+                 (mlstore reads indexes from your pip or uv settings, and installs no folders)"
+            ));
+        } else if line.contains(['/', '@']) || line.starts_with('.') {
+            self.left.push(format!(
+                "{place}: a package from a folder or an address needs a manifest of its own"
+            ));
+        } else if !line.is_empty() {
+            let (requirement, options) = line.split_once(" --").unwrap_or((&line, ""));
+            self.pypi.push(requirement.parse().context(|| &place)?);
+            if !options.is_empty() {
+                self.left.push(format!("{place}: its options; the lock gets hashes of its own"));
             }
         }
         Ok(())
     }
 
     fn environment(&mut self, content: &str, path: &Path) -> Result<()> {
-        let mut file: serde_yaml::Mapping = serde_yaml::from_str(content)?;
+        let mut file: Map<String, Value> = serde_saphyr::from_str(content)?;
         let dependencies = file.remove("dependencies").context(|| "it has no `dependencies`")?;
-        for item in dependencies.as_sequence().context(|| "`dependencies` is not a list")? {
-            match (
-                item.as_str().map(|text| text.rsplit_once("::").unwrap_or(("conda-forge", text))),
-                item.get("pip"),
-            ) {
-                (Some((channel, text)), _) => {
-                    self.conda.push(text.into());
-                    self.other_channel(channel);
+        for item in dependencies.as_array().context(|| "`dependencies` is not a list")? {
+            if let Some(text) = item.as_str() {
+                let (channel, package) = text.rsplit_once("::").unwrap_or(("conda-forge", text));
+                self.conda.push(package.into());
+                self.other_channel(channel);
+            } else if let Ok(lines) = serde_json::from_value::<Vec<String>>(item["pip"].clone()) {
+                for line in lines {
+                    self.requirement(
+                        without_comment(&line),
+                        path,
+                        line_of_item(content, &line),
+                        0,
+                    )?;
                 }
-                (_, Some(Value::Sequence(lines))) if lines.iter().all(Value::is_string) => {
-                    for line in lines.iter().filter_map(Value::as_str) {
-                        // The YAML reader keeps no places, and messages give them.
-                        let is_it = |text: &str| {
-                            without_comment(text)
-                                .trim_start()
-                                .trim_start_matches('-')
-                                .trim_matches([' ', '"', '\''])
-                                == line
-                        };
-                        let before = content.lines().position(is_it).unwrap_or_default();
-                        self.requirements(&("\n".repeat(before) + line), path, 0)?;
-                    }
-                }
-                _ => bail!(
-                    "`{}` is neither a package nor a `pip` list",
-                    serde_yaml::to_string(item)?.trim()
-                ),
+            } else {
+                bail!("`{item}` is neither a package nor a `pip` list");
             }
         }
-        let channels = file.remove("channels").and_then(|list| list.as_sequence().cloned());
-        channels
-            .iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .for_each(|channel| self.other_channel(channel));
-        let others =
-            file.keys().filter_map(Value::as_str).filter(|key| !matches!(*key, "name" | "prefix"));
-        self.left.extend(others.map(|key| {
-            format!("`{key}`; variables go under `[env]`, and platforms in `platforms`")
-        }));
+        let channels = file.remove("channels").unwrap_or_default();
+        for channel in channels.as_array().into_iter().flatten().filter_map(Value::as_str) {
+            self.other_channel(channel);
+        }
+        for key in file.keys().filter(|key| *key != "name" && *key != "prefix") {
+            self.left
+                .push(format!("`{key}`; variables go under `[env]`, and platforms in `platforms`"));
+        }
         if content.contains("# [") {
-            self.left.push(
-                "the selectors in `# [...]` comments: every package is taken for every platform"
-                    .into(),
-            );
+            let selectors = "the selectors in `# [...]` comments";
+            self.left.push(format!("{selectors}: every package is taken for every platform"));
         }
         Ok(())
     }
@@ -145,6 +127,15 @@ impl Imported {
             self.left.push(format!("the channel `{name}`: every package comes from conda-forge"));
         }
     }
+}
+
+/// The number of the line on which a YAML list has `item`. Parsed values keep no places.
+fn line_of_item(yaml: &str, item: &str) -> usize {
+    let holds_item = |line: &str| {
+        let value = without_comment(line).trim_start().trim_start_matches('-');
+        value.trim_matches([' ', '"', '\'']) == item
+    };
+    yaml.lines().position(holds_item).unwrap_or_default() + 1
 }
 
 fn without_comment(line: &str) -> &str {

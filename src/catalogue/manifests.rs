@@ -7,7 +7,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 use mlstore_store::{Folder, RelPath, files};
 
 use super::local_files;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result, bail};
 use crate::model::{
     Id, LockFile, Manifest, Platform, Recipe, Spec, compare_versions, is_word, overlay,
 };
@@ -45,7 +45,7 @@ impl Catalogue {
     }
 
     pub fn find_built_in(&self, spec: &Spec) -> Result<ManifestFile> {
-        find_in(None, spec).ok_or_else(|| self.unknown(spec))
+        find_in(None, spec).map_or_else(|| self.explain_unknown(spec), Ok)
     }
 
     pub fn all(&self) -> Vec<ManifestFile> {
@@ -67,26 +67,14 @@ impl Catalogue {
 
     /// The packages that say they have `name`: a program, a header, a `-l` flag or a `.pc` file.
     pub fn providers(&self, name: &str, platform: Platform) -> Vec<String> {
-        let has = |manifest: Manifest| {
-            let written = manifest.export.pkg_config.iter();
-            let mut written = written.flat_map(|(file, flags)| {
-                flags
-                    .libs
-                    .iter()
-                    .map(|library| format!("-l{library}"))
-                    .chain([format!("{file}.pc")])
-            });
-            manifest.provides.iter().any(|pattern| pattern.covers(name))
-                || written.any(|other| other == name)
+        let has_it = |file: &ManifestFile| {
+            file.manifest(platform, &BTreeSet::new()).is_ok_and(|manifest| manifest.offers(name))
         };
-        let found = self
-            .all()
-            .into_iter()
-            .filter(|file| file.manifest(platform, &BTreeSet::new()).is_ok_and(has));
+        let found = self.all().into_iter().filter(has_it);
         found.map(|file| format!("{}@{}", file.name, file.version)).collect()
     }
 
-    fn unknown(&self, spec: &Spec) -> Error {
+    fn explain_unknown(&self, spec: &Spec) -> Result<ManifestFile> {
         let all = self.all();
         let versions_of = |name: &str| {
             let file = all.iter().filter(|file| file.name == name);
@@ -95,8 +83,7 @@ impl Catalogue {
         let name = &spec.name;
         let versions = versions_of(&spec.name);
         if let (Some(version), false) = (&spec.version, versions.is_empty()) {
-            return Error::new(format!("`{name}` has no version `{version}`"))
-                .hint(format!("there is {}", words::quoted(versions)));
+            bail!("`{name}` has no version `{version}`"; "there is {}", words::quoted(versions));
         }
         let names: BTreeSet<_> = all.iter().map(|file| file.name.as_str()).collect();
         let mut near: Vec<_> =
@@ -104,10 +91,14 @@ impl Catalogue {
         if let Some(platform) = spec.platform.filter(|_| near.is_empty()) {
             near = self.providers(name, platform);
         }
-        Error::new(format!("there is no package `{name}`")).hint(match near.len() {
-            0 => format!("see `mlstore search`, or write `manifests/{name}/VERSION.toml`; a teammate's package needs their manifest or lock, even with a cache"),
-            _ => format!("did you mean {}?", words::quoted(near)),
-        })
+        if !near.is_empty() {
+            bail!("there is no package `{name}`"; "did you mean {}?", words::quoted(near));
+        }
+        bail!(
+            "there is no package `{name}`";
+            "see `mlstore search`, or write `manifests/{name}/VERSION.toml`; \
+             a teammate's package needs their manifest or lock, even with a cache"
+        )
     }
 
     pub fn lock_in_home(&self, id: &Id) -> PathBuf {

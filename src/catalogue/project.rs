@@ -55,7 +55,8 @@ impl Project {
             if owners.any(|found| found.uid() != user && found.uid() != 0) {
                 bail!(
                     "`{}` is another user's, so that project is not used", path.display();
-                    "if you trust it, run mlstore in that folder, or add the folder to `MLSTORE_SAFE_PROJECTS`"
+                    "if you trust it, run mlstore in that folder, or add the folder to \
+                     `MLSTORE_SAFE_PROJECTS`"
                 );
             }
         }
@@ -184,7 +185,10 @@ impl Project {
             }
         })?;
         if self.file == before {
-            bail!("`{}` does not list `{unwanted}`", self.text.name; "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`");
+            bail!(
+                "`{}` does not list `{unwanted}`", self.text.name;
+                "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`"
+            );
         }
         Ok(())
     }

@@ -12,9 +12,8 @@ use crate::workspace::Workspace;
 
 /// Say whether binaries will load, and if not, why; with no PATH, check this machine
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  mlstore doctor .venv\n  mlstore doctor /opt/homebrew/lib/libzstd.dylib --platform darwin-arm64"
-)]
+#[command(after_help = "Example:\n  mlstore doctor .venv\n  \
+                  mlstore doctor /opt/homebrew/lib/libzstd.dylib --platform darwin-arm64")]
 pub struct Doctor {
     /// Files, folders, wheels or archives. Name a plugin together with its host
     #[arg(value_name = "PATH")]

@@ -55,6 +55,8 @@ impl Info {
 
 fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
     let manifest = &node.recipe.manifest;
+    let requirements: Vec<_> =
+        manifest.python.requirements.iter().map(ToString::to_string).collect();
     let mut rows = vec![
         ("description", manifest.description.clone()),
         ("note", manifest.note.clone()),
@@ -62,16 +64,7 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
         ("status", manifest.status.map(|status| status.words().into()).unwrap_or_default()),
         ("key", node.key.to_string()),
         ("from conda-forge", manifest.conda.packages.join(", ")),
-        (
-            "from PyPI",
-            manifest
-                .python
-                .requirements
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        ("from PyPI", requirements.join(", ")),
         ("pinned", words::count(node.pinned_files().len(), "file")),
     ];
     rows.extend(
@@ -88,18 +81,12 @@ fn of_record(workspace: &Workspace, record: &Record) -> Vec<(&'static str, Strin
         (Origin::Build, Some(sandbox)) => format!("built under {sandbox}"),
         _ => "unpacked".into(),
     };
+    let resumed = if made.resumed { ", resumed" } else { "" };
     let mut rows = vec![
         ("path", workspace.store.prefix(&record.prefix).display().to_string()),
         ("tree", record.tree.to_string()),
         ("size", words::size(record.size)),
-        (
-            "made",
-            format!(
-                "{how}{}, {} UTC",
-                if made.resumed { ", resumed" } else { "" },
-                words::date(made.time)
-            ),
-        ),
+        ("made", format!("{how}{resumed}, {} UTC", words::date(made.time))),
         ("check", if made.checked { "passed" } else { "not run" }.into()),
         ("pulled from", made.pulled_from.clone().unwrap_or_default()),
     ];

@@ -33,7 +33,10 @@ impl Log {
         });
         let logs = logs.collect::<Result<Vec<_>, _>>()?;
         if logs.is_empty() {
-            bail!("there is no log: no script has run here under this key"; "`mlstore list` shows earlier keys, which `log` takes too");
+            bail!(
+                "there is no log: no script has run here under this key";
+                "`mlstore list` shows earlier keys, which `log` takes too"
+            );
         }
         let mut buffer = vec![0; 1 << 16];
         for mut log in logs {

@@ -59,7 +59,11 @@ impl Search {
         if self.json {
             return output::json(&json!({ "packages": packages }));
         } else if rows.is_empty() {
-            bail!("no package matches"; "`mlstore search` alone lists all; `mlstore add conda:NAME` and `pypi:NAME` reach more");
+            bail!(
+                "no package matches";
+                "`mlstore search` alone lists all; `mlstore add conda:NAME` and `pypi:NAME` \
+                 reach more"
+            );
         }
         output::table(&rows)
     }

@@ -44,7 +44,10 @@ impl Verify {
             report.damage.iter().try_for_each(show)?;
         }
         if !report.damage.is_empty() {
-            bail!("{} damaged", words::count(report.damage.len(), "package"); "run `mlstore verify --repair`");
+            bail!(
+                "{} damaged", words::count(report.damage.len(), "package");
+                "run `mlstore verify --repair`"
+            );
         }
         terminal.note(&format!(
             "{} with {}: no damage",

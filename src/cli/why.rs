@@ -8,9 +8,8 @@ use crate::workspace::Workspace;
 
 /// Show the chain that needs a package, or draw the whole graph
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  mlstore why zstd llvm@15.0.3\n  mlstore why --dot | dot -Tsvg > graph.svg"
-)]
+#[command(after_help = "Example:\n  mlstore why zstd llvm@15.0.3\n  \
+                  mlstore why --dot | dot -Tsvg > graph.svg")]
 pub struct Why {
     /// The package that is needed: a spec, conda:NAME or pypi:NAME
     #[arg(required_unless_present = "dot")]

@@ -26,8 +26,8 @@ pub struct WorkPolicy {
     pub resume: bool,
 }
 
-/// Builds the node, whose dependencies are in the store, and hands the result to `finish`. If either
-/// fails, the work may be kept.
+/// Builds the node, whose dependencies are in the store, and hands the result to `finish`. If
+/// either fails, the work may be kept.
 pub fn build<'a, T>(
     runner: &Runner<'a>,
     node: &Node,
@@ -155,8 +155,8 @@ fn with_job<T>(
     outcome
 }
 
-/// Stages `$out`, with the placeholder for the store's path. After a resumed build, `$out` also has the
-/// name of an earlier key, which is replaced too.
+/// Stages `$out`, with the placeholder for the store's path. After a resumed build, `$out` also has
+/// the name of an earlier key, which is replaced too.
 fn take_output(node: &Node, work: &Work, seen_store: &str, staging: &Staging) -> Result<Tree> {
     files::make_accessible(&work.out())?;
     if !fs_err::symlink_metadata(work.out())?.is_dir() {

@@ -18,7 +18,8 @@ pub fn for_unpacked(node: &Node, tree: &Tree) -> Option<String> {
     let top = only_folder(node, tree)
         .filter(|top| !is_placed && tree.get(&format!("{top}/bin")).is_some())?;
     Some(format!(
-        "{id} has its programs in `{top}/bin`, which is not on `PATH`; `strip = 1` would move them up"
+        "{id} has its programs in `{top}/bin`, which is not on `PATH`; `strip = 1` would move \
+         them up"
     ))
 }
 

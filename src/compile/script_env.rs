@@ -1,5 +1,5 @@
-//! The variables that mlstore gives every script. Changing them changes what builds give, and so takes
-//! another key.
+//! The variables that mlstore gives every script. Changing them changes what builds give, and so
+//! takes another key.
 
 use std::collections::BTreeMap;
 
@@ -43,8 +43,8 @@ pub fn fixed(places: &Places, target: &Target, jobs: u64) -> BTreeMap<String, St
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-/// A Mac has no base set, and Apple's compiler has no wrapper of ours. These variables do their jobs.
-/// `tools` are the packages that the script sees and its result's users will lack.
+/// A Mac has no base set, and Apple's compiler has no wrapper of ours. These variables do their
+/// jobs. `tools` are the packages that the script sees and its result's users will lack.
 pub fn add_for_mac(variables: &mut Variables, places: &Places, tools: &[&PrefixName]) {
     let system_path = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(String::from);
     variables.search.entry("PATH".into()).or_default().extend(system_path);
@@ -54,8 +54,8 @@ pub fn add_for_mac(variables: &mut Variables, places: &Places, tools: &[&PrefixN
             variables.search.insert(theirs.into(), folders);
         }
     }
-    // Every Clang reads this variable: `#` keeps it quiet, and `^` puts an argument first. The maps keep
-    // the build folder and the tools out of `__FILE__`.
+    // Every Clang reads this variable: `#` keeps it quiet, and `^` puts an argument first. The maps
+    // keep the build folder and the tools out of `__FILE__`.
     let mut edits = format!("# ^-ffile-prefix-map={}=/build", places.work_folder);
     for name in tools {
         edits += &format!(" ^-ffile-prefix-map={}/{name}=/store/{name}", places.store);

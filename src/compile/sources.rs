@@ -27,8 +27,8 @@ pub struct RawPackage<'a> {
     pub resumed: bool,
 }
 
-/// Puts the sources in a work folder, and returns them with the staging that holds them. If the folder
-/// has `old` sources, only what differs is written.
+/// Puts the sources in a work folder, and returns them with the staging that holds them. If the
+/// folder has `old` sources, only what differs is written.
 pub(super) fn check_out<'a>(
     runner: &Runner<'a>,
     node: &Node,

@@ -26,7 +26,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Realises the plan. Also returns the environment's packages, in the order of its search paths.
+    /// Realises the plan. Also returns the environment's packages, in the order of its search
+    /// paths.
     pub fn realise(
         workspace: &Workspace,
         plan: &Plan,

@@ -13,8 +13,8 @@ use crate::{conda, net, parallel, python};
 /// How many downloads are read at once.
 const WIDTH: usize = 4;
 
-/// The roots, and all that they need through `kinds` of edges. It has no time or serial number, so one
-/// plan always gives the same bytes.
+/// The roots, and all that they need through `kinds` of edges. It has no time or serial number, so
+/// one plan always gives the same bytes.
 pub fn sbom(workspace: &Workspace, plan: &Plan, kinds: &[Edge]) -> Result<Value> {
     let mut components = Vec::new();
     let mut dependencies = Vec::new();

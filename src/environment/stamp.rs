@@ -1,7 +1,7 @@
 //! The last environment of a project, kept so that entering it again needs no plan.
 //!
-//! A stamp goes by the content of all that the plan was made from. Projects with manifests or patches
-//! of their own get none: telling whether those changed is what planning does.
+//! A stamp goes by the content of all that the plan was made from. Projects with manifests or
+//! patches of their own get none: telling whether those changed is what planning does.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;

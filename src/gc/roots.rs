@@ -16,7 +16,8 @@ pub fn plan_of(path: &Path) -> Result<Option<Plan>> {
     read().context(|| format!("cannot tell what `{}` needs", path.display()))
 }
 
-/// The keys of `plan`, and of its joined Pythons. Those are in no plan, but an editor may name them.
+/// The keys of `plan`, and of its joined Pythons. Those are in no plan, but an editor may name
+/// them.
 pub fn needed_keys(plan: &Plan, records: &[Record]) -> HashSet<Digest> {
     let planned: HashSet<_> = plan.nodes().iter().map(|node| node.key).collect();
     let is_joined_from_plan = |record: &&Record| {

@@ -1,5 +1,5 @@
-//! A project and its old lock → a new lock. This is the only caller of the solvers, and the only writer
-//! of locks. It sits above `realise`, because solving Python needs uv in the store.
+//! A project and its old lock → a new lock. This is the only caller of the solvers, and the only
+//! writer of locks. It sits above `realise`, because solving Python needs uv in the store.
 
 mod edit;
 mod files;

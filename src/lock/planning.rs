@@ -67,8 +67,8 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
     write_stale_lock(workspace, platform, old, new)
 }
 
-/// Another command may have edited the project while `solved` was made from `old`. So this resolves it
-/// once more, alone; if nothing has changed, that needs no solver.
+/// Another command may have edited the project while `solved` was made from `old`. So this resolves
+/// it once more, alone; if nothing has changed, that needs no solver.
 fn write_stale_lock(
     workspace: &Workspace,
     platform: Platform,

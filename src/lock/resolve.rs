@@ -1,4 +1,5 @@
-//! Specs → a lock that has their recipes, with every pin filled in, and those of all that they need.
+//! Specs → a lock that has their recipes, with every pin filled in, and those of all that they
+//! need.
 
 use std::collections::BTreeMap;
 
@@ -180,7 +181,8 @@ impl<'a> Resolver<'a> {
         let plan = plan::of_lock(&self.new, &beside)?;
         let Some(provided) = Provided::by(&plan.recipes_nearest_first(&plan.roots)) else {
             bail!(
-                "`{}` has Python requirements, and no package beside them has a Python", recipe.spec;
+                "`{}` has Python requirements, and no package beside them has a Python",
+                recipe.spec;
                 "add one of {}", words::quoted(self.catalogue.providers("python", self.machine))
             );
         };
@@ -210,7 +212,8 @@ impl<'a> Resolver<'a> {
         self.add_python_packages(recipe)
     }
 
-    /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says today.
+    /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says
+    /// today.
     fn add_python_packages(&mut self, owner: &Recipe) -> Result<()> {
         let has_sdist = python::pinned_dependencies(owner).any(|(_, pin)| !pin.is_wheel());
         let provided = has_sdist.then(|| self.provided_to(owner)).transpose()?;

@@ -43,7 +43,8 @@ impl LockFile {
             && version != VERSION
         {
             bail!(
-                "`{}` has format version {version}; this mlstore reads version {VERSION}", text.name;
+                "`{}` has format version {version}; this mlstore reads version {VERSION}",
+                text.name;
                 "upgrade mlstore"
             );
         }

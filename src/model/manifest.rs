@@ -46,6 +46,18 @@ table! {
     }
 }
 
+impl Manifest {
+    /// Whether it says that it has `name`: a program, a header, a `-l` flag or a `.pc` file.
+    pub fn offers(&self, name: &str) -> bool {
+        let is_written_for = |(file, flags): (&RelPath, &PkgConfig)| {
+            name == format!("{file}.pc")
+                || flags.libs.iter().any(|library| name == format!("-l{library}"))
+        };
+        self.provides.iter().any(|pattern| pattern.covers(name))
+            || self.export.pkg_config.iter().any(is_written_for)
+    }
+}
+
 /// How far the manifest's author has tried it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -19,49 +19,25 @@ pub fn resolve(text: &Text, id: &Id) -> Result<Manifest> {
 
 fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
     check_nesting(written)?;
-    let implies_itself = |name: &&String| {
-        implied_variants(written, &Id { variants: [(*name).clone()].into(), ..id.clone() })
-            .contains(*name)
-            && !implied_variants(written, &Id { variants: [].into(), ..id.clone() }).contains(*name)
-    };
-    if let Some(name) = id.variants.iter().find(implies_itself) {
-        bail!("the variant `{name}` implies itself"; "break the circle of `implies`");
-    }
+    let chosen = choose_variants(written, id)?;
     let mut variants = take_table(&mut merged, "variant");
+    // The platform's table comes first, then the variants', then the variants' for the platform.
     let mut layers = Vec::from_iter(take_platform(&mut merged, id.platform)?);
     let mut last_layers = Vec::new();
-    let mut set_by = Vec::new();
-    let chosen = &id.variants | &implied_variants(written, id);
+    let mut changes = Vec::new();
     for name in &chosen {
-        if !variants.contains_key(name) {
-            let error = Error::new(format!("`{}` has no variant `{name}`", id.name));
-            return Err(match written.variant.len() {
-                0 => error.hint("it has no variants"),
-                _ => error.hint(format!("it has {}", words::quoted(written.variant.keys()))),
-            });
-        }
-        let mut replaced = written.variant[name].replaces.iter();
-        if let Some(other) = replaced.find(|other| chosen.contains(*other)) {
-            bail!("the variants `{name}` and `{other}` cannot go together"; "use one of them");
-        }
         let mut variant = take_table(&mut variants, name);
         variant.remove("implies");
         variant.remove("replaces");
         let for_platform = take_platform(&mut variant, id.platform)?;
         let mut own = BTreeMap::new();
-        [&variant].into_iter().chain(&for_platform).for_each(|layer| leaves(layer, "", &mut own));
+        for layer in [&variant].into_iter().chain(&for_platform) {
+            leaves(layer, "", &mut own);
+        }
         for (key, value) in own {
-            let is_within =
-                |outer: &str, inner: &str| format!("{inner}.").starts_with(&format!("{outer}."));
-            let clashes = |(other, its_key, theirs): &&(&String, String, Option<Value>)| {
-                *other != name
-                    && *theirs != value
-                    && (is_within(its_key, &key) || is_within(&key, its_key))
-            };
-            if let Some((other, ..)) = set_by.iter().find(clashes) {
-                bail!("the variants `{other}` and `{name}` set `{key}` differently"; "use one of them, or make them agree");
-            }
-            set_by.push((name, key, value));
+            let change = Change { variant: name, key, value };
+            changes.iter().try_for_each(|earlier| change.check_agrees_with(earlier))?;
+            changes.push(change);
         }
         layers.push(variant);
         last_layers.extend(for_platform);
@@ -76,6 +52,56 @@ fn flatten(written: &Manifest, mut merged: Table, id: &Id) -> Result<Manifest> {
     let manifest: Manifest = merged.try_into()?;
     check_whole(&manifest, id)?;
     Ok(manifest)
+}
+
+/// What one variant does to one dotted key.
+struct Change<'a> {
+    variant: &'a str,
+    key: String,
+    /// `None` unsets it.
+    value: Option<Value>,
+}
+
+impl Change<'_> {
+    /// Variants have no order, so none may undo what another does.
+    fn check_agrees_with(&self, earlier: &Self) -> Result<()> {
+        let is_within =
+            |outer: &str, inner: &str| format!("{inner}.").starts_with(&format!("{outer}."));
+        let overlaps = is_within(&earlier.key, &self.key) || is_within(&self.key, &earlier.key);
+        if overlaps && earlier.variant != self.variant && earlier.value != self.value {
+            bail!(
+                "the variants `{}` and `{}` set `{}` differently",
+                earlier.variant, self.variant, self.key;
+                "use one of them, or make them agree"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The spec's variants and those that they imply, if they exist and can go together.
+fn choose_variants(written: &Manifest, id: &Id) -> Result<BTreeSet<String>> {
+    let implied_by = |variants| implied_variants(written, &Id { variants, ..id.clone() });
+    for name in &id.variants {
+        if implied_by([name.clone()].into()).contains(name) && !implied_by([].into()).contains(name)
+        {
+            bail!("the variant `{name}` implies itself"; "break the circle of `implies`");
+        }
+    }
+    let chosen = &id.variants | &implied_variants(written, id);
+    for name in &chosen {
+        let Some(variant) = written.variant.get(name) else {
+            let error = Error::new(format!("`{}` has no variant `{name}`", id.name));
+            return Err(match written.variant.len() {
+                0 => error.hint("it has no variants"),
+                _ => error.hint(format!("it has {}", words::quoted(written.variant.keys()))),
+            });
+        };
+        if let Some(other) = variant.replaces.iter().find(|other| chosen.contains(*other)) {
+            bail!("the variants `{name}` and `{other}` cannot go together"; "use one of them");
+        }
+    }
+    Ok(chosen)
 }
 
 /// The variants that the platform, or one of the spec's, brings along.
@@ -150,14 +176,23 @@ fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
     if manifest.fetch.is_some() && manifest.build.is_none() {
         bail!("`[fetch]` gathers files for `[build]`, which is missing");
     }
-    let slips = ["$out", "${out}", "{prefix}", "$PREFIX", "@out@"];
+    let other_spellings = ["$out", "${out}", "{prefix}", "$PREFIX", "@out@"];
     for (name, value) in &manifest.export.env {
-        if let Some(slip) = slips.iter().find(|slip| value.starts_with(**slip)) {
-            bail!("`export.env.{name}` starts with `{slip}`, which is not expanded there"; "write `{{out}}`");
+        if let Some(spelling) =
+            other_spellings.iter().find(|spelling| value.starts_with(**spelling))
+        {
+            bail!(
+                "`export.env.{name}` starts with `{spelling}`, which is not expanded there";
+                "write `{{out}}`"
+            );
         }
     }
     if manifest.export.wheel.is_some() && manifest.check.is_some() {
-        bail!("a package with `export.wheel` is installed only once it is in the store, so it cannot have a `[check]`"; "check it from a package that needs it");
+        bail!(
+            "a package with `export.wheel` is installed only once it is in the store, so it \
+             cannot have a `[check]`";
+            "check it from a package that needs it"
+        );
     }
     if manifest.audit.excuse.iter().any(|excuse| excuse.reason.trim().is_empty()) {
         bail!("an `[[audit.excuse]]` has an empty `reason`"; "say why the finding is harmless");
@@ -216,5 +251,70 @@ fn leaves(table: &Table, start: &str, found: &mut BTreeMap<String, Option<Value>
             Value::Table(inner) => leaves(inner, &format!("{start}{key}."), found),
             _ => drop(found.insert(format!("{start}{key}"), Some(value.clone()))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The `export.env` of the manifest for `spec`, or the error.
+    fn exported(manifest: &str, spec: &str) -> String {
+        let text = Text::new("a.toml".into(), manifest.as_bytes()).unwrap();
+        match resolve(&text, &spec.parse().unwrap()) {
+            Ok(manifest) => {
+                manifest.export.env.iter().map(|(name, value)| format!("{name}={value};")).collect()
+            }
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn a_variant_lies_over_the_platform_and_its_own_platform_over_both() {
+        let manifest = "
+            export.env = { A = 'base', B = 'base', C = 'base', D = 'base' }
+            platform.osx-arm64.export.env = { B = 'mac', C = 'mac', D = 'mac' }
+            variant.x.export.env = { C = 'x', D = 'x' }
+            variant.x.platform.darwin-arm64.export.env.D = 'both'";
+        assert_eq!(exported(manifest, "a-darwin-arm64@1+x"), "A=base;B=mac;C=x;D=both;");
+        assert_eq!(exported(manifest, "a-linux-x86_64@1+x"), "A=base;B=base;C=x;D=x;");
+        assert_eq!(exported(manifest, "a-darwin-arm64@1"), "A=base;B=mac;C=mac;D=mac;");
+    }
+
+    #[test]
+    fn unset_drops_a_key_or_a_table_before_the_layer_sets_its_own() {
+        let manifest = "
+            export.env = { A = '1', B = '2' }
+            variant.key.unset = ['export.env.A']
+            variant.table = { unset = ['export.env'], export.env.C = '3' }";
+        assert_eq!(exported(manifest, "a-linux-x86_64@1+key"), "B=2;");
+        assert_eq!(exported(manifest, "a-linux-x86_64@1+table"), "C=3;");
+    }
+
+    #[test]
+    fn an_implied_variant_gives_way_and_a_named_one_does_not() {
+        let manifest = "
+            platform.darwin-arm64.implies = ['wheel']
+            variant.wheel.export.env.FROM = 'wheel'
+            variant.source = { replaces = ['wheel'], export.env.FROM = 'source' }";
+        assert_eq!(exported(manifest, "a-darwin-arm64@1"), "FROM=wheel;");
+        assert_eq!(exported(manifest, "a-darwin-arm64@1+source"), "FROM=source;");
+        assert!(
+            exported(manifest, "a-darwin-arm64@1+source+wheel").ends_with("cannot go together")
+        );
+    }
+
+    #[test]
+    fn variants_that_disagree_or_do_not_exist_are_named() {
+        let manifest = "
+            variant.x.export.env.A = '1'
+            variant.same.export.env.A = '1'
+            variant.y.export.env.A = '2'";
+        assert_eq!(exported(manifest, "a-linux-x86_64@1+x+same"), "A=1;");
+        assert_eq!(
+            exported(manifest, "a-linux-x86_64@1+x+y"),
+            "a.toml: the variants `x` and `y` set `export.env.A` differently"
+        );
+        assert_eq!(exported(manifest, "a-linux-x86_64@1+z"), "a.toml: `a` has no variant `z`");
     }
 }

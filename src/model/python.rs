@@ -76,6 +76,8 @@ impl FromStr for Distribution {
 }
 
 /// A name, then any extras, versions and marker, as pip reads them.
+///
+/// Only the name is parsed here, and uv judges the rest. `pep508_rs` panics on a name such as `a_`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Requirement {
@@ -91,6 +93,7 @@ impl FromStr for Requirement {
         let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c));
         let (name, rest) = text.split_at(end.unwrap_or(text.len()));
         let is_file = Download::names_archive(name) && rest.is_empty();
+        // The text becomes a line of a requirements file, where these would mean more.
         let is_plain =
             rest.chars().all(|c| c.is_ascii() && !c.is_control() && !"@#\\/".contains(c));
         let goes_on = rest.is_empty() || rest.trim_start().starts_with(|c| "[(;<>=!~".contains(c));
@@ -103,7 +106,8 @@ impl FromStr for Requirement {
                 bail!("a requirement is a name and its versions, not an address")
             }
             _ => bail!(
-                "`{text}` is not a requirement: write a name and its versions, such as `attrs==22.1.0`"
+                "`{text}` is not a requirement: write a name and its versions, such as \
+                 `attrs==22.1.0`"
             ),
         }
     }
@@ -196,4 +200,27 @@ mlstore_store::string_conversions!(PythonPin, Error);
 /// `3.9`, of `3.9.9`.
 pub fn python_series(version: &str) -> String {
     version.split('.').take(2).collect::<Vec<_>>().join(".")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_requirement_is_a_name_with_extras_versions_and_a_marker() {
+        for text in ["A_b", "a.B[c, d] >=1,<2", "a-b (==1.*)", "a-b~=1.0; os_name == 'posix'"] {
+            assert_eq!(text.parse::<Requirement>().unwrap().name.to_string(), "a-b");
+        }
+        for text in [
+            "",
+            "a 1.0",
+            "-e .",
+            "a==1 --hash=x",
+            "a @ https://example.org/a",
+            "a-1.tar.gz",
+            "a\nb",
+        ] {
+            assert!(text.parse::<Requirement>().is_err(), "{text}");
+        }
+    }
 }

@@ -34,7 +34,9 @@ impl Variables {
                     folders.iter().find(|folder| folder.contains([':', '\n', '\r']))
                 {
                     bail!(
-                        "`{}` exports the folder {folder:?}, which would be two entries of `{name}`", record.spec;
+                        "`{}` exports the folder {folder:?}, which would be two entries of \
+                         `{name}`",
+                        record.spec;
                         "rename it with `layout.move`, so that it has no colon or line end"
                     );
                 }
@@ -48,7 +50,8 @@ impl Variables {
                 let value = value.replace("{out}", &prefix);
                 match exported.insert(name.clone(), (&record.spec, value.clone())) {
                     Some((other, theirs)) if theirs != value => bail!(
-                        "`{other}` and `{}` export `{name}` differently: `{theirs}` and `{value}`", record.spec;
+                        "`{other}` and `{}` export `{name}` differently: `{theirs}` and `{value}`",
+                        record.spec;
                         "set `{name}` under `[env]` in `mlstore.toml`"
                     ),
                     _ => {}

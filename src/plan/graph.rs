@@ -138,8 +138,8 @@ impl Plan {
         self.closure(&self.roots, &Edge::ALL)
     }
 
-    /// The recipes of `start` and of all that it needs to run, in the order of an environment's search
-    /// paths: nearest first.
+    /// The recipes of `start` and of all that it needs to run, in the order of an environment's
+    /// search paths: nearest first.
     pub fn recipes_nearest_first(&self, start: &[NodeId]) -> Vec<&Recipe> {
         let mut order = start.to_vec();
         let mut next = 0;

@@ -26,8 +26,8 @@ impl SavedNode {
         Self { recipe: node.recipe.clone(), folder: node.recipe.folder.clone(), edges }
     }
 
-    /// Makes the node the plan's root, with its key worked out afresh. `by_key` has the plan's nodes,
-    /// among which must be its dependencies.
+    /// Makes the node the plan's root, with its key worked out afresh. `by_key` has the plan's
+    /// nodes, among which must be its dependencies.
     pub fn add_to(self, plan: &mut Plan, by_key: &mut HashMap<Digest, NodeId>) -> Result<()> {
         let mut edges = Vec::new();
         for (edge, key) in self.edges {

@@ -33,7 +33,8 @@ impl Provided {
         Some(Self { interpreter: interpreter.clone(), version: version.into(), distributions })
     }
 
-    /// All that can change the solution of the recipe's table. A lock keeps it, to tell when it is stale.
+    /// All that can change the solution of the recipe's table. A lock keeps it, to tell when it is
+    /// stale.
     pub fn request(&self, recipe: &Recipe) -> Vec<String> {
         let python = &recipe.manifest.python;
         let mut request: Vec<_> = python.requirements.iter().map(Requirement::to_string).collect();
@@ -62,7 +63,8 @@ impl Provided {
     }
 }
 
-/// The distributions that the interpreter's manifest asks for by name, from conda-forge or as wheels.
+/// The distributions that the interpreter's manifest asks for by name, from conda-forge or as
+/// wheels.
 fn installed_in(interpreter: &Recipe) -> Vec<(Distribution, String)> {
     let asked_for = &interpreter.manifest.conda.packages;
     let mut installed = Vec::new();

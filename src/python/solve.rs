@@ -16,8 +16,9 @@ use crate::model::{Arch, Distribution, Os, PythonPin, PythonPins, Recipe, SdistP
 use crate::net::{self, Downloader};
 use crate::text::Text;
 
-const SCRIPT: &str = r#"exec uv pip compile wanted.txt --constraints fixed.txt --overrides replaced.txt \
-    --output-file pylock.toml --python python3 --no-config --no-progress --color never "$@""#;
+const SCRIPT: &str = r#"exec uv pip compile wanted.txt --constraints fixed.txt \
+    --overrides replaced.txt --output-file pylock.toml --python python3 \
+    --no-config --no-progress --color never "$@""#;
 
 /// A place where uv can run. It must be a sandbox, because uv may run an sdist's code.
 pub trait Uv {

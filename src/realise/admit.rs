@@ -72,7 +72,8 @@ impl Admission<'_, '_> {
     }
 }
 
-/// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build may not.
+/// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build
+/// may not.
 pub(super) fn is_tree_binding(record: &Record, locked: bool) -> bool {
     record.made.origin == Origin::Unpack || locked
 }

@@ -210,7 +210,8 @@ impl Inspection<'_> {
     }
 }
 
-/// A compiler's sysroot is linked against and never loaded, and a `.pc` file keeps nothing from loading.
+/// A compiler's sysroot is linked against and never loaded, and a `.pc` file keeps nothing from
+/// loading.
 fn may_matter(finding: &Finding) -> bool {
     !finding.file.contains("/sysroot/") && finding.kind != Kind::BrokenPkgConfig
 }

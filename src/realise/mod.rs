@@ -1,5 +1,5 @@
-//! Bringing a plan's packages into the store: pulled, unpacked, compiled, or built on another machine.
-//! And the way back out: to a cache, a bundle or a folder of downloads.
+//! Bringing a plan's packages into the store: pulled, unpacked, compiled, or built on another
+//! machine. And the way back out: to a cache, a bundle or a folder of downloads.
 
 mod admit;
 mod build;

@@ -87,7 +87,8 @@ fn check_fit_to_sign(record: &Record, allow_landlock: bool) -> Result<()> {
     Ok(())
 }
 
-/// The plan's roots with all that making them again takes. What the store lacks of that is got first.
+/// The plan's roots with all that making them again takes. What the store lacks of that is got
+/// first.
 pub fn upload_with_sources(
     workspace: &Workspace,
     plan: &Plan,
@@ -156,8 +157,9 @@ impl AfterBuild {
         Ok(Some(Self { cache: destination(workspace, None)?, key: secret_key(settings, None)? }))
     }
 
-    /// Pushes the roots and all that was compiled, as far as the store has them, and none of `withheld`.
-    /// What another signer vouched for goes along only where one of those needs it to run.
+    /// Pushes the roots and all that was compiled, as far as the store has them, and none of
+    /// `withheld`. What another signer vouched for goes along only where one of those needs it to
+    /// run.
     pub fn run(&self, workspace: &Workspace, plan: &Plan, withheld: &[NodeId]) -> Result<()> {
         let own_key = self.key.public().to_string();
         let mut nodes = Vec::new();

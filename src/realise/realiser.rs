@@ -108,7 +108,8 @@ impl<'a> Realiser<'a> {
         build_script::debug(&self.runner, node, &work, command)
     }
 
-    /// Unpacks or compiles the package, and hands it to `finish`. If that fails, a build can be resumed.
+    /// Unpacks or compiles the package, and hands it to `finish`. If that fails, a build can be
+    /// resumed.
     pub(super) fn make<T>(
         &self,
         node: &Node,

@@ -126,7 +126,8 @@ impl Builder {
         log.set_len(0)?;
         workspace.reporter.note(&format!("building {id} on {url}"));
         std::thread::scope(|scope| {
-            // If this fails, ssh has said why. The pipe stays open: its end tells the builder to stop.
+            // If this fails, ssh has said why. The pipe stays open: its end tells the builder to
+            // stop.
             scope.spawn(|| io::copy(&mut request, &mut input));
             for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line);
@@ -176,8 +177,8 @@ impl Builder {
     }
 }
 
-/// Writes a tar of what the builder cannot download: files beside manifests, each package's under its key,
-/// and those with `file:` addresses.
+/// Writes a tar of what the builder cannot download: files beside manifests, each package's under
+/// its key, and those with `file:` addresses.
 fn pack_sources(
     downloader: &Downloader,
     plan: &Plan,

@@ -14,8 +14,8 @@ pub type Remake<'a> = dyn Fn(&Plan, HashSet<Digest>) -> Result<()> + 'a;
 
 /// Returns the state of the store afterwards.
 ///
-/// A package that is made again may come out otherwise, which leaves its users stale. So this goes on
-/// in rounds, for as long as each finds something new.
+/// A package that is made again may come out otherwise, which leaves its users stale. So this goes
+/// on in rounds, for as long as each finds something new.
 pub fn repair(
     store: &Store,
     mut report: Verified,

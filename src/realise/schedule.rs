@@ -29,7 +29,8 @@ pub enum Attempt<Step> {
     Instead(Step),
 }
 
-/// Does `wanted` and all their prerequisites, and returns the steps that did them, dependencies first.
+/// Does `wanted` and all their prerequisites, and returns the steps that did them, dependencies
+/// first.
 pub fn run<W: Worker>(worker: &W, plan: &Plan, wanted: &[NodeId]) -> Result<Vec<W::Step>> {
     let outcomes = plan.ids().map(|id| (id, OnceLock::new())).collect();
     let scheduler = Scheduler { worker, outcomes };

@@ -35,8 +35,8 @@ pub fn import_bundle(
     let Workspace { store, settings, reporter, .. } = workspace;
     let address = Address::Folder(fs_err::canonicalize(path)?);
     keys.extend(Trust::load(store, settings)?.keys_for(&address));
-    // A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its packages
-    // pass the store's own checks, and meet a lock when a plan first names them.
+    // A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its
+    // packages pass the store's own checks, and meet a lock when a plan first names them.
     let admit = |Pulled { record, tree, staging }: Pulled| {
         staging.lay_out_as(tree, &record)?.admit(&record)?;
         Ok(record)
@@ -46,8 +46,8 @@ pub fn import_bundle(
         .map_err(|error| error.context(format!("cannot import `{}`", path.display())))
 }
 
-/// The far side of `--builder`: reads a request from standard input, and writes a bundle to standard
-/// output.
+/// The far side of `--builder`: reads a request from standard input, and writes a bundle to
+/// standard output.
 pub fn act_as_builder(workspace: &Workspace) -> Result<()> {
     let folder = workspace.store.scratch()?;
     let (plan, key) = remote::receive_request(io::stdin().lock(), folder.path(), workspace)?;

@@ -7,7 +7,8 @@ use crate::workspace::Workspace;
 /// Delete old and damaged packages from a cache, and the files that none needs
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  mlstore cache gc s3://team-cache --max-age 90d --max-size 200GB --dry-run"
+    after_help = "Example:\n  mlstore cache gc s3://team-cache --max-age 90d --max-size 200GB \
+                  --dry-run"
 )]
 pub struct Gc {
     #[arg(value_name = "URL")]

@@ -75,7 +75,10 @@ impl Revoke {
             ));
         }
         if Trust::load(&workspace.store, workspace.settings)?.names(&key) {
-            workspace.reporter.warn("`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; take it out there too");
+            workspace.reporter.warn(
+                "`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; \
+                 take it out there too",
+            );
         }
         Ok(())
     }

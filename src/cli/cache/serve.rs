@@ -9,9 +9,8 @@ use crate::workspace::Workspace;
 
 /// Serve a folder as a cache, over HTTP
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  mlstore cache serve /srv/mlstore --listen 0.0.0.0:8470 --token-file token"
-)]
+#[command(after_help = "Example:\n  mlstore cache serve /srv/mlstore --listen 0.0.0.0:8470 \
+                  --token-file token")]
 pub struct Serve {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
