@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
+use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use crate::error::{Context, Result, bail};
 use crate::model::Requirement;
@@ -85,7 +86,14 @@ impl Imported {
     }
 
     fn environment(&mut self, content: &str, path: &Path) -> Result<()> {
-        let mut file: Map<String, Value> = serde_saphyr::from_str(content)?;
+        let options = serde_saphyr::options! {
+            // A quoted line could hold a channel's token.
+            with_snippet: false,
+            // `n` and `no` are names here.
+            strict_booleans: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        };
+        let mut file: Map<String, Value> = serde_saphyr::from_str_with_options(content, options)?;
         let dependencies = file.remove("dependencies").context(|| "it has no `dependencies`")?;
         for item in dependencies.as_array().context(|| "`dependencies` is not a list")? {
             if let Some(text) = item.as_str() {
@@ -93,13 +101,8 @@ impl Imported {
                 self.conda.push(package.into());
                 self.other_channel(channel);
             } else if let Ok(lines) = serde_json::from_value::<Vec<String>>(item["pip"].clone()) {
-                for line in lines {
-                    self.requirement(
-                        without_comment(&line),
-                        path,
-                        line_of_item(content, &line),
-                        0,
-                    )?;
+                for line in lines.iter().flat_map(|item| item.lines()) {
+                    self.requirement(without_comment(line), path, line_of_item(content, line), 0)?;
                 }
             } else {
                 bail!("`{item}` is neither a package nor a `pip` list");
@@ -143,4 +146,29 @@ fn without_comment(line: &str) -> &str {
         .match_indices('#')
         .find(|(at, _)| *at == 0 || line[..*at].ends_with(char::is_whitespace));
     line[..start.map_or(line.len(), |(at, _)| at)].trim_end()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(yaml: &str) -> Result<Imported> {
+        let mut imported = Imported::default();
+        imported.environment(yaml, Path::new("e.yml")).map(|()| imported)
+    }
+
+    #[test]
+    fn yamls_odd_corners_stay_names() {
+        let yaml = "dependencies:\n- n\n- pip:\n  - |\n    a\n    b\nvariables: {A: .inf}\n";
+        let imported = read(yaml).unwrap();
+        assert_eq!(imported.conda, ["n"]);
+        assert_eq!(imported.pypi, ["a", "b"].map(|name| name.parse().unwrap()));
+    }
+
+    #[test]
+    fn a_syntax_error_shows_no_token() {
+        let yaml = "channels:\n  - https://example.org/t/SECRET/c\n dependencies:\n  - a\n";
+        let message = read(yaml).err().unwrap().to_string();
+        assert!(message.contains("line 3") && !message.contains("SECRET"), "{message}");
+    }
 }

@@ -90,7 +90,7 @@ impl Entry {
         let store = Store::open(&settings.home, signature::sign)?;
         let wanted = environment::Wanted {
             request: self.wanted.request(ForPlatform::default()),
-            options: self.wanted.options(settings)?,
+            options: &|| self.wanted.options(settings),
         };
         let environment =
             environment::prepare(settings, &store, &super::current_folder()?, &wanted, terminal)?;

@@ -35,7 +35,7 @@ impl Env {
         let Workspace { settings, store, .. } = workspace;
         let request = self.wanted.request(self.platform);
         let plan = lock::plan(workspace, request)?;
-        let wanted = environment::Wanted { request, options: self.wanted.options(settings)? };
+        let wanted = environment::Wanted { request, options: &|| self.wanted.options(settings) };
         let (mut environment, _) = Environment::realise(workspace, &plan, &wanted)?;
         environment.adapt_to_caller(settings, store.home())?;
         if self.github {

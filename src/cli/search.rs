@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output;
 use crate::catalogue::ManifestFile;
 use crate::error::{Result, bail};
-use crate::model::Platform;
+use crate::model::{Platform, Spec};
 use crate::workspace::Workspace;
 
 /// List the packages that can be installed, and how far each has been tried
@@ -31,7 +31,12 @@ impl Search {
             };
             let name = format!("{}@{}", file.name, file.version);
             let text = format!("{name} {}", manifest.description).to_lowercase();
-            if !self.words.iter().all(|word| text.contains(&word.to_lowercase())) {
+            let is_its_spec =
+                |spec: Spec| spec.name == file.name && spec.accepts_version(&file.version);
+            let fits = |word: &String| {
+                text.contains(&word.to_lowercase()) || word.parse().is_ok_and(is_its_spec)
+            };
+            if !self.words.iter().all(fits) {
                 continue;
             }
             for variant in [None].into_iter().chain(manifest.variant.keys().map(Some)) {

@@ -62,10 +62,12 @@ pub fn assemble(
         conda::install(recipe, &node.prefix, downloader, task.as_deref(), staging, &keep)?;
 
     let read = |source: &Source| {
-        if let Location::Path(path) = &source.location {
-            return read_local(recipe, source, path, staging);
-        }
-        let download = recipe.download_of(source).context(|| "a source has no hash")?;
+        let download = match &source.location {
+            Location::Path(path) => return read_local(recipe, source, path, staging),
+            Location::Remote(_) | Location::Published(_) => {
+                recipe.download_of(source).context(|| "a source has no hash")?
+            }
+        };
         let file = downloader.fetch(&download, task.as_deref())?;
         let _slot = archive::wait_for_core();
         let keep = |path: &RelPath| !source.patches.is_empty() || keep(&placed(source, path));

@@ -16,7 +16,8 @@ use crate::workspace::Workspace;
 /// Which packages an environment is to have, and how they may be got.
 pub struct Wanted<'a> {
     pub request: Request<'a>,
-    pub options: Options,
+    /// It is called only if there is something to realise.
+    pub options: &'a dyn Fn() -> Result<Options>,
 }
 
 /// Its packages are in the store, and stay there while this value lives.
@@ -34,7 +35,7 @@ impl Environment {
         wanted: &Wanted,
     ) -> Result<(Self, Vec<Record>)> {
         let Workspace { store, reporter, .. } = workspace;
-        let (hold, _) = realise::realise(workspace, plan, wanted.options.clone())?;
+        let (hold, _) = realise::realise(workspace, plan, (wanted.options)()?)?;
         let mut records = store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
             Error::new("a package is missing from the store").hint("run `mlstore verify --repair`")
         })?;

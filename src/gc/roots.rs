@@ -6,14 +6,17 @@ use std::path::Path;
 use mlstore_store::{Digest, Record};
 
 use crate::catalogue::read_lock;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::plan::{self, Plan};
 use crate::python;
 
 /// The plan of all that the lock at `path` holds. `None` once that file is gone.
 pub fn plan_of(path: &Path) -> Result<Option<Plan>> {
     let read = || read_lock(path)?.map(|lock| plan::of_whole_lock(&lock, &[])).transpose();
-    read().context(|| format!("cannot tell what `{}` needs", path.display()))
+    read().map_err(|error| {
+        let error = error.context(format!("cannot tell what `{}` needs", path.display()));
+        error.hint("run `mlstore lock` in that project, or delete its lock")
+    })
 }
 
 /// The keys of `plan`, and of its joined Pythons. Those are in no plan, but an editor may name

@@ -79,6 +79,8 @@ fn write_stale_lock(
     let start = if edit.old == old { solved } else { edit.old.clone().unwrap_or_default() };
     let (plan, new) =
         plan_project(workspace, resolver(workspace, &start), &edit.project, platform)?;
+    // A lock that cannot be planned for another platform would stop `gc`, and the teammates there.
+    plan::of_whole_lock(&new, &[])?;
     edit.finish(workspace, &new)?;
     Ok(plan)
 }

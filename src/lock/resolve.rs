@@ -86,13 +86,14 @@ impl<'a> Resolver<'a> {
     /// Adds a recipe that has no manifest file.
     pub fn add_recipe(&mut self, mut recipe: Recipe) -> Result<Id> {
         self.pin(&mut recipe, &[])?;
-        let id = self.insert(recipe)?;
+        let id = self.insert(recipe.into())?;
         self.new.resolved.insert(id.clone().into(), id.clone());
         Ok(id)
     }
 
     /// A manifest in a folder is read afresh. For a built-in one, the old lock's recipe stands.
-    fn find(&mut self, spec: &Spec, platform: Platform) -> Result<Recipe> {
+    #[inline(never)]
+    fn find(&mut self, spec: &Spec, platform: Platform) -> Result<Box<Recipe>> {
         let locked = self.old.recipe_for(spec);
         // A newer manifest in a folder waits for `update`, like a newer built-in one.
         let exact = locked
@@ -101,20 +102,25 @@ impl<'a> Resolver<'a> {
             exact.iter().chain([spec]).find_map(|spec| self.catalogue.find_in_folders(spec));
         let file = match (in_folder, locked) {
             (Some(file), _) => file,
-            (None, Some(recipe)) => return Ok(recipe.clone()),
+            (None, Some(recipe)) => return Ok(recipe.clone().into()),
             (None, None) => self.catalogue.find_built_in(spec)?,
         };
         let mut recipe = file.recipe(platform, &spec.variants)?;
         // Another spec may have led to the same package.
         let locked = self.old.recipe(&recipe.spec).filter(|_| file.folder.is_none());
         if let Some(known) = self.new.recipe(&recipe.spec).or(locked) {
-            return Ok(known.clone());
+            return Ok(known.clone().into());
         }
         let locks = self.catalogue.locks(&file, &recipe.spec)?;
+        tracing::debug!(
+            "`{spec}` is {}, from {}",
+            recipe.spec,
+            file.folder.as_deref().unwrap_or("the built-in catalogue".as_ref()).display()
+        );
         if self.pin(&mut recipe, &locks)? {
             keep_pins(self.catalogue, &recipe)?;
         }
-        Ok(recipe)
+        Ok(recipe.into())
     }
 
     /// Fills in the pins from the first lock that is current. True if it had to solve.
@@ -189,16 +195,23 @@ impl<'a> Resolver<'a> {
         Ok(provided)
     }
 
-    fn insert(&mut self, recipe: Recipe) -> Result<Id> {
+    /// This recurses as deep as the dependencies go, so the recipes lie on the heap.
+    fn insert(&mut self, recipe: Box<Recipe>) -> Result<Id> {
         let id = recipe.spec.clone();
         if self.new.recipe(&id).is_none() {
             self.chain.enter(&id)?;
             let outcome = self.add_dependencies(&recipe);
             self.chain.leave();
             outcome?;
-            self.new.put(recipe);
+            self.put(recipe);
         }
         Ok(id)
+    }
+
+    #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "the recipe is unboxed outside the recursion")]
+    fn put(&mut self, recipe: Box<Recipe>) {
+        self.new.put(*recipe);
     }
 
     fn add_dependencies(&mut self, recipe: &Recipe) -> Result<()> {
@@ -214,6 +227,7 @@ impl<'a> Resolver<'a> {
 
     /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says
     /// today.
+    #[inline(never)]
     fn add_python_packages(&mut self, owner: &Recipe) -> Result<()> {
         let has_sdist = python::pinned_dependencies(owner).any(|(_, pin)| !pin.is_wheel());
         let provided = has_sdist.then(|| self.provided_to(owner)).transpose()?;
@@ -230,7 +244,7 @@ impl<'a> Resolver<'a> {
                 recipe.folder = fresh.folder;
                 recipe.manifest.audit = fresh.manifest.audit;
             }
-            self.insert(recipe)?;
+            self.insert(recipe.into())?;
         }
         Ok(())
     }

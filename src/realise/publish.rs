@@ -125,6 +125,7 @@ pub fn send(
             "leave out `--offline` and `MLSTORE_OFFLINE`"
         );
     }
+    tracing::debug!("offering {} to {address}", words::count(upload.records.len(), "package"));
     let pushed = cache::push(cache, &workspace.store, upload, key, workspace.reporter)?;
     let count = words::count(pushed.specs.len(), "package");
     let size = words::size(pushed.bytes);

@@ -180,3 +180,31 @@ fn a_stamp_notices_every_edit_too() {
     site.ok("mv away manifests");
     hello("a x");
 }
+
+#[test]
+fn no_lock_is_written_that_another_platform_cannot_plan() {
+    let site = Site::new();
+    let long = "l".repeat(70);
+    site.plain(&long, &[("a", "b")], "");
+    site.plain("a", &[("a", "b")], &format!("platform.darwin-x86_64.deps.run = ['{long}']"));
+    let platforms = "['linux-x86_64', 'linux-arm64', 'darwin-arm64', 'darwin-x86_64']";
+    site.write("mlstore.toml", format!("packages = ['a']\nplatforms = {platforms}"));
+    site.fails("mlstore build").says(&long);
+    assert!(!site.path("mlstore.lock").exists());
+}
+
+#[test]
+fn a_chain_of_dependencies_may_be_as_deep_as_the_limit_and_no_deeper() {
+    let site = Site::new();
+    site.manifest("p0", "export.env.A = 'b'");
+    for depth in 1..=1000 {
+        site.manifest(&format!("p{depth}"), &format!("deps.run = ['p{}']", depth - 1));
+    }
+    site.ok("mlstore build p999 --dry-run").says("p0-");
+    site.fails("mlstore build p1000").says("more than 1000 dependencies deep");
+}
+
+#[test]
+fn search_takes_a_whole_spec() {
+    Site::new().ok("mlstore search zstd-darwin-arm64@1.5").says("zstd@1.5.2");
+}
