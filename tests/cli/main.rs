@@ -9,6 +9,7 @@ mod audit;
 mod cache;
 mod cache_backends;
 mod catalogue;
+mod conda;
 mod crowds;
 mod downloads;
 mod faults;

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each test program uses its own part")]
 
 mod caches;
+mod channel;
 mod packages;
 mod process;
 mod server;
@@ -10,6 +11,7 @@ mod signature;
 mod site;
 
 pub use caches::Backend;
+pub use channel::{Channel, CondaPackage};
 pub use packages::{noise, sha256, tar_of, wheel, zip_of};
 pub use process::{Outcome, Running, wait_until};
 pub use server::{Request, Server, closed_port};

@@ -276,6 +276,12 @@ impl Site {
         .prints("");
     }
 
+    /// Writes a `config.toml` in which `mirror://NAME` leads to `base`.
+    pub fn use_mirror(&self, name: &str, base: &str) {
+        self.with("CONFIG", format!("[mirrors]\n{name} = ['{base}']"))
+            .ok(r#"mkdir -p ~/.config/mlstore; echo "$CONFIG" > ~/.config/mlstore/config.toml"#);
+    }
+
     /// Writes `team.key`, and trusts it for every cache.
     pub fn with_team_key(&self) -> Self {
         self.with("MLSTORE_TRUSTED_KEYS", self.ok("mlstore cache keygen team.key").text())
