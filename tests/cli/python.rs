@@ -2,28 +2,14 @@
 
 use std::io::Write;
 
-use crate::support::{Server, Site, sha256, tar_of, wheel};
+use crate::support::{Index, Site, tar_of, wheel};
 
 /// A site whose only Python index is a server of its own.
-fn indexed() -> (Site, Server) {
+fn indexed() -> (Site, Index) {
     let site = Site::warm();
-    let server = Server::of_folder(site.path("index"));
+    let index = Index::start(&site);
     site.write("mlstore.toml", "packages = ['python-numpy@3.9']\n");
-    (site.with("PIP_INDEX_URL", &server.url), server)
-}
-
-fn publish(site: &Site, file: &str, content: &[u8]) {
-    let folder = format!("index/{}", file.split('-').next().unwrap());
-    site.write(&format!("{folder}/{file}"), content);
-    let mut page = mlstore_store::files::writable()
-        .append(true)
-        .open(site.path(&format!("{folder}/index.html")))
-        .unwrap();
-    writeln!(page, "<a href=\"{file}#sha256={}\">{file}</a>", sha256(content)).unwrap();
-}
-
-fn publish_wheel(site: &Site, name: &str, version: &str, requires: &[&str]) {
-    publish(site, &format!("{name}-{version}-py3-none-any.whl"), &wheel(name, version, requires));
+    (site.with("PIP_INDEX_URL", &index.url), index)
 }
 
 #[test]
@@ -48,20 +34,19 @@ fn one_python_imports_numpy_and_attrs_and_a_teammate_needs_no_solving() {
 
 #[test]
 fn entry_points_work_and_changing_one_requirement_redoes_only_that_one() {
-    let (site, _server) = indexed();
-    publish_wheel(&site, "low", "1.0", &[]);
+    let (site, index) = indexed();
+    index.publish_wheel("low", "1.0", &[]);
     ["1.0", "2.0"].into_iter().for_each(|version| {
-        publish_wheel(
-            &site,
+        index.publish_wheel(
             "top",
             version,
             &["low", "numpy>=1.20", &format!("absent; os_name == '{}'", site.version)],
         )
     });
-    publish(&site, "numpy-1.22.3-py3-none-any.whl", &wheel("numpy", "1.22.3", &[]));
+    index.publish("numpy-1.22.3-py3-none-any.whl", &wheel("numpy", "1.22.3", &[]));
     site.ok("mlstore add pypi:top==1.0; mlstore run -- sh -c 'top; top-script; low'")
         .prints("top 1.0\ntop 1.0\nlow 1.0");
-    publish_wheel(&site, "low", "1.1", &[]);
+    index.publish_wheel("low", "1.1", &[]);
     let outcome = site
         .ok("mlstore add pypi:TOP==2.0; mlstore run -- sh -c 'top; low'")
         .prints("top 2.0\nlow 1.0");
@@ -73,14 +58,14 @@ fn entry_points_work_and_changing_one_requirement_redoes_only_that_one() {
 
 #[test]
 fn a_conflict_names_its_cause_and_changes_nothing() {
-    let (site, _server) = indexed();
+    let (site, index) = indexed();
     site.ok(
         "echo 'platforms = [\"linux-x86_64\", \"darwin-arm64\"]' >> mlstore.toml; mlstore lock",
     );
-    publish(&site, "flow-2.4.0-cp39-cp39-manylinux2010_x86_64.whl", &wheel("flow", "2.4.0", &[]));
-    publish_wheel(&site, "flowmac", "2.4.0", &[]);
-    publish_wheel(&site, "app", "1.0", &["flow==2.4.0"]);
-    publish_wheel(&site, "picky", "1.0", &["numpy>=2"]);
+    index.publish("flow-2.4.0-cp39-cp39-manylinux2010_x86_64.whl", &wheel("flow", "2.4.0", &[]));
+    index.publish_wheel("flowmac", "2.4.0", &[]);
+    index.publish_wheel("app", "1.0", &["flow==2.4.0"]);
+    index.publish_wheel("picky", "1.0", &["numpy>=2"]);
     let before = [site.read("mlstore.toml"), site.read("mlstore.lock")];
     site.fails("mlstore add pypi:app")
         .says("flow 2.4.0 has no wheel for darwin-arm64; it has one for linux-x86_64");
@@ -97,6 +82,42 @@ fn a_conflict_names_its_cause_and_changes_nothing() {
 }
 
 #[test]
+fn each_platform_gets_the_wheel_that_fits_it_best() {
+    let (site, index) = indexed();
+    let best = ["cp39-cp39-manylinux_2_28_x86_64", "cp39-cp39-macosx_11_0_arm64"];
+    let others = [
+        // These would run, but are more general.
+        "py3-none-any",
+        "cp37-abi3-manylinux_2_28_x86_64",
+        "cp39-cp39-manylinux2014_x86_64",
+        "cp39-cp39-macosx_12_0_universal2",
+        // These need a newer system, or another Python, C library or processor.
+        "cp39-cp39-manylinux_2_31_x86_64",
+        "cp39-cp39-macosx_13_0_arm64",
+        "cp310-cp310-manylinux_2_28_x86_64",
+        "cp39-cp39-musllinux_1_1_x86_64",
+        "cp39-cp39-manylinux_2_28_aarch64",
+        "cp39-cp39-macosx_11_0_x86_64",
+    ];
+    let file = |tags| format!("fast-1.0-{tags}.whl");
+    for tags in others.into_iter().chain(best) {
+        index.publish(&file(tags), &wheel("fast", "1.0", &[]));
+    }
+    site.ok("echo 'platforms = [\"linux-x86_64\", \"darwin-arm64\"]' >> mlstore.toml");
+    site.ok("mlstore add pypi:fast");
+    let lock: toml::Table = site.read("mlstore.lock").parse().unwrap();
+    let packages = lock["package"].as_array().unwrap();
+    for (platform, expected) in ["linux-x86_64", "darwin-arm64"].into_iter().zip(best) {
+        let spec = format!("pypi-fast-{platform}@1.0+");
+        let package =
+            packages.iter().find(|package| package["spec"].as_str().unwrap().starts_with(&spec));
+        let recipe = package.unwrap().to_string();
+        let named = others.into_iter().chain(best).filter(|tags| recipe.contains(&file(tags)));
+        assert_eq!(named.collect::<Vec<_>>(), [expected], "{recipe}");
+    }
+}
+
+#[test]
 fn an_environment_has_one_python_and_takes_the_packages_own_code() {
     let site = Site::warm();
     site.plain("a", &[("code/mine.py", "print('mine')")], "[deps]\nrun = ['python-numpy@3.9']\n[export]\npython-path = ['code']\n[check]\nscript = 'python -m mine'");
@@ -109,8 +130,8 @@ fn an_environment_has_one_python_and_takes_the_packages_own_code() {
 #[test]
 fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
     let site = Site::warm();
-    let server = Server::of_folder(site.path("index"));
-    let site = site.with("PIP_EXTRA_INDEX_URL", &server.url);
+    let index = Index::start(&site);
+    let site = site.with("PIP_EXTRA_INDEX_URL", &index.url);
     site.write("secret", "");
     let setup = format!(
         "import os, setuptools\nassert not os.path.exists('{}')\nsetuptools.setup(name='mlstoredemo', version='1.0', ext_modules=[setuptools.Extension(\
@@ -126,7 +147,7 @@ fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
             (b'0', "mlstoredemo-1.0/demo.c", code),
         ]))
         .unwrap();
-    publish(&site, "mlstoredemo-1.0.tar.gz", &sdist.finish().unwrap());
+    index.publish("mlstoredemo-1.0.tar.gz", &sdist.finish().unwrap());
     site.write("one.patch", "--- a/demo.c\n+++ b/demo.c\n@@ -5 +5 @@\n-0\n+1\n");
     let project = "packages = ['python-numpy@3.9']\n[python]\nrequirements = ['mlstoredemo']\n[python.sdist.mlstoredemo]\nenv.GIVEN = '7'\npatches = ['one.patch']\n";
     site.write("mlstore.toml", project);
@@ -141,8 +162,8 @@ fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
 
 #[test]
 fn init_takes_over_a_requirements_file_and_lists_the_rest() {
-    let (site, _server) = indexed();
-    ["low", "top"].into_iter().for_each(|name| publish_wheel(&site, name, "1.0", &[]));
+    let (site, index) = indexed();
+    ["low", "top"].into_iter().for_each(|name| index.publish_wheel(name, "1.0", &[]));
     site.write("base.txt", "\u{feff}low == 1.0 \\\r\n    --hash=sha256:00  # pinned\r\n");
     site.write("requirements.txt", "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-e .\n--extra-index-url https://me:hunter2@example.org\nx @ https://me:hunter2@example.org/x.zip");
     let outcome = site.ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; mlstore run -- sh -c 'low; top'").prints("low 1.0\ntop 1.0");
@@ -163,7 +184,7 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     site.write("bad.yml", "dependencies:\n  - pip:\n    - top\n    - top 1.0  # slip\n");
     site.fails("mkdir other; cd other; mlstore init --from ../bad.yml").says("bad.yml:4");
     // conda-forge's zstd is no Python package, and its pydoc is a program of the interpreter's.
-    publish_wheel(&site, "zstd", "9.0", &[]);
+    index.publish_wheel("zstd", "9.0", &[]);
     site.ok("mlstore add conda:zstd pypi:zstd; mlstore run -- sh -c 'zstd-script; pydoc top'")
         .says("zstd 9.0")
         .says("main()");

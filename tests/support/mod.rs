@@ -4,6 +4,7 @@
 
 mod caches;
 mod channel;
+mod index;
 mod packages;
 mod process;
 mod server;
@@ -12,6 +13,7 @@ mod site;
 
 pub use caches::Backend;
 pub use channel::{Channel, CondaPackage};
+pub use index::Index;
 pub use packages::{noise, sha256, tar_of, wheel, zip_of};
 pub use process::{Outcome, Running, wait_until};
 pub use server::{Request, Server, closed_port};
