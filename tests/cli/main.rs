@@ -23,6 +23,7 @@ mod manifests;
 mod manual;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
+mod output;
 mod ownership;
 mod patches;
 mod projects;
