@@ -9,7 +9,10 @@ const PUSH: &str = "mlstore cache push --to cache --key team.key";
 
 pub fn goals() {
     let site = measure::site().with_team_key();
-    let prefix = site.ok("mlstore build clang@18 python-numpy@3.9 > /dev/null; mlstore build tensorflow-cpu@2.8.0").text();
+    let prefix = site
+        .ok("mlstore build clang@18 python-numpy@3.9 > /dev/null; \
+             mlstore build tensorflow-cpu@2.8.0")
+        .text();
     let [idle, audit] = in_turns(
         &site,
         11,
@@ -55,8 +58,12 @@ pub fn stacks() {
     );
     // The same numpy in a folder that Python may write, so that all its bytecode is there.
     let python = site.ok("mlstore build python-numpy@3.9").text();
-    site.ok(&format!("{python}/bin/python -m venv --without-pip venv; cp -r --no-preserve=mode {python}/lib/python3.9/site-packages/numpy venv/lib/python3.9/site-packages
-        ln -s {python}/lib/*.so* venv/lib; echo import numpy > load.py"));
+    site.ok(&format!(
+        "{python}/bin/python -m venv --without-pip venv; \
+         cp -r --no-preserve=mode {python}/lib/python3.9/site-packages/numpy \
+         venv/lib/python3.9/site-packages
+        ln -s {python}/lib/*.so* venv/lib; echo import numpy > load.py"
+    ));
     let joined = site.ok("mlstore run ludwig@0.6.4 -- which python").text();
     let commands = [
         format!("{python}/bin/python load.py"),
@@ -66,11 +73,14 @@ pub fn stacks() {
     let [alone, joined, venv] =
         in_turns(&site, 21, commands.each_ref().map(|command| ("", command.as_str())));
     println!(
-        "import numpy: {alone}; beside Ludwig's wheels: {joined}; in a warm virtual environment: {venv}"
+        "import numpy: {alone}; \
+         beside Ludwig's wheels: {joined}; in a warm virtual environment: {venv}"
     );
 }
 
-const PATCH: &str = "--- a/tensorflow/lite/kernels/floor.cc\n+++ b/tensorflow/lite/kernels/floor.cc\n@@ -1,0 +1,1 @@\n+__attribute__((used, retain)) static const char patched[] = \"patched\";\n";
+const PATCH: &str = "--- a/tensorflow/lite/kernels/floor.cc\n\
+                     +++ b/tensorflow/lite/kernels/floor.cc\n@@ -1,0 +1,1 @@\n\
+                     +__attribute__((used, retain)) static const char patched[] = \"patched\";\n";
 
 /// TensorFlow Lite fails at its last step, gets a patch to one file, and is resumed.
 pub fn rebuild() {
@@ -80,17 +90,20 @@ pub fn rebuild() {
     let write = |text: &str| site.write("manifests/tensorflow-lite/2.14.1.toml", text);
     let patched = manifest.replacen("strip = 1\n", "strip = 1\npatches = ['one.patch']\n", 1);
     site.write("manifests/tensorflow-lite/one.patch", PATCH);
-    site.ok("mlstore fetch tensorflow-lite; mlstore build clang@18 cmake ninja pkg-config tensorflow-lite-deps");
+    site.ok("mlstore fetch tensorflow-lite; \
+             mlstore build clang@18 cmake ninja pkg-config tensorflow-lite-deps");
 
     write(&manifest.replace("'3 9'", "'never'"));
     let started = Instant::now();
     site.fails("mlstore build tensorflow-lite --keep-failed").says("check script failed");
     let full = started.elapsed();
     write(&manifest);
-    site.ok("cp -a $MLSTORE_HOME/work kept; mlstore build tensorflow-lite --resume; cp -a kept/. $MLSTORE_HOME/work");
+    site.ok("cp -a $MLSTORE_HOME/work kept; mlstore build tensorflow-lite --resume; \
+             cp -a kept/. $MLSTORE_HOME/work");
     // Only to measure the download: it spares building both versions again from the start.
     let push = format!(
-        "sed -i 's/\"resumed\": true/\"resumed\": false/' $MLSTORE_HOME/records/*; {PUSH} tensorflow-lite"
+        "sed -i 's/\"resumed\": true/\"resumed\": false/' $MLSTORE_HOME/records/*; \
+         {PUSH} tensorflow-lite"
     );
     let server = Server::of_folder(site.path("cache"));
     let teammate = site.teammate("two").with("MLSTORE_CACHES", &server.url);

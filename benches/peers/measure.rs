@@ -69,7 +69,8 @@ pub fn in_turns<const N: usize>(
 /// A script that deletes read-only folders.
 pub fn wipe(folders: &str) -> String {
     format!(
-        "for folder in {folders}; do find $folder -type d -exec chmod u+w {{}} + 2> /dev/null || true; rm -rf $folder; done"
+        "for folder in {folders}; do find $folder -type d -exec chmod u+w {{}} + 2> /dev/null \
+         || true; rm -rf $folder; done"
     )
 }
 

@@ -39,7 +39,8 @@ fn file_name(pin: &toml::Value) -> &str {
     pin.as_str().unwrap().split([' ', '/']).nth(2).unwrap()
 }
 
-/// Writes the catalogue's package again as `second`, with one more file, and gives both lists of files.
+/// Writes the catalogue's package again as `second`, with one more file, and gives both
+/// lists of files.
 fn write_second_set(site: &Site, name: &str, version: &str) -> [Vec<String>; 2] {
     let names = |pins: &toml::Value| {
         pins["files"].as_array().unwrap().iter().map(|pin| file_name(pin).to_string()).collect()
@@ -53,7 +54,9 @@ fn write_second_set(site: &Site, name: &str, version: &str) -> [Vec<String>; 2] 
         .find(|pin| file_name(pin).starts_with(EXTRA.0))
         .cloned();
     set["files"].as_array_mut().unwrap().extend(extra);
-    let lock = json!({ "version": 1, "package": [{ "spec": format!("second-linux-x86_64@{version}"), "pins": { "conda": set } }] });
+    let package =
+        json!({ "spec": format!("second-linux-x86_64@{version}"), "pins": { "conda": set } });
+    let lock = json!({ "version": 1, "package": [package] });
     site.write(&format!("manifests/second/{version}.lock"), toml::to_string(&lock).unwrap());
     site.write(
         &format!("manifests/second/{version}.toml"),
@@ -79,7 +82,8 @@ fn prepare_peers(site: &Site, sets: &[Vec<String>; 2]) {
         let package =
             |file: &String| format!("\"{}\" = '*'\n", file.rsplitn(3, '-').last().unwrap());
         let head = format!(
-            "[workspace]\nchannels = ['file://{channel}']\nplatforms = ['linux-64']\n[dependencies]\n"
+            "[workspace]\nchannels = ['file://{channel}']\nplatforms = ['linux-64']\n\
+             [dependencies]\n"
         );
         site.write(
             &format!("{name}/pixi.toml"),
@@ -182,7 +186,12 @@ fn floors(site: &Site, spec: &str, check: &str, rewritten_bytes: u64) {
     site.write("check", format!("out={prefix}\n{check}"));
     let megabytes =
         [disk_bytes(site, "$MLSTORE_HOME") as u64, rewritten_bytes].map(|bytes| bytes / 1_000_000);
-    let [pulled, second] = megabytes.map(|size| format!("dd if=/dev/zero of=zeros bs=16M count={size}MB iflag=count_bytes conv=fsync oflag=direct"));
+    let [pulled, second] = megabytes.map(|size| {
+        format!(
+            "dd if=/dev/zero of=zeros bs=16M count={size}MB iflag=count_bytes conv=fsync \
+             oflag=direct"
+        )
+    });
     let link = format!("cp -al {prefix} linked");
     let check = format!("mlstore run {spec} -- bash -e check");
     let empty = wipe("zeros linked");
@@ -201,7 +210,12 @@ fn floors(site: &Site, spec: &str, check: &str, rewritten_bytes: u64) {
 
 fn against_nix(site: &Site, spec: &str) {
     let [store, cache] = ["nix", "nix-cache"].map(|name| site.path(name).display().to_string());
-    let path = site.ok(&format!("nix key generate-secret --key-name team > nix.key; unshare -cn nix store add-path --store {store} $(mlstore build {spec})")).text();
+    let path = site
+        .ok(&format!(
+            "nix key generate-secret --key-name team > nix.key; \
+             unshare -cn nix store add-path --store {store} $(mlstore build {spec})"
+        ))
+        .text();
     let public = site.ok("nix key convert-secret-to-public < nix.key").text();
 
     let to = format!(
@@ -228,7 +242,8 @@ fn against_nix(site: &Site, spec: &str) {
             (
                 &wipe("nix"),
                 &format!(
-                    "unshare -cn nix copy --trusted-public-keys {public} --from file://{cache} --to {store} {path}"
+                    "unshare -cn nix copy --trusted-public-keys {public} --from file://{cache} \
+                     --to {store} {path}"
                 ),
             ),
         ],

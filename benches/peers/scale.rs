@@ -81,7 +81,8 @@ pub fn run() {
     }
 
     println!(
-        "\n| Packages in a graph, in the store | install | nothing to do | run, one package | verify | gc |\n|---|---|---|---|---|---|"
+        "\n| Packages in a graph, in the store | install | nothing to do | run, one package \
+         | verify | gc |\n|---|---|---|---|---|---|"
     );
     for count in [50, 500] {
         let site = measure::site();

@@ -25,11 +25,14 @@ fn site() -> Site {
 #[test]
 fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
     let site = site().using("test-tools");
-    site.ok(r#"mkdir -p top/{doc,empty,lib,"a b"}; cd top
-        echo text > README; : > nothing; echo é > 'a b/naïve 名前'; printf '#!/bin/sh\n' > run; chmod 755 run
-        seq 200000 > lib/libx.so.1; ln -s libx.so.1 lib/libx.so; ln -s ../README doc/README; ln README hard; ln -s top/gone dangling
-        echo long > "doc/$(printf 'n%.0s' {1..90})"; mkdir "$(printf 'd%.0s' {1..60})"; cp -P doc/n* ddd*
-        truncate -s 3M holes; echo end >> holes"#);
+    site.ok("mkdir -p top/{doc,empty,lib,\"a b\"}; cd top
+        echo text > README; : > nothing; echo é > 'a b/naïve 名前'; printf '#!/bin/sh\\n' > run; \
+            chmod 755 run
+        seq 200000 > lib/libx.so.1; ln -s libx.so.1 lib/libx.so; ln -s ../README doc/README; \
+            ln README hard; ln -s top/gone dangling
+        echo long > \"doc/$(printf 'n%.0s' {1..90})\"; mkdir \"$(printf 'd%.0s' {1..60})\"; \
+            cp -P doc/n* ddd*
+        truncate -s 3M holes; echo end >> holes");
     let cases = [
         ("gnu.tar", "tar -cf $0 top"),
         ("posix.tar.gz", "tar --format=posix -czf $0 top"),
@@ -47,11 +50,14 @@ fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
         ("misnamed.tar.gz", "xz < gnu.tar > $0"),
         (
             "appended.tar",
-            "cp gnu.tar $0; cp -r top/doc kept; echo new > top/nothing; tar -rf $0 top/nothing; : > top/nothing",
+            "cp gnu.tar $0; cp -r top/doc kept; echo new > top/nothing; tar -rf $0 top/nothing; \
+             : > top/nothing",
         ),
         (
             "git.tar.gz",
-            "git init -q repo; cp -a top repo; cd repo; git add .; git -c user.name=t -c user.email=t@example.org commit -qm t; git archive -o ../$0 HEAD",
+            "git init -q repo; cp -a top repo; cd repo; git add .; \
+             git -c user.name=t -c user.email=t@example.org commit -qm t; \
+             git archive -o ../$0 HEAD",
         ),
         ("info.zip", "zip -qry $0 top"),
         ("stored.zip", "zip -qryD0 $0 top"),
@@ -70,8 +76,12 @@ fn archives_of_real_tools_give_the_tree_that_tar_and_unzip_give() {
         run(command);
         run(&format!("rm -rf theirs; mkdir theirs; cd theirs; {extract}"));
         let ours = build(&site, name, "strip = 1").exits(0).text();
-        site.ok(&format!("list() {{ (cd $1; {{ find . -type d; find . -type f -perm -100; find . -type l -print -exec readlink {{}} ';'; }} | sort); }}
-            diff -r --no-dereference theirs/top {ours}; diff <(list theirs/top) <(list {ours}) # {name}"));
+        site.ok(&format!(
+            "list() {{ (cd $1; {{ find . -type d; find . -type f -perm -100; \
+             find . -type l -print -exec readlink {{}} ';'; }} | sort); }}
+            diff -r --no-dereference theirs/top {ours}; \
+                diff <(list theirs/top) <(list {ours}) # {name}"
+        ));
     }
     for (name, command, cause) in [
         ("pax.tar", "tar --format=posix --sparse -cf pax.tar top", "sparse"),

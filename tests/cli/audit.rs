@@ -24,12 +24,14 @@ const ELF: Format = Format {
 const MACH_O: Format = Format {
     platform: "darwin-arm64",
     ending: "dylib",
-    functions: r#"
-        compile() { c++ -std=c++14 --target="${TARGET-arm64-apple-macos12}" -fuse-ld=lld -nostdlib -Wl,-fixup_chains,-headerpad_max_install_names \
-          -o "$1" -xc++ - -xnone "${@:3}" <<< "$2"; }
-        library() { compile "$@" -dynamiclib -Wl,-install_name,"${NAME-@rpath/${1##*/}}" -Wl,-undefined,dynamic_lookup; }
-        program() { compile "$@"; }
-        here=-Wl,-rpath,@loader_path"#,
+    functions: "
+        compile() { c++ -std=c++14 --target=\"${TARGET-arm64-apple-macos12}\" -fuse-ld=lld \
+            -nostdlib -Wl,-fixup_chains,-headerpad_max_install_names \\
+          -o \"$1\" -xc++ - -xnone \"${@:3}\" <<< \"$2\"; }
+        library() { compile \"$@\" -dynamiclib -Wl,-install_name,\"${NAME-@rpath/${1##*/}}\" \
+            -Wl,-undefined,dynamic_lookup; }
+        program() { compile \"$@\"; }
+        here=-Wl,-rpath,@loader_path",
 };
 
 const USES_F: &str = "'int f(); int main() { return f(); }'";
@@ -55,7 +57,10 @@ impl Format {
 #[test]
 fn a_library_is_found_by_the_loaders_rules_or_reported() {
     for format in [ELF, MACH_O] {
-        let site = format.site_with(&format!("library libf.$so {DEFINES_F}; program lost {USES_F} libf.$so; program found {USES_F} libf.$so $here"));
+        let site = format.site_with(&format!(
+            "library libf.$so {DEFINES_F}; program lost {USES_F} libf.$so; \
+             program found {USES_F} libf.$so $here"
+        ));
         format.doctor(&site, "found").exits(0);
         format
             .doctor(&site, "lost")
@@ -77,8 +82,10 @@ fn a_library_is_found_by_the_loaders_rules_or_reported() {
 fn rpath_reaches_a_librarys_libraries_and_runpath_does_not() {
     let site = ELF.site_with(&format!(
         "library libf.so {DEFINES_F}; clang=$(dirname $(readlink -f $CC))/../../bin/clang-18
-        $clang -shared -nostdlib -fuse-ld=lld -o libg.so -xc++ - -xnone libf.so <<< 'int f(); int g() {{ return f(); }}'
-        for tags in enable disable; do program $tags 'int g(); int main() {{ return g(); }}' libg.so $here -Wl,--$tags-new-dtags; done"
+        $clang -shared -nostdlib -fuse-ld=lld -o libg.so -xc++ - -xnone libf.so \
+            <<< 'int f(); int g() {{ return f(); }}'
+        for tags in enable disable; do program $tags 'int g(); int main() {{ return g(); }}' \
+            libg.so $here -Wl,--$tags-new-dtags; done"
     ));
     site.ok("./disable; mlstore doctor disable");
     site.sh("./enable").exits(127);
@@ -87,7 +94,10 @@ fn rpath_reaches_a_librarys_libraries_and_runpath_does_not() {
 
 #[test]
 fn an_so_where_a_dylib_is_wanted() {
-    let site = MACH_O.site_with(&format!("library libtensorflow.dylib {DEFINES_F}; program main {USES_F} libtensorflow.dylib $here; mv libtensorflow.{{dylib,so}}"));
+    let site = MACH_O.site_with(&format!(
+        "library libtensorflow.dylib {DEFINES_F}; program main {USES_F} libtensorflow.dylib $here; \
+         mv libtensorflow.{{dylib,so}}"
+    ));
     MACH_O
         .doctor(&site, "main")
         .exits(1)
@@ -115,7 +125,9 @@ fn a_library_of_another_version_lacks_a_symbol() {
     for format in [ELF, MACH_O] {
         let site = format.site_with(
             "library libtorch.$so 'namespace image { int read_file(int) { return 0; } }'
-            library libvision.$so 'namespace image { int read_file(int); } __attribute__((weak)) int spare(); int g() { return image::read_file(1) + spare(); }' libtorch.$so $here",
+            library libvision.$so 'namespace image { int read_file(int); } __attribute__((weak)) \
+                int spare(); \
+                int g() { return image::read_file(1) + spare(); }' libtorch.$so $here",
         );
         format.doctor(&site, "libvision.$so").exits(0);
         format.compile(&site, &format!("library libtorch.$so {DEFINES_F}"));
@@ -130,7 +142,10 @@ fn a_library_of_another_version_lacks_a_symbol() {
 #[test]
 fn a_plugin_is_judged_with_its_host() {
     for format in [ELF, MACH_O] {
-        let site = format.site_with(&format!("library libhost.$so {DEFINES_F}; library libplugin.$so 'int f(); int g() {{ return f(); }}'"));
+        let site = format.site_with(&format!(
+            "library libhost.$so {DEFINES_F}; \
+             library libplugin.$so 'int f(); int g() {{ return f(); }}'"
+        ));
         format.doctor(&site, "libplugin.$so").exits(1).says("`f()`");
         format.doctor(&site, "libplugin.$so libhost.$so").exits(0);
     }
@@ -139,9 +154,12 @@ fn a_plugin_is_judged_with_its_host() {
 #[test]
 fn the_other_string_abi_and_a_missing_symbol_version() {
     let site = ELF.site_with(
-        "library libold.so $'#include <string>\\nint f(const std::string &) { return 0; }' -D_GLIBCXX_USE_CXX11_ABI=0
-        library libuser.so $'#include <string>\\nint f(const std::string &); int g(std::string &s) { return f(s); }' libold.so $here
-        for v in 2 1; do echo \"V$v { global: *; };\" > map; library libv.so 'int f() { return 0; }' -Wl,--version-script=map
+        "library libold.so $'#include <string>\\nint f(const std::string &) { return 0; }' \
+         -D_GLIBCXX_USE_CXX11_ABI=0
+        library libuser.so $'#include <string>\\nint f(const std::string &); \
+            int g(std::string &s) { return f(s); }' libold.so $here
+        for v in 2 1; do echo \"V$v { global: *; };\" > map; \
+            library libv.so 'int f() { return 0; }' -Wl,--version-script=map
           [ $v = 1 ] || program main 'int f(); int main() { return f(); }' libv.so $here; done",
     );
     ELF.doctor(&site, "libuser.so")
@@ -162,8 +180,12 @@ fn a_system_newer_than_the_target_in_archives_too() {
         .says("needs macOS 13.0")
         .says("built for newer macOS version");
     MACH_O.doctor(&site, "libLLVM.a --min-os 13.0").exits(0);
-    ELF.compile(&site, "program main $'#include <threads.h>\\nint main() { thrd_yield(); }'
-        compile new.o 'extern \"C\" int gettid(); int f() { return gettid(); }' -c; ar rc libnew.a new.o");
+    ELF.compile(
+        &site,
+        "program main $'#include <threads.h>\\nint main() { thrd_yield(); }'
+        compile new.o 'extern \"C\" int gettid(); int f() { return gettid(); }' -c; \
+            ar rc libnew.a new.o",
+    );
     ELF.doctor(&site, "main --min-os 2.17").exits(1).says("needs glibc 2.28");
     ELF.doctor(&site, "libnew.a --min-os 2.28").exits(1).says("needs glibc 2.30");
 }
@@ -171,8 +193,10 @@ fn a_system_newer_than_the_target_in_archives_too() {
 #[test]
 fn a_broken_signature_and_a_homebrew_path() {
     let site = MACH_O.site_with(&format!(
-        "library libf.dylib 'const char *text = \"signed words\";'; LC_ALL=C sed -i s/signed/SIGNED/ libf.dylib
-        NAME=/opt/homebrew/lib/libzstd.1.dylib library brew.dylib {DEFINES_F}; program main {USES_F} brew.dylib"
+        "library libf.dylib 'const char *text = \"signed words\";'; \
+         LC_ALL=C sed -i s/signed/SIGNED/ libf.dylib
+        NAME=/opt/homebrew/lib/libzstd.1.dylib library brew.dylib {DEFINES_F}; \
+            program main {USES_F} brew.dylib"
     ));
     MACH_O.doctor(&site, "libf.dylib").exits(1).says("bad-signature").says("Killed: 9");
     MACH_O
@@ -244,7 +268,8 @@ fn an_undefined_constexpr_member_is_stopped_until_a_patch_defines_it() {
     let site = Site::warm();
     site.write("manifests/a/snapshot.cc", SNAPSHOT);
     let patch = format!(
-        "--- a/snapshot.cc\n+++ b/snapshot.cc\n@@ -1,2 +1,3 @@\n {}constexpr long SnapshotReader::kBufferBytes;\n",
+        "--- a/snapshot.cc\n+++ b/snapshot.cc\n\
+         @@ -1,2 +1,3 @@\n {}constexpr long SnapshotReader::kBufferBytes;\n",
         SNAPSHOT.replacen('\n', "\n ", 1).replace("}\n", "}\n+")
     );
     site.write("manifests/a/define.patch", patch);
@@ -262,7 +287,11 @@ fn an_undefined_constexpr_member_is_stopped_until_a_patch_defines_it() {
     site.ok("mlstore build a");
 
     site.plain("b", &[], "[export]\nlibrary-path = ['lib']");
-    MACH_O.compile(&site, "mkdir -p manifests/b/files/lib; library manifests/b/files/lib/libs.dylib \"$(cat manifests/a/snapshot.cc)\"");
+    MACH_O.compile(
+        &site,
+        "mkdir -p manifests/b/files/lib; \
+         library manifests/b/files/lib/libs.dylib \"$(cat manifests/a/snapshot.cc)\"",
+    );
     site.fails("mlstore build b-darwin-arm64")
         .says("Symbol not found: __ZN14SnapshotReader12kBufferBytesE, expected in flat namespace");
     site.plain("b", &[], "");
@@ -309,7 +338,10 @@ fn doctor_alone_checks_the_machine() {
 
 #[test]
 fn garbled_binaries_give_findings_and_never_a_panic() {
-    let site = ELF.site_with(&format!("library libf.so {DEFINES_F}; program elf {USES_F} libf.so $here; compile f.o {DEFINES_F} -c; ar rc libf.a f.o"));
+    let site = ELF.site_with(&format!(
+        "library libf.so {DEFINES_F}; program elf {USES_F} libf.so $here; \
+         compile f.o {DEFINES_F} -c; ar rc libf.a f.o"
+    ));
     MACH_O.compile(
         &site,
         &format!("library libf.dylib {DEFINES_F}; program macho {USES_F} libf.dylib $here"),

@@ -57,7 +57,10 @@ fn a_changed_cache_file_is_refused_with_the_cause() {
     let site = Site::new().with_team_key();
     site.scripted("a", "", "echo built > $out/file");
     site.plain("b", &[("file", "b")], "");
-    site.ok(&format!("mlstore build a b; {PUSH} a --allow-landlock; mlstore cache push b --to other --key team.key"));
+    site.ok(&format!(
+        "mlstore build a b; {PUSH} a --allow-landlock; \
+         mlstore cache push b --to other --key team.key"
+    ));
     let teammate = site.teammate("two");
     let refused = |cause: &str| {
         teammate.fails("mlstore build a --no-build --cache cache").says("is refused").says(cause);
@@ -83,7 +86,8 @@ fn a_changed_cache_file_is_refused_with_the_cause() {
     refused("signature is missing");
     std::fs::copy(only("other/v1/records"), &record).unwrap();
     refused("signed for another key");
-    site.ok("rm -r cache; mlstore cache keygen foreign.key; mlstore cache push a --to cache --key foreign.key --allow-landlock");
+    site.ok("rm -r cache; mlstore cache keygen foreign.key; \
+             mlstore cache push a --to cache --key foreign.key --allow-landlock");
     refused("a key that is not trusted");
 }
 
@@ -195,7 +199,8 @@ fn gc_beside_pushes_leaves_whole_packages() {
 fn a_closure_travels_as_one_signed_file() {
     let site = pushed();
     site.manifest("top", "deps.run = ['a']");
-    site.ok("mlstore build top; mlstore export top --to top.mlstore --key team.key; head -c 2048 top.mlstore > short.mlstore");
+    site.ok("mlstore build top; mlstore export top --to top.mlstore --key team.key; \
+             head -c 2048 top.mlstore > short.mlstore");
     let teammate = site.teammate("two").with("MLSTORE_OFFLINE", 1);
     teammate.with("MLSTORE_TRUSTED_KEYS", "").fails("mlstore import top.mlstore").says("--trust");
     teammate.fails("mlstore import short.mlstore").says("cut short");
@@ -218,7 +223,10 @@ fn a_large_file_that_names_its_prefix_is_pulled_into_two_places() {
         .into_iter()
         .for_each(|name| site.write(&format!("manifests/a/files/{name}"), &content));
     site.ok(&format!("mlstore build a; {PUSH} a"));
-    site.teammate("two").ok("cd $(mlstore build a --cache cache); cmp one two; grep -qaF $MLSTORE_HOME one; mlstore verify").says("pulling");
+    site.teammate("two")
+        .ok("cd $(mlstore build a --cache cache); cmp one two; grep -qaF $MLSTORE_HOME one; \
+             mlstore verify")
+        .says("pulling");
 }
 
 /// Signs the one record of `cache` again, for an index in which `forged` stands for `honest`.

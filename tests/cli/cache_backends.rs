@@ -118,8 +118,13 @@ fn s3_credentials_come_from_a_profile() {
     let site = backend.used_by(&site);
     site.plain("a", &[("file", "a")], "");
     let profile = |secret: &str| {
-        format!("mkdir -p ~/.aws; printf '[work]\\naws_access_key_id = tester\\naws_secret_access_key = {secret}\\n' > ~/.aws/credentials
-        unset AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY; export AWS_PROFILE=work; mlstore build a; {PUSH} a")
+        format!(
+            "mkdir -p ~/.aws; \
+            printf '[work]\\naws_access_key_id = tester\\naws_secret_access_key = {secret}\\n' > \
+            ~/.aws/credentials
+        unset AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY; export AWS_PROFILE=work; mlstore build a; \
+            {PUSH} a"
+        )
     };
     site.fails(&profile("wrong-secret")).says("credentials").never_says("wrong-secret");
     site.ok(&profile("test-secret")).says("pushed 1 package");

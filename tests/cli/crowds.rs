@@ -1,4 +1,5 @@
-//! Commands beside each other, and under odd limits: nothing needed is taken, and the truth is told.
+//! Commands beside each other, and under odd limits: nothing needed is taken, and the
+//! truth is told.
 
 use mlstore_store::Lock;
 
@@ -14,9 +15,11 @@ fn site() -> Site {
 fn a_program_keeps_its_packages_whatever_it_does_with_its_descriptors() {
     let site = site();
     // With no variable and no folder of the store, only the hold is left to go by.
-    site.ok(r#"p=$(mlstore build a); m=$(command -v mlstore)
-        mlstore run a -- env -i MLSTORE_HOME=$MLSTORE_HOME /bin/bash -c "exec 3>&1 4>&1 5>&1 6>&1 7>&1 8>&1 9>&1
-            $m gc --all; $p/bin/hello""#).prints("hello");
+    site.ok("p=$(mlstore build a); m=$(command -v mlstore)
+        mlstore run a -- env -i MLSTORE_HOME=$MLSTORE_HOME /bin/bash -c \"exec 3>&1 4>&1 5>&1 6>&1 \
+            7>&1 8>&1 9>&1
+            $m gc --all; $p/bin/hello\"")
+        .prints("hello");
     if cfg!(target_os = "linux") {
         site.ok(r#"eval "$(mlstore env a)"; mlstore gc --all; hello"#).prints("hello");
     }
@@ -82,8 +85,10 @@ fn the_exit_status_is_true_when_the_reader_has_gone() {
 fn a_full_output_is_named_and_a_full_home_still_runs_what_it_has() {
     let site = site();
     site.fails("mlstore search > /dev/full").says("standard output").never_says("mlstore gc");
-    let script = "mkdir small; mount -t tmpfs -o size=3m none small; export MLSTORE_HOME=$PWD/small/home
-        mlstore init a; mlstore build > /dev/null; mlstore gc --all; ! cat /dev/zero > small/fill; mlstore run -- hello";
+    let script =
+        "mkdir small; mount -t tmpfs -o size=3m none small; export MLSTORE_HOME=$PWD/small/home
+        mlstore init a; mlstore build > /dev/null; mlstore gc --all; ! cat /dev/zero > small/fill; \
+            mlstore run -- hello";
     site.with("SCRIPT", script).ok(r#"unshare -Urm bash -ec "$SCRIPT""#).prints("hello");
 }
 

@@ -141,7 +141,9 @@ fn a_login_from_netrc_stays_with_its_host() {
     });
     let site = wanting(&[&server.url]);
     site.fails("mlstore build a").says("~/.netrc");
-    site.ok("echo 'machine 127.0.0.1 login me password hunter2' > ~/.netrc; mlstore init a; mlstore -v build").never_says("hunter2");
+    site.ok("echo 'machine 127.0.0.1 login me password hunter2' > ~/.netrc; mlstore init a; \
+             mlstore -v build")
+        .never_says("hunter2");
     site.fails(r#"grep -r hunter2 "$MLSTORE_HOME" ."#);
 }
 
@@ -151,7 +153,12 @@ fn a_mirrors_password_is_never_shown() {
     let site = wanting(&["mirror://ours"]);
     site.fails("mlstore build a").says("[mirrors]");
     let base = server.url.replace("//", "//me:hunter2@");
-    site.fails(&format!("mkdir -p ~/.config/mlstore; echo 'mirrors.ours = [\"{base}\"]' > ~/.config/mlstore/config.toml; mlstore build a")).says("404").never_says("hunter2");
+    site.fails(&format!(
+        "mkdir -p ~/.config/mlstore; \
+         echo 'mirrors.ours = [\"{base}\"]' > ~/.config/mlstore/config.toml; mlstore build a"
+    ))
+    .says("404")
+    .never_says("hunter2");
 }
 
 #[test]
@@ -174,8 +181,9 @@ fn a_private_ca_behind_a_proxy() {
     site.write("file.bin", content());
     site.ok("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
         $new -subj /CN=ca -keyout ca.key -out ca.pem
-        $new -subj /CN=web -keyout web.key -out web.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
-          -addext basicConstraints=CA:FALSE -addext extendedKeyUsage=serverAuth");
+        $new -subj /CN=web -keyout web.key -out web.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+            -addext extendedKeyUsage=serverAuth");
     let mut server = site.spawn(&format!(
         "openssl s_server -accept 127.0.0.1:{port} -WWW -cert web.pem -key web.key"
     ));

@@ -83,7 +83,8 @@ fn a_push_is_killed() {
 fn a_killed_repair_leaves_no_half_prefix_valid() {
     let site = site();
     for moment in 0..MOMENTS {
-        site.ok("p=$(mlstore build a); test $(find $p -type f ! -name stray | wc -l) = 302; chmod u+w $p; touch $p/stray");
+        site.ok("p=$(mlstore build a); test $(find $p -type f ! -name stray | wc -l) = 302; \
+                 chmod u+w $p; touch $p/stray");
         let repair = site.spawn("exec mlstore verify --repair");
         std::thread::sleep(Duration::from_millis(12) * moment);
         drop(repair);
@@ -167,10 +168,18 @@ fn a_full_disk_leaves_nothing_valid() {
         .into_iter()
         .flat_map(|size| [(size, ""), (size, "--cache cache")])
     {
-        site.with("SCRIPT", format!("mount -t tmpfs -o size={size} none small; export MLSTORE_HOME=$PWD/small/home
+        site.with(
+            "SCRIPT",
+            format!(
+                "mount -t tmpfs -o size={size} none small; export MLSTORE_HOME=$PWD/small/home
             if mlstore build a {source}; then exit 9; fi
-            mount --options-mode=ignore -o remount,size=99m small; test -z \"$(mlstore list)\"; mlstore verify; mlstore run a {source} -- hello; mlstore verify"))
-            .ok(r#"unshare -Urm bash -ec "$SCRIPT""#).says("No space left").says("mlstore gc");
+            mount --options-mode=ignore -o remount,size=99m small; test -z \"$(mlstore list)\"; \
+                mlstore verify; mlstore run a {source} -- hello; mlstore verify"
+            ),
+        )
+        .ok(r#"unshare -Urm bash -ec "$SCRIPT""#)
+        .says("No space left")
+        .says("mlstore gc");
     }
 }
 
@@ -179,9 +188,11 @@ fn a_read_only_home_still_runs_what_it_has() {
     let site = site();
     site.plain("b", &[("file", "b")], "");
     site.ok(r#"mlstore init a; mlstore build; chmod -R a-w "$MLSTORE_HOME""#);
-    site.ok("mlstore run -- hello; mlstore run a -- hello; mlstore verify; echo hello | SHELL=/bin/bash mlstore shell");
+    site.ok("mlstore run -- hello; mlstore run a -- hello; mlstore verify; \
+             echo hello | SHELL=/bin/bash mlstore shell");
     site.fails("mlstore build b").says("ermission denied").says("MLSTORE_HOME");
-    site.ok(r#"chmod u+w $(find "$MLSTORE_HOME" -path '*/store/*' -prune -o -type d -print -o -path '*/roots/*' -print); mlstore build b; mlstore verify"#);
+    site.ok("chmod u+w $(find \"$MLSTORE_HOME\" -path '*/store/*' -prune -o -type d -print -o \
+             -path '*/roots/*' -print); mlstore build b; mlstore verify");
 }
 
 #[cfg(target_os = "linux")]
@@ -190,8 +201,12 @@ fn the_project_lies_on_another_file_system_than_the_home() {
     let site = Site::warm();
     site.write("manifests/a/input", "input");
     site.scripted("a", "source = [{ path = 'input' }]", "cp input $out");
-    let tree = site.ok(r#"project=$(mktemp -d -p /dev/shm); trap 'rm -r $project' EXIT; cp -r manifests $project; cd $project
-        test $(stat -c %d .) != $(stat -c %d "$MLSTORE_HOME"); TMPDIR=$project; mlstore init a; mlstore build --json"#).json();
+    let tree = site
+        .ok("project=$(mktemp -d -p /dev/shm); trap 'rm -r $project' EXIT; \
+            cp -r manifests $project; cd $project
+        test $(stat -c %d .) != $(stat -c %d \"$MLSTORE_HOME\"); TMPDIR=$project; mlstore init a; \
+            mlstore build --json")
+        .json();
     site.ok("mlstore build a --check")
         .says(tree["packages"].as_array().unwrap().last().unwrap()["tree"].as_str().unwrap());
 }

@@ -8,12 +8,13 @@ const TENSORFLOW: &str = "tensorflow-cpu-darwin-arm64@2.8.0";
 
 /// `library NAME SOURCE FLAG…` compiles a library for a Mac into the files of the package NAME.
 fn compile(site: &Site, script: &str) {
-    let function = r#"library() {
+    let function = "library() {
         mkdir -p manifests/$1/files/lib
-        cc --target=arm64-apple-macos12 -fuse-ld=lld -nostdlib -dynamiclib \
-            -Wl,-fixup_chains,-headerpad_max_install_names,-install_name,/opt/homebrew/lib/lib$1.dylib \
-            -o manifests/$1/files/lib/lib$1.dylib -xc - -xnone "${@:3}" <<< "$2"
-    }"#;
+        cc --target=arm64-apple-macos12 -fuse-ld=lld -nostdlib -dynamiclib \\
+            -Wl,-fixup_chains,-headerpad_max_install_names,-install_name,/opt/homebrew/lib/\
+                lib$1.dylib \\
+            -o manifests/$1/files/lib/lib$1.dylib -xc - -xnone \"${@:3}\" <<< \"$2\"
+    }";
     let site = site.with("SCRIPT", format!("{function}\n{script}"));
     site.ok(r#"mlstore run clang@18 -- bash -ec "$SCRIPT""#);
 }
@@ -55,7 +56,8 @@ fn apples_tensorflow_is_assembled_sent_through_a_cache_and_linked_by_apples_link
     }
     // One line of Linux CI. `--locked` holds the trees to those that the catalogue records.
     site.ok("mlstore init tensorflow-metal@0.4.0 --platform darwin-arm64
-        MLSTORE_PUSH_TO=cache MLSTORE_SECRET_KEY=$(cat team.key) mlstore build --locked --platform darwin-arm64");
+        MLSTORE_PUSH_TO=cache MLSTORE_SECRET_KEY=$(cat team.key) mlstore build --locked \
+            --platform darwin-arm64");
 
     let mac = site.another_home("a-longer-home").with("MLSTORE_CACHES", "cache");
     let package = mac.built(TENSORFLOW);
@@ -81,9 +83,10 @@ fn apples_tensorflow_is_assembled_sent_through_a_cache_and_linked_by_apples_link
     linker
         .write("main.c", "const char *TF_Version(void); int main(void) { return !TF_Version(); }");
     linker.write("libSystem.tbd", SYSTEM_STUB);
-    linker.ok("mlstore run clang@18 pkg-config -- sh -c 'cc --target=arm64-apple-macos12.3 -nostdlib \
-            --ld-path=$TOOLS/bin/arm64-apple-darwin20.0.0-ld main.c libSystem.tbd \
-            $(pkg-config --cflags --libs tensorflow) -o main -Wl,-v'
+    linker
+        .ok("mlstore run clang@18 pkg-config -- sh -c 'cc --target=arm64-apple-macos12.3 -nostdlib \
+            --ld-path=$TOOLS/bin/arm64-apple-darwin20.0.0-ld main.c libSystem.tbd $(pkg-config \
+            --cflags --libs tensorflow) -o main -Wl,-v'
         mlstore doctor --platform darwin-arm64 --min-os 12.3 main")
         .says("PROJECT:ld64")
         .says("0 errors, 0 warnings");
@@ -157,8 +160,12 @@ fn python_is_laid_out_in_two_homes_with_valid_signatures() {
 #[test]
 fn install_names_and_run_paths_are_set_and_signed() {
     let site = Site::warm();
-    compile(&site, "library low 'int f(void) { return 1; }'
-        library top 'int f(void); int g(void) { return f(); }' manifests/low/files/lib/liblow.dylib");
+    compile(
+        &site,
+        "library low 'int f(void) { return 1; }'
+        library top 'int f(void); int g(void) { return f(); }' \
+            manifests/low/files/lib/liblow.dylib",
+    );
     site.plain("low", &[], "");
     site.plain("top", &[], "[deps]\nrun = ['low']\n[export]\nlibrary-path = ['lib']");
     let library = site.ok("mlstore build top-darwin-arm64").text() + "/lib/libtop.dylib";
@@ -182,10 +189,14 @@ fn names_that_a_mac_could_not_hold_are_refused() {
 fn run_paths_that_stand_twice_are_dropped_where_dyld_would_refuse_them() {
     let site = Site::warm();
     // The linker would drop a repeat, so the second one is made afterwards.
-    compile(&site, "for sdk in 14 15; do
-            library sdk$sdk 'int f;' -Wl,-rpath,@loader_path/1,-rpath,@loader_path/2,-platform_version,macos,12.0,$sdk.0
+    compile(
+        &site,
+        "for sdk in 14 15; do
+            library sdk$sdk 'int f;' \
+                -Wl,-rpath,@loader_path/1,-rpath,@loader_path/2,-platform_version,macos,12.0,$sdk.0
             sed -i s,@loader_path/2,@loader_path/1, manifests/sdk$sdk/files/lib/*
-        done");
+        done",
+    );
     for (name, count) in [("sdk14", "2"), ("sdk15", "1")] {
         let doctor = site.sh(&format!("mlstore doctor --platform darwin-arm64 manifests/{name}"));
         assert_eq!(doctor.stdout.contains("repeated-run-path"), name == "sdk15");

@@ -1,4 +1,5 @@
-//! What earlier versions wrote. `tests/fixtures/README.md` says how it was made; it is never rewritten.
+//! What earlier versions wrote.
+//! `tests/fixtures/README.md` says how it was made; it is never rewritten.
 
 use crate::support::{Site, repository};
 

@@ -18,7 +18,10 @@ fn a_build_sees_true_bytes_or_is_refused() {
     for name in ["first", "second", "third"] {
         site.scripted(name, "deps.build = ['dep']", "cat $DEP/data/* > $out/all");
     }
-    site.ok("mlstore build first; cd $MLSTORE_HOME/views/*/*-dep-1.0/data; chmod u+w .; mv two three; echo x > zero");
+    site.ok(
+        "mlstore build first; cd $MLSTORE_HOME/views/*/*-dep-1.0/data; chmod u+w .; mv two three; \
+         echo x > zero",
+    );
     site.ok("cat $(mlstore build second)/all").prints("true\ntwo");
     site.ok(&format!("{ROT}; rot $(grep -rlx true $MLSTORE_HOME/blobs | xargs grep -Lx two) fake"));
     site.fails("mlstore build third").says("verify --repair");
@@ -43,7 +46,10 @@ fn a_dependency_that_comes_out_otherwise_takes_its_users_along() {
             "{lose_prefix}; if mlstore verify || {PUSH} top; then exit 9; fi; mlstore build top"
         ),
     ] {
-        site.ok(&format!("rm -rf cache; mlstore build top; dep=$(mlstore build dep); {damage}; mlstore verify; {PUSH} top"));
+        site.ok(&format!(
+            "rm -rf cache; mlstore build top; dep=$(mlstore build dep); {damage}; mlstore verify; \
+             {PUSH} top"
+        ));
         site.ok("MLSTORE_HOME=$(mktemp -d) mlstore build top --cache cache --no-build");
     }
 }
@@ -76,7 +82,8 @@ fn a_killed_repair_loses_nothing_that_was_whole() {
     site.ok("mlstore build a; rm -r manifests");
     for moment in 0..10 {
         // A plain copy has lost its times and hard links.
-        site.ok("cp -r $MLSTORE_HOME copy; chmod -R u+w $MLSTORE_HOME; rm -r $MLSTORE_HOME; mv copy $MLSTORE_HOME");
+        site.ok("cp -r $MLSTORE_HOME copy; chmod -R u+w $MLSTORE_HOME; rm -r $MLSTORE_HOME; \
+                 mv copy $MLSTORE_HOME");
         let mut repair = site.spawn("exec mlstore verify --repair");
         repair.wait_for("more");
         std::thread::sleep(std::time::Duration::from_millis(8 * moment));
@@ -93,7 +100,8 @@ fn damaged_stamps_and_scripts_are_made_again() {
     // The lock holds a package without files of its own whole, so the project gets a stamp.
     site.manifest("b", "export.env.WORD = 'right'");
     site.ok("mlstore init b; mlstore build; mv manifests away; echo true | mlstore shell");
-    site.ok("LC_ALL=C sed -i.old s/right/wrong/ $MLSTORE_HOME/stamps/*; echo 'echo broken' | tee $MLSTORE_HOME/scripts/*/bashrc");
+    site.ok("LC_ALL=C sed -i.old s/right/wrong/ $MLSTORE_HOME/stamps/*; \
+             echo 'echo broken' | tee $MLSTORE_HOME/scripts/*/bashrc");
     site.ok("echo 'echo $WORD' | mlstore shell").prints("right");
 }
 

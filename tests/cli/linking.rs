@@ -7,22 +7,41 @@ pub const CLANG: &str = "deps.build = ['clang@18']";
 #[test]
 fn a_program_linked_in_a_shell_runs_outside_it() {
     let site = Site::warm();
-    site.scripted("libb", CLANG, "mkdir $out/lib; cd $out/lib
-        cc -shared -fPIC -Wl,-soname,libb.so.2 -o libb.so.2 -xc - <<< 'int b(void) { return 42; }'; ln -s libb.so.2 libb.so");
-    let manifest = format!(
-        "{CLANG}\ndeps.run = ['libb']\nexport = {{ library-path = ['lib'], pkg-config.a.libs = ['a'] }}"
+    site.scripted(
+        "libb",
+        CLANG,
+        "mkdir $out/lib; cd $out/lib
+        cc -shared -fPIC -Wl,-soname,libb.so.2 -o libb.so.2 -xc - \
+            <<< 'int b(void) { return 42; }'; ln -s libb.so.2 libb.so",
     );
-    site.scripted("liba", &manifest, "mkdir $out/lib; cc -shared -fPIC -o $out/lib/liba.so -xc - -lb <<< 'int b(void); int a(void) { return b(); }'");
+    let manifest = format!(
+        "{CLANG}\ndeps.run = ['libb']\n\
+         export = {{ library-path = ['lib'], pkg-config.a.libs = ['a'] }}"
+    );
+    site.scripted(
+        "liba",
+        &manifest,
+        "mkdir $out/lib; cc -shared -fPIC -o $out/lib/liba.so -xc - -lb <<< 'int b(void); \
+         int a(void) { return b(); }'",
+    );
     site.write("main.c", "int a(void); int main(void) { return a(); }");
-    site.sh("mlstore run liba pkg-config -- sh -c 'cc main.c $(pkg-config --cflags --libs a) -o main'; env -i ./main").exits(42);
+    site.sh(
+        "mlstore run liba pkg-config -- sh -c 'cc main.c $(pkg-config --cflags --libs a) -o main'; \
+         env -i ./main",
+    )
+    .exits(42);
 }
 
 #[test]
 fn strings_that_share_a_tail_with_the_prefix_survive_relocation() {
     for backend in ["namespaces", "landlock"] {
         let site = Site::warm().with("MLSTORE_SANDBOX", backend);
-        site.write("manifests/a/a.c", r#"#include <stdio.h>
-            int main(void) { puts(OUT "/share/demo/"); puts("demo/"); printf(OUT "\n%d\n", fopen(OUT "/share/demo/file", "r") != 0); }"#);
+        site.write(
+            "manifests/a/a.c",
+            "#include <stdio.h>
+            int main(void) { puts(OUT \"/share/demo/\"); puts(\"demo/\"); \
+                printf(OUT \"\\n%d\\n\", fopen(OUT \"/share/demo/file\", \"r\") != 0); }",
+        );
         site.scripted(
             "a",
             &format!("{CLANG}\nsource = [{{ path = 'a.c' }}]"),
@@ -38,7 +57,8 @@ fn strings_that_share_a_tail_with_the_prefix_survive_relocation() {
 #[test]
 fn a_prefix_that_cannot_be_rewritten_is_refused_unless_excused() {
     let site = Site::warm();
-    let script = r#"mkdir $out/lib; cc -shared -o $out/lib/wide.so -xc - <<< "const void *path = L\"$out\";""#;
+    let script = "mkdir $out/lib; cc -shared -o $out/lib/wide.so -xc - \
+                  <<< \"const void *path = L\\\"$out\\\";\"";
     site.scripted("a", CLANG, script);
     site.fails("mlstore build a").says("hidden-prefix").says("lib/wide.so");
     site.scripted(
@@ -99,9 +119,14 @@ fn a_static_library_does_not_remember_when_it_was_made() {
 #[test]
 fn two_copies_of_one_program_each_get_their_own_run_path() {
     let site = Site::warm();
-    site.scripted("a", CLANG, "mkdir -p $out/{bin,lib,libexec/deep}; cd $out
+    site.scripted(
+        "a",
+        CLANG,
+        "mkdir -p $out/{bin,lib,libexec/deep}; cd $out
         cc -shared -fPIC -o lib/libb.so -xc - <<< 'int b(void) { return 0; }'
-        cc -o bin/a -xc - -Llib -lb <<< 'int b(void); int main(void) { return b(); }'; cp bin/a libexec/deep");
+        cc -o bin/a -xc - -Llib -lb <<< 'int b(void); int main(void) { return b(); }'; \
+            cp bin/a libexec/deep",
+    );
     site.ok("cd $(mlstore build a); env -i bin/a; env -i libexec/deep/a");
 }
 
@@ -126,7 +151,8 @@ fn a_program_with_a_large_bss_stays_small_when_it_gets_a_run_path() {
 fn a_prebuilt_library_is_made_to_load_one_more() {
     let site = Site::warm();
     site.write("main.c", "int a(void); int main(void) { return a(); }");
-    site.ok("mkdir -p manifests/a/files/{lib,private}; cd manifests/a/files; mlstore run clang@18 -- bash -ec '
+    site.ok("mkdir -p manifests/a/files/{lib,private}; cd manifests/a/files; \
+            mlstore run clang@18 -- bash -ec '
         cc -shared -fPIC -o private/libb.so -xc - <<< \"int b(void) { return 42; }\"
         cc -shared -fPIC -o lib/liba.so.1 -xc - <<< \"int b(void); int a(void) { return b(); }\"'
         ln -s liba.so.1 lib/liba.so");

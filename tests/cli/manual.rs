@@ -61,7 +61,10 @@ fn every_command_has_an_example_a_man_page_and_a_line_in_the_docs() {
 #[test]
 fn completions_work_in_real_shells() {
     let site = Site::new().using("test-tools");
-    site.ok("mlstore completions bash > script; source ./script; COMP_WORDS=(mlstore ver) COMP_CWORD=1; _mlstore mlstore ver mlstore; echo ${COMPREPLY[@]}").prints("verify");
+    site.ok("mlstore completions bash > script; source ./script; \
+             COMP_WORDS=(mlstore ver) COMP_CWORD=1; _mlstore mlstore ver mlstore; \
+             echo ${COMPREPLY[@]}")
+        .prints("verify");
     site.ok("fish -c 'mlstore completions fish | source; complete -C \"mlstore cache k\"'")
         .says("keygen");
     site.ok("mlstore completions zsh > script; zsh -n script; cat script")

@@ -6,12 +6,19 @@ const XCODE: &str = "host.tools.apple-clang = '>=13'\nexport.library-path = ['li
 
 fn site() -> Site {
     let site = Site::new();
-    site.scripted("a", XCODE, r#"mkdir $out/lib $out/bin
-        cc -dynamiclib -Wl,-headerpad_max_install_names -o $out/lib/liba.dylib -xc - <<< "const char *place(void) { return \"$out\"; }"
-        cc -Wl,-headerpad_max_install_names -o $out/bin/a -xc - -L$out/lib -la <<< '#include <stdio.h>
+    site.scripted(
+        "a",
+        XCODE,
+        "mkdir $out/lib $out/bin
+        cc -dynamiclib -Wl,-headerpad_max_install_names -o $out/lib/liba.dylib -xc - \
+            <<< \"const char *place(void) { return \\\"$out\\\"; }\"
+        cc -Wl,-headerpad_max_install_names -o $out/bin/a -xc - -L$out/lib -la \
+            <<< '#include <stdio.h>
           #include <stdlib.h>
           const char *place(void);
-          int main(void) { printf("%s %s", place(), getenv("DYLD_LIBRARY_PATH") ? "set" : "unset"); }'"#);
+          int main(void) { printf(\"%s %s\", place(), getenv(\"DYLD_LIBRARY_PATH\") ? \"set\" : \
+              \"unset\"); }'",
+    );
     site
 }
 
@@ -43,7 +50,8 @@ fn tensorflow_loads_when_linked_and_by_dlopen_alone() {
     site.ok(&format!("codesign --verify {prefix}/lib/*.dylib {prefix}/libpython/lib/*.dylib"));
     // As `pkg-config --cflags --libs tensorflow` gives them.
     let flags = format!(
-        "-I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -ltensorflow -ltensorflow_framework"
+        "-I{prefix}/include -L{prefix}/lib -Wl,-rpath,{prefix}/lib -ltensorflow \
+         -ltensorflow_framework"
     );
     site.ok(&format!("cc add.c {flags} -o add; env -i ./add")).prints("TensorFlow 2.8.0: [11, 22]");
     site.ok("cc open.c -o open; mlstore run tensorflow-cpu@2.8.0 -- ./open libtensorflow.dylib")

@@ -81,7 +81,8 @@ fn kept_work_outlives_a_plain_run() {
 #[test]
 fn dead_drafts_are_cleared_wherever_they_were_made() {
     let site = site();
-    site.ok("mlstore init; mlstore build a; touch {.,$MLSTORE_HOME,$MLSTORE_HOME/trees}/.mlstore-draft-abcdef");
+    site.ok("mlstore init; mlstore build a; \
+             touch {.,$MLSTORE_HOME,$MLSTORE_HOME/trees}/.mlstore-draft-abcdef");
     site.ok("mlstore add a; mlstore gc; find . $MLSTORE_HOME -name '.mlstore-draft*'").prints("");
 }
 
@@ -89,7 +90,8 @@ fn dead_drafts_are_cleared_wherever_they_were_made() {
 fn a_linked_lock_stays_a_link_and_showing_writes_none() {
     let site = site().with("MLSTORE_MANIFESTS", "../manifests");
     site.write("shared/mlstore.toml", "packages = ['a']");
-    site.ok("cd shared; mlstore why a; mlstore info; mlstore sbom; mlstore build --dry-run; test ! -e mlstore.lock");
+    site.ok("cd shared; mlstore why a; mlstore info; mlstore sbom; mlstore build --dry-run; \
+             test ! -e mlstore.lock");
     site.ok("mkdir app; cd app; ln -s ../shared/mlstore.{toml,lock} .");
     site.fails("cd app; mlstore lock").says("a link to a file that is not there");
     site.ok("cd shared; mlstore lock; cd ../app; mlstore remove a; test -L mlstore.lock

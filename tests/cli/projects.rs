@@ -13,7 +13,8 @@ fn site() -> Site {
 #[test]
 fn edits_keep_comments_and_line_ends() {
     let site = site();
-    let text = "# Ours\npackages = [\n  \"a\", # first\n  # about b\n  \"b\", # second\n]\n\n[env] # below\nX = 'y'\n";
+    let text = "# Ours\npackages = [\n  \"a\", # first\n  # about b\n  \"b\", # second\n]\n\n\
+                [env] # below\nX = 'y'\n";
     site.write("mlstore.toml", text.replace('\n', "\r\n"));
     site.ok("mlstore add c a@1.0");
     let added = text.replace("\"a\"", "\"a@1.0\"").replace("second\n", "second\n  \"c\",\n");
@@ -49,7 +50,9 @@ fn a_lock_has_the_same_bytes_however_it_is_made_and_running_leaves_it() {
         })
         .collect();
     assert!(locks.iter().all(|lock| *lock == locks[0]));
-    site.ok("mlstore init a; echo '# mine' >> mlstore.lock; mlstore run -- true; mlstore build; tail -n 1 mlstore.lock").says("# mine");
+    site.ok("mlstore init a; echo '# mine' >> mlstore.lock; mlstore run -- true; mlstore build; \
+             tail -n 1 mlstore.lock")
+        .says("# mine");
 }
 
 #[test]
@@ -175,7 +178,8 @@ fn a_stamp_notices_every_edit_too() {
     hello("b x");
     site.ok("rm $MLSTORE_HOME/records/*; mlstore gc --all");
     hello("b x");
-    site.ok("cp mlstore.lock old; sed 's/, .b.//' mlstore.toml > new; mv new mlstore.toml; mlstore run -- true; cp old mlstore.lock");
+    site.ok("cp mlstore.lock old; sed 's/, .b.//' mlstore.toml > new; mv new mlstore.toml; \
+             mlstore run -- true; cp old mlstore.lock");
     site.fails("mlstore run --locked -- true").says("is stale");
     site.ok("mv away manifests");
     hello("a x");

@@ -29,7 +29,10 @@ fn one_python_imports_numpy_and_attrs_and_a_teammate_needs_no_solving() {
         .says("22.1.0 1.22.3")
         .never_says("solving");
     teammate.ok("mlstore gc --all").never_says("python-environment");
-    teammate.ok("mlstore run -- python -v -c 'import attr, numpy' 2>&1 | grep '^# code object from' | grep -v \"pyc'\\|site.py\\|/os.py\" || true").prints("");
+    teammate
+        .ok("mlstore run -- python -v -c 'import attr, numpy' 2>&1 | grep '^# code object from' \
+             | grep -v \"pyc'\\|site.py\\|/os.py\" || true")
+        .prints("");
 }
 
 #[test]
@@ -72,7 +75,8 @@ fn a_conflict_names_its_cause_and_changes_nothing() {
     site.fails("mlstore add pypi:picky").says("numpy");
     site.fails("mlstore add pypi:absent").says("absent was not found");
     assert_eq!(before, [site.read("mlstore.toml"), site.read("mlstore.lock")]);
-    site.ok("printf '[python.replace.darwin-arm64]\\nflow = \"flowmac\"\\n' >> mlstore.toml; mlstore add pypi:app");
+    site.ok("printf '[python.replace.darwin-arm64]\\nflow = \"flowmac\"\\n' >> mlstore.toml; \
+             mlstore add pypi:app");
     let lock = site.read("mlstore.lock");
     assert!(
         lock.contains("pypi-flowmac-darwin-arm64")
@@ -120,7 +124,12 @@ fn each_platform_gets_the_wheel_that_fits_it_best() {
 #[test]
 fn an_environment_has_one_python_and_takes_the_packages_own_code() {
     let site = Site::warm();
-    site.plain("a", &[("code/mine.py", "print('mine')")], "[deps]\nrun = ['python-numpy@3.9']\n[export]\npython-path = ['code']\n[check]\nscript = 'python -m mine'");
+    site.plain(
+        "a",
+        &[("code/mine.py", "print('mine')")],
+        "[deps]\nrun = ['python-numpy@3.9']\n[export]\npython-path = ['code']\n[check]\n\
+         script = 'python -m mine'",
+    );
     site.ok("mlstore run a -- python -c 'import mine, numpy'").prints("mine");
     site.fails("mlstore run a python-numpy@3.10 -- true").says("an environment has one");
     site.fails("mlstore init a python-numpy@3.10").says("an environment has one");
@@ -134,12 +143,16 @@ fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
     let site = site.with("PIP_EXTRA_INDEX_URL", &index.url);
     site.write("secret", "");
     let setup = format!(
-        "import os, setuptools\nassert not os.path.exists('{}')\nsetuptools.setup(name='mlstoredemo', version='1.0', ext_modules=[setuptools.Extension(\
-         'demo', ['demo.c'], libraries=['zstd'], define_macros=[('GIVEN', os.environ.get('GIVEN'))])])\n",
+        "import os, setuptools\nassert not os.path.exists('{}')\n\
+         setuptools.setup(name='mlstoredemo', version='1.0', \
+         ext_modules=[setuptools.Extension('demo', ['demo.c'], libraries=['zstd'], \
+         define_macros=[('GIVEN', os.environ.get('GIVEN'))])])\n",
         site.path("secret").display()
     );
-    let code = "#include <Python.h>\n#include <zstd.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, \"demo\"};\n\
-        PyMODINIT_FUNC PyInit_demo(void) { printf(\"%s %d %d\\n\", ZSTD_versionString(), GIVEN,\n0\n); return PyModule_Create(&module); }\n";
+    let code = "#include <Python.h>\n#include <zstd.h>\n\
+                static PyModuleDef module = {PyModuleDef_HEAD_INIT, \"demo\"};\n\
+                PyMODINIT_FUNC PyInit_demo(void) { printf(\"%s %d %d\\n\", ZSTD_versionString(), \
+                GIVEN,\n0\n); return PyModule_Create(&module); }\n";
     let mut sdist = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     sdist
         .write_all(&tar_of(&[
@@ -149,7 +162,8 @@ fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
         .unwrap();
     index.publish("mlstoredemo-1.0.tar.gz", &sdist.finish().unwrap());
     site.write("one.patch", "--- a/demo.c\n+++ b/demo.c\n@@ -5 +5 @@\n-0\n+1\n");
-    let project = "packages = ['python-numpy@3.9']\n[python]\nrequirements = ['mlstoredemo']\n[python.sdist.mlstoredemo]\nenv.GIVEN = '7'\npatches = ['one.patch']\n";
+    let project = "packages = ['python-numpy@3.9']\n[python]\nrequirements = ['mlstoredemo']\n\
+                   [python.sdist.mlstoredemo]\nenv.GIVEN = '7'\npatches = ['one.patch']\n";
     site.write("mlstore.toml", project);
     site.fails("mlstore build").says("`zstd.h` is in `zstd@1.5.2`");
     site.write("mlstore.toml", format!("{project}deps.run = ['zstd@1.5.2']"));
@@ -165,8 +179,16 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     let (site, index) = indexed();
     ["low", "top"].into_iter().for_each(|name| index.publish_wheel(name, "1.0", &[]));
     site.write("base.txt", "\u{feff}low == 1.0 \\\r\n    --hash=sha256:00  # pinned\r\n");
-    site.write("requirements.txt", "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-e .\n--extra-index-url https://me:hunter2@example.org\nx @ https://me:hunter2@example.org/x.zip");
-    let outcome = site.ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; mlstore run -- sh -c 'low; top'").prints("low 1.0\ntop 1.0");
+    site.write(
+        "requirements.txt",
+        "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-e .\n\
+         --extra-index-url https://me:hunter2@example.org\n\
+         x @ https://me:hunter2@example.org/x.zip",
+    );
+    let outcome = site
+        .ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; \
+             mlstore run -- sh -c 'low; top'")
+        .prints("low 1.0\ntop 1.0");
     outcome
         .says("requirements.txt:5: the option `-e`")
         .says("requirements.txt:7")
@@ -175,7 +197,11 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     site.fails("rm mlstore.*; mlstore init --from bad.txt").says("bad.txt:2");
     assert!(!site.path("mlstore.toml").exists());
 
-    site.write("environment.yml", "name: ours\nchannels: [pytorch, conda-forge]\ndependencies:\n  - python=3.9.9\n  - pip:\n    - top\nvariables: {A: b}\n");
+    site.write(
+        "environment.yml",
+        "name: ours\nchannels: [pytorch, conda-forge]\n\
+         dependencies:\n  - python=3.9.9\n  - pip:\n    - top\nvariables: {A: b}\n",
+    );
     site.ok("mlstore init --from environment.yml; mlstore run -- top")
         .prints("top 1.0")
         .says("the channel `pytorch`")
@@ -193,7 +219,11 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
 #[test]
 fn the_bill_of_materials_fits_the_cyclonedx_schema() {
     let site = Site::warm();
-    site.write("mlstore.toml", "packages = ['python-numpy@3.10']\n[python]\nrequirements = ['cyclonedx-python-lib[json-validation]']\nexclude-newer = 2025-06-01");
+    site.write(
+        "mlstore.toml",
+        "packages = ['python-numpy@3.10']\n[python]\n\
+         requirements = ['cyclonedx-python-lib[json-validation]']\nexclude-newer = 2025-06-01",
+    );
     site.ok("mlstore sbom --all > bom.json; cat bom.json")
         .says("pkg:conda/numpy@1.23.5")
         .says("pkg:pypi/cyclonedx-python-lib@")

@@ -14,7 +14,11 @@ fn check_names_each_file_that_differs() {
 #[test]
 fn a_failed_build_is_entered_and_resumed_and_then_never_pushed() {
     let site = Site::warm().with_team_key();
-    site.write("manifests/a/files/Makefile", "all: slow last\nslow:\n\techo the slow step; touch slow\nlast: step\n\tsh step\n\ttouch last\n");
+    site.write(
+        "manifests/a/files/Makefile",
+        "all: slow last\nslow:\n\techo the slow step; touch slow\nlast: step\n\tsh step\n\
+         \ttouch last\n",
+    );
     site.write("manifests/a/files/step", "exit 3\n");
     site.write("manifests/a/fix.patch", "--- a/step\n+++ b/step\n@@ -1 +1 @@\n-exit 3\n+exit 0\n");
     let script = "make; echo $out > $out/place";
@@ -50,7 +54,9 @@ fn the_fetch_step_keeps_only_what_the_source_declares_and_the_lock_lists_it() {
         format!("pin(url = \"{}/declared\", sha256 = \"{}\")\n", server.url, sha256(&declared)),
     );
     let fetch = format!(
-        "for name in declared stray; do exec 3<> /dev/tcp/{}; printf 'GET /%s HTTP/1.0\\r\\n\\r\\n' $name >&3; tail -n 1 <&3 | tr -d '\\n' > $fetched/$name; done",
+        "for name in declared stray; do exec 3<> /dev/tcp/{}; \
+         printf 'GET /%s HTTP/1.0\\r\\n\\r\\n' $name >&3; \
+         tail -n 1 <&3 | tr -d '\\n' > $fetched/$name; done",
         server.url[7..].replace(':', "/")
     );
     site.scripted(

@@ -187,7 +187,9 @@ fn a_build_never_runs_unconfined() {
 fn landlock_is_chosen_where_user_namespaces_are_off() {
     let site = Site::warm();
     site.scripted("a", "", "touch $out/file");
-    site.ok("unshare --user --map-root-user sh -ec 'echo 0 > /proc/sys/user/max_user_namespaces; mlstore build a; mlstore info a'").says("built under landlock");
+    site.ok("unshare --user --map-root-user sh -ec 'echo 0 > /proc/sys/user/max_user_namespaces; \
+             mlstore build a; mlstore info a'")
+        .says("built under landlock");
     site.with_team_key()
         .fails("mlstore cache push a --to cache --key team.key")
         .says("--allow-landlock");

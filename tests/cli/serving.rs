@@ -11,7 +11,12 @@ fn the_server_wants_tokens_and_checks_uploads() {
     site.write("read", "read-token\n");
     let backend = Backend::served(&site, "--read-token-file read");
     let status = |token: &str, options: &str, path: &str| {
-        site.ok(&format!("curl -so /dev/null -w '%{{http_code}}' --path-as-is -H 'Authorization: Bearer {token}' {options} {}{path} || true", backend.write_to)).text()
+        site.ok(&format!(
+            "curl -so /dev/null -w '%{{http_code}}' --path-as-is \
+             -H 'Authorization: Bearer {token}' {options} {}{path} || true",
+            backend.write_to
+        ))
+        .text()
     };
     let (pack, put) = (format!("/v1/packs/{}", sha256("pack")), "-X PUT -d pack");
     for (token, options, path, expected) in [
@@ -59,16 +64,28 @@ fn a_build_is_handed_to_another_machine_over_ssh() {
     let site = Site::new().using("test-tools");
     let port = closed_port();
     let far = Site::warm();
-    site.ok("ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; echo \"[127.0.0.1]:PORT $(cat host.pub)\" > known".replace("PORT", &port.to_string()).as_str());
+    site.ok("ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; \
+             echo \"[127.0.0.1]:PORT $(cat host.pub)\" > known"
+        .replace("PORT", &port.to_string())
+        .as_str());
     // In a user namespace the login gets a shell, which `nobody` lacks.
-    site.write("start-sshd", format!(r#"#!/bin/bash
-        exec "$TOOLS/bin/sshd" -De -f /dev/null -h "$PWD/host" -o ListenAddress=127.0.0.1:{port} -o PidFile=none -o StrictModes=no \
-          -o AuthorizedKeysFile="$PWD/user.pub" -o "SetEnv=PATH=$PATH MLSTORE_HOME={} MLSTORE_DOWNLOADS=$MLSTORE_DOWNLOADS"
-        "#, far.home.display()));
+    site.write(
+        "start-sshd",
+        format!(
+            "#!/bin/bash
+        exec \"$TOOLS/bin/sshd\" -De -f /dev/null -h \"$PWD/host\" \
+            -o ListenAddress=127.0.0.1:{port} -o PidFile=none -o StrictModes=no \\
+          -o AuthorizedKeysFile=\"$PWD/user.pub\" -o \"SetEnv=PATH=$PATH MLSTORE_HOME={} \
+              MLSTORE_DOWNLOADS=$MLSTORE_DOWNLOADS\"
+        ",
+            far.home.display()
+        ),
+    );
     site.write("passwd", "builder:x:4242:4242::/tmp:/bin/sh\n");
     let (start, login) = match site.ok("id -un").text().as_str() {
         "nobody" => (
-            "unshare -Urm sh -c 'mount --bind passwd /etc/passwd; exec unshare -U --map-user=4242 --map-group=4242 ./start-sshd'",
+            "unshare -Urm sh -c 'mount --bind passwd /etc/passwd; \
+             exec unshare -U --map-user=4242 --map-group=4242 ./start-sshd'",
             "builder".into(),
         ),
         name => ("./start-sshd", name.to_string()),

@@ -17,7 +17,10 @@ struct Terminal<'a>(&'a Site);
 
 impl<'a> Terminal<'a> {
     fn open(site: &'a Site, command: &str) -> Self {
-        site.with("COMMAND", command).ok(r#"tmux -S ~/tmux new-session -d -x 150 -y 100 /bin/sh -c "$COMMAND; echo the-end; sleep 600""#);
+        site.with("COMMAND", command).ok(
+            "tmux -S ~/tmux new-session -d -x 150 -y 100 /bin/sh -c \"$COMMAND; echo the-end; \
+             sleep 600\"",
+        );
         Self(site)
     }
 
@@ -45,9 +48,11 @@ fn shell_runs_the_users_start_up_files_and_marks_the_prompt() {
     site.write("decoy/hello", "#!/bin/sh\necho from-decoy\n");
     for shell in SHELLS {
         let site = site.another_home(shell);
-        site.ok(r#"start="export PATH=$PWD/decoy:\$PATH; alias mine='echo alias-\$((6*7))'; PS1='own> '"
-            echo "$start" | tee ~/.bashrc > ~/.zshrc; mkdir -p ~/.config/fish
-            echo "set -p PATH $PWD/decoy; alias mine 'echo alias-(math 6 x 7)'; function fish_prompt; echo 'own> '; end" > ~/.config/fish/config.fish"#);
+        site.ok("start=\"export PATH=$PWD/decoy:\\$PATH; alias mine='echo alias-\\$((6*7))'; \
+                PS1='own> '\"
+            echo \"$start\" | tee ~/.bashrc > ~/.zshrc; mkdir -p ~/.config/fish
+            echo \"set -p PATH $PWD/decoy; alias mine 'echo alias-(math 6 x 7)'; \
+                function fish_prompt; echo 'own> '; end\" > ~/.config/fish/config.fish");
         let terminal =
             Terminal::open(&site, &format!("SHELL=$(command -v {shell}) mlstore shell a"));
         terminal.wait_for("(mlstore a) own>");
@@ -62,7 +67,10 @@ fn shell_runs_the_users_start_up_files_and_marks_the_prompt() {
 fn the_history_files_that_macos_names_for_zsh_are_the_users_own() {
     let site = site();
     // It stands in for /etc/zshrc, which runs while ZDOTDIR is mlstore's folder.
-    site.ok("echo 'HISTFILE=$__mlstore_start/.zsh_history SHELL_SESSION_HISTFILE_SHARED=$HISTFILE' > ~/.zshenv");
+    site.ok(
+        "echo 'HISTFILE=$__mlstore_start/.zsh_history SHELL_SESSION_HISTFILE_SHARED=$HISTFILE' > \
+         ~/.zshenv",
+    );
     let terminal = Terminal::open(&site, "SHELL=$(command -v zsh) mlstore shell a");
     terminal.wait_for("(mlstore a)");
     terminal.enter("echo ${HISTFILE#$HOME} ${SHELL_SESSION_HISTFILE_SHARED#$HOME}");
@@ -177,7 +185,9 @@ fn env_writes_the_files_of_github_actions() {
     let site = site();
     site.write("mlstore.toml", "packages = ['a', 'b']\nenv.LINES = \"one\\nEOF\\ntwo\"");
     site.fails("mlstore env --github").says("GITHUB_ENV");
-    site.ok("GITHUB_ENV=env GITHUB_PATH=path mlstore env --github; sed 's/.*store.................................//' path").prints("-b-1.0/bin\n-a-1.0/bin");
+    site.ok("GITHUB_ENV=env GITHUB_PATH=path mlstore env --github; \
+             sed 's/.*store.................................//' path")
+        .prints("-b-1.0/bin\n-a-1.0/bin");
     let end = crate::support::sha256("one\nEOF\ntwo");
     assert_eq!(site.read("env"), format!("LINES<<{end}\none\nEOF\ntwo\n{end}\n"));
 }

@@ -19,13 +19,21 @@ fn keys_trees_and_modes_are_the_same_in_any_home_under_any_umask() {
         "deps.run = ['a']",
         r#"mkdir "$out/lib"; echo "$out $(command -v hello)" > "$out/lib/paths""#,
     );
-    let results = [("077", "x"), ("022", "naïve/störe"), ("000", "a-home-with-a-much-longer-path")].map(|(umask, name)| {
-        let site = site.another_home(name);
-        let listing = site.ok(&format!("umask {umask}; mlstore build b --json")).json();
-        site.ok("mlstore run b -- hello; mlstore verify").prints("hello");
-        site.ok(r#"cd "$MLSTORE_HOME"; find . ! -type l -perm -002; find store -mindepth 1 ! -type l ! -perm 444 ! -perm 555"#).prints("");
-        listing["packages"].as_array().unwrap().iter().map(|package| [package["key"].clone(), package["tree"].clone()]).collect::<Vec<_>>()
-    });
+    let results = [("077", "x"), ("022", "naïve/störe"), ("000", "a-home-with-a-much-longer-path")]
+        .map(|(umask, name)| {
+            let site = site.another_home(name);
+            let listing = site.ok(&format!("umask {umask}; mlstore build b --json")).json();
+            site.ok("mlstore run b -- hello; mlstore verify").prints("hello");
+            site.ok("cd \"$MLSTORE_HOME\"; find . ! -type l -perm -002; \
+                     find store -mindepth 1 ! -type l ! -perm 444 ! -perm 555")
+                .prints("");
+            listing["packages"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|package| [package["key"].clone(), package["tree"].clone()])
+                .collect::<Vec<_>>()
+        });
     assert!(results.iter().all(|result| *result == results[0]));
 }
 
@@ -109,7 +117,8 @@ fn every_kind_of_damage_is_repaired() {
 fn a_built_package_is_repaired_from_a_cache_or_by_a_build() {
     let site = Site::new().with_team_key();
     site.scripted("a", "", r#"echo built > "$out/file""#);
-    let damage = r#"file=$(mlstore build a)/file; chmod u+w $file; echo x > $file; rm -f $(grep -rlx built "$MLSTORE_HOME/blobs")"#;
+    let damage = "file=$(mlstore build a)/file; chmod u+w $file; echo x > $file; \
+                  rm -f $(grep -rlx built \"$MLSTORE_HOME/blobs\")";
     site.ok(&format!("{damage}; mlstore verify --repair; cat $file"))
         .says("running the build script")
         .says("built");

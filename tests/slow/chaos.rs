@@ -26,11 +26,13 @@ const COMMANDS: [&str; 13] = [
 const DAMAGE: [&str; 10] = [
     "true",
     "chmod u+w $low/data/7; echo edited > $low/data/7",
-    "touch -r $low/data/3 time; chmod u+w $low/data/3; printf X 1<> $low/data/3; chmod u-w $low/data/3; touch -r time $low/data/3",
+    "touch -r $low/data/3 time; chmod u+w $low/data/3; printf X 1<> $low/data/3; \
+     chmod u-w $low/data/3; touch -r time $low/data/3",
     "chmod u+w $low/data; rm -f $low/data/9; touch $low/data/stray",
     "chmod -R u+w $compiled; rm -r $compiled",
     "chmod u+w $compiled/sum; echo edited > $compiled/sum",
-    "for view in $MLSTORE_HOME/views/*/*-low-*/data; do chmod u+w $view && rm -f $view/5; done; true",
+    "for view in $MLSTORE_HOME/views/*/*-low-*/data; do chmod u+w $view && rm -f $view/5; done; \
+     true",
     "for record in $(grep -l '\"compiled-' $MLSTORE_HOME/records/*); do : > $record; done",
     "touch $low/data/*",
     "rm -rf $MLSTORE_HOME/{stamps,scripts,unpacked-v1,roots,tmp}",
@@ -50,7 +52,8 @@ fn random_commands_signals_and_damage_leave_every_promise_kept() {
     site.plain("loose", &[("file", "loose")], "[deps]\nrun = ['low']");
     site.scripted("compiled", "deps.run = ['low']", "cat $(hello)/data/* | cksum > $out/sum");
     let sum = site.ok("export LC_ALL=C; cat manifests/low/files/data/* | cksum").text();
-    site.ok("mlstore init compiled; mlstore build; mkdir -p $MLSTORE_HOME/logs; echo mine | tee $MLSTORE_HOME/{store,logs}/mine");
+    site.ok("mlstore init compiled; mlstore build; mkdir -p $MLSTORE_HOME/logs; \
+             echo mine | tee $MLSTORE_HOME/{store,logs}/mine");
 
     for round in 0..ROUNDS {
         let damage = DAMAGE[below(DAMAGE.len())];
@@ -72,12 +75,16 @@ fn random_commands_signals_and_damage_leave_every_promise_kept() {
             .says("\ncompiled-");
         // What was compiled saw true bytes, here and for whoever pulls it.
         site.ok("cat $(mlstore build compiled)/sum").prints(&sum);
-        site.ok("mlstore cache push compiled --to cache --key team.key > /dev/null; export MLSTORE_HOME=$(mktemp -d)
-            cat $(mlstore build compiled --cache cache --no-build)/sum").prints(&sum);
+        site.ok("mlstore cache push compiled --to cache --key team.key > /dev/null; \
+                export MLSTORE_HOME=$(mktemp -d)
+            cat $(mlstore build compiled --cache cache --no-build)/sum")
+            .prints(&sum);
         // The project's files can be read, and the user's own are there.
         site.ok("mlstore build; mlstore build --locked");
         site.ok("cat $MLSTORE_HOME/{store,logs}/mine").prints("mine\nmine");
     }
     site.ok("rm mlstore.*; mlstore gc --all > /dev/null; cd $MLSTORE_HOME
-        find store blobs trees tmp work views -type f ! -name mine 2> /dev/null; find . -name '.mlstore-draft*'").prints("");
+        find store blobs trees tmp work views -type f ! -name mine 2> /dev/null; \
+            find . -name '.mlstore-draft*'")
+        .prints("");
 }

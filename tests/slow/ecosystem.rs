@@ -9,10 +9,17 @@ fn the_front_page_lists_and_searches_in_a_real_browser() {
     let markup = "<img src=x onerror=document.title=1><script>document.body.remove()</script>";
     site.manifest("marked", &format!("description = '{markup}'"));
     site.manifest("plain", "");
-    backend.used_by(&site).ok("mlstore build marked plain-darwin-arm64; mlstore cache push marked plain-darwin-arm64 --key team.key");
+    backend.used_by(&site).ok(
+        "mlstore build marked plain-darwin-arm64; mlstore cache push marked plain-darwin-arm64 \
+         --key team.key",
+    );
     let page = |query: &str| {
-        site.ok(&format!("chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-            --disable-component-update --disable-sync --user-data-dir=$(mktemp -d) --dump-dom '{}/{query}'", backend.write_to))
+        site.ok(&format!(
+            "chromium --headless --disable-gpu --disable-quic --no-first-run \
+             --disable-background-networking --disable-component-update --disable-sync \
+             --user-data-dir=$(mktemp -d) --dump-dom '{}/{query}'",
+            backend.write_to
+        ))
     };
     let all = page("")
         .says("<title>mlstore cache</title>")
@@ -31,15 +38,25 @@ fn the_flake_evaluates_for_both_systems_against_a_stand_in_for_nixpkgs() {
     for name in ["flake.nix", "Cargo.toml", "Cargo.lock"] {
         site.write(&format!("flake/{name}"), std::fs::read(repository(name)).unwrap());
     }
-    site.write("nixpkgs/flake.nix", r#"{ outputs = _: let
-        made = name: attributes: attributes // { outPath = "/${name}"; };
-        tools = builtins.listToAttrs (map (name: { inherit name; value = made name { }; }) [ "installShellFiles" "clippy" "rustfmt" "shellcheck" ]);
-        pkgs = tools // { rustPlatform.buildRustPackage = made "package"; mkShell = made "shell"; };
-      in { lib.licenses.mit = "MIT"; legacyPackages = { aarch64-darwin = pkgs; x86_64-linux = pkgs; }; }; }"#);
+    site.write(
+        "nixpkgs/flake.nix",
+        "{ outputs = _: let
+        made = name: attributes: attributes // { outPath = \"/${name}\"; };
+        tools = builtins.listToAttrs (map (name: { inherit name; \
+            value = made name { }; }) [ \"installShellFiles\" \"clippy\" \"rustfmt\" \
+            \"shellcheck\" ]);
+        pkgs = tools // { rustPlatform.buildRustPackage = made \"package\"; \
+            mkShell = made \"shell\"; };
+      in { lib.licenses.mit = \"MIT\"; legacyPackages = { aarch64-darwin = pkgs; \
+          x86_64-linux = pkgs; }; }; }",
+    );
     for system in ["aarch64-darwin", "x86_64-linux"] {
         let eval = |path: &str| {
-            site.ok(&format!("unshare -Urn nix --extra-experimental-features 'nix-command flakes' --offline --store $HOME/nix \
-            --option build-users-group '' eval --raw --override-input nixpkgs path:$PWD/nixpkgs path:$PWD/flake#{path}"))
+            site.ok(&format!(
+                "unshare -Urn nix --extra-experimental-features 'nix-command flakes' --offline \
+                 --store $HOME/nix --option build-users-group '' eval --raw --override-input \
+                 nixpkgs path:$PWD/nixpkgs path:$PWD/flake#{path}"
+            ))
         };
         eval(&format!("packages.{system}.default.version")).prints(env!("CARGO_PKG_VERSION"));
         eval(&format!("apps.{system}.default.program")).prints("/package/bin/mlstore");

@@ -7,8 +7,10 @@ use rayon::prelude::*;
 
 use crate::support::Site;
 
-const CATALOGUE: &str = "tensorflow-cpu@2.8.0 tensorflow-cpu@2.13.0 python-numpy@3.8 python-numpy@3.9 python-numpy@3.10 llvm@15.0.3 clang@18 \
-    bazel@4.2.2 cmake ninja pkg-config zstd uv openblas hdf5 gfortran rust libuv tensorflow-lite-deps pytorch tvm@0.27.0 tvm-python";
+const CATALOGUE: &str = "tensorflow-cpu@2.8.0 tensorflow-cpu@2.13.0 python-numpy@3.8 \
+                         python-numpy@3.9 python-numpy@3.10 llvm@15.0.3 clang@18 bazel@4.2.2 cmake \
+                         ninja pkg-config zstd uv openblas hdf5 gfortran rust libuv \
+                         tensorflow-lite-deps pytorch tvm@0.27.0 tvm-python";
 
 /// `None` for what the loader does not take.
 fn loader_objects(path: &std::path::Path) -> Option<bool> {

@@ -7,10 +7,17 @@ use crate::support::Site;
 fn every_toolchain_runs_as_an_ordinary_user_and_as_root() {
     let site = Site::new();
     for site in [site.as_tester("root"), site] {
-        site.ok("mlstore run --locked python-numpy@3.9 llvm@15.0.3 clang@18 bazel@4.2.2 cmake ninja pkg-config zstd@1.5.2 openblas hdf5 gfortran rust -- unshare -cn bash -ec '
+        site.ok(
+            "mlstore run --locked python-numpy@3.9 llvm@15.0.3 clang@18 bazel@4.2.2 cmake ninja \
+             pkg-config zstd@1.5.2 openblas hdf5 gfortran rust -- unshare -cn bash -ec '
             cd; python -c \"import numpy, ssl\"; llvm-config --version; bazel --batch version
             echo \"int main(void) { return 0; }\" | cc -xc - -o c; ./c
-            for tool in c++ cmake ninja pkg-config zstd h5ls gfortran cargo; do $tool --version; done'; mlstore verify").says("15.0.3").says("4.2.2").never_says("warning: ");
+            for tool in c++ cmake ninja pkg-config zstd h5ls gfortran cargo; do $tool --version; \
+                done'; mlstore verify",
+        )
+        .says("15.0.3")
+        .says("4.2.2")
+        .never_says("warning: ");
     }
 }
 

@@ -1,14 +1,17 @@
-//! The two source recipes' own scripts, on STAND-IN trees. TensorFlow 2.8.0 and TVM 0.10.0 are not compiled here.
+//! The two source recipes' own scripts, on STAND-IN trees.
+//! TensorFlow 2.8.0 and TVM 0.10.0 are not compiled here.
 
 use crate::support::{Outcome, Site, repository, sha256, tar_of};
 
-/// A fetch step may reach the network. This runs a script where loopback is all the network there is.
+/// A fetch step may reach the network.
+/// This runs a script where loopback is all the network there is.
 const BESIDE_A_SERVER: &str = "
 import fcntl, functools, http.server, socket, struct, subprocess, sys, threading
 SET_FLAGS, UP = 0x8914, 1
 fcntl.ioctl(socket.socket(), SET_FLAGS, struct.pack('16sH22x', b'lo', UP))
 handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory='web')
-threading.Thread(target=http.server.HTTPServer(('127.0.0.1', 8000), handler).serve_forever, daemon=True).start()
+threading.Thread(target=http.server.HTTPServer(('127.0.0.1', 8000), handler).serve_forever, \
+    daemon=True).start()
 sys.exit(subprocess.call(['bash', '-ec', sys.argv[1]]))
 ";
 
@@ -72,7 +75,10 @@ fn tensorflows_recipe_runs_on_a_stand_in_whose_archive_comes_from_loopback() {
     });
     let archive = with_archive(&site, "manifests/tensorflow-cpu/stand-in");
     site.write("beside_a_server.py", BESIDE_A_SERVER);
-    let python = site.ok("mlstore build bazel@4.2.2 hermetic-bazel clang@18 pkg-config > /dev/null; mlstore build python-numpy@3.9").text();
+    let python = site
+        .ok("mlstore build bazel@4.2.2 hermetic-bazel clang@18 pkg-config > /dev/null; \
+             mlstore build python-numpy@3.9")
+        .text();
     let isolated = |script: &str| {
         site.ok(&format!("unshare -Urn {python}/bin/python beside_a_server.py '{script}'"))
     };
@@ -85,7 +91,8 @@ fn tensorflows_recipe_runs_on_a_stand_in_whose_archive_comes_from_loopback() {
     site.ok("mlstore run tensorflow-cpu@2.8.0+source pkg-config -- pkg-config --libs tensorflow")
         .says("-ltensorflow -ltensorflow_framework");
     isolated(
-        "library=$(mlstore build tensorflow-cpu@2.8.0+avx2)/lib/libtensorflow.so; grep -c stand_in_has_avx2 $library",
+        "library=$(mlstore build tensorflow-cpu@2.8.0+avx2)/lib/libtensorflow.so; \
+         grep -c stand_in_has_avx2 $library",
     );
 }
 
@@ -98,7 +105,8 @@ fn a_fetch_step_fails_if_the_build_would_need_the_network() {
     );
     site.write("clone/WORKSPACE", "");
     site.write("clone/BUILD", "filegroup(name = 'clone')");
-    site.ok("cd clone; git init -qb main; git add .; git -c user.name=a -c user.email=a@example.org commit -qm a");
+    site.ok("cd clone; git init -qb main; git add .; \
+             git -c user.name=a -c user.email=a@example.org commit -qm a");
     site.write(
         "source/WORKSPACE",
         format!(
@@ -118,7 +126,8 @@ fn a_fetch_step_fails_if_the_build_would_need_the_network() {
     }
 }
 
-/// Bazel's rules take this machine for a Mac with a mock Xcode. They plan the build, and run none of it.
+/// Bazel's rules take this machine for a Mac with a mock Xcode.
+/// They plan the build, and run none of it.
 #[test]
 fn tensorflows_recipe_plans_a_build_with_the_chosen_xcode() {
     let site = Site::warm();
@@ -128,19 +137,21 @@ fn tensorflows_recipe_plans_a_build_with_the_chosen_xcode() {
     with_archive(&site, "source");
     let outcome = as_a_step(
         &site,
-        r#"export DEVELOPER_DIR="$PWD/An Xcode.app/Contents/Developer" MACOSX_DEPLOYMENT_TARGET=12.0
+        "export DEVELOPER_DIR=\"$PWD/An Xcode.app/Contents/Developer\" MACOSX_DEPLOYMENT_TARGET=12.0
         export OSTYPE=darwin25 PATH=$PWD/xcode:$PATH
         cd source
         # With a capital M, Java would look for its own classes for macOS.
-        echo 'startup --host_jvm_args=-Dblaze.os=Linux "--host_jvm_args=-Dos.name=mac OS X"' >> .bazelrc
+        echo 'startup --host_jvm_args=-Dblaze.os=Linux \"--host_jvm_args=-Dos.name=mac OS X\"' >> \
+            .bazelrc
         echo 'build --host_platform=//:mac --platforms=//:mac' >> .bazelrc
-        echo 'platform(name = "mac", constraint_values = ["@platforms//os:osx", "@platforms//cpu:aarch64"])' > BUILD
+        echo 'platform(name = \"mac\", constraint_values = [\"@platforms//os:osx\", \
+            \"@platforms//cpu:aarch64\"])' > BUILD
         bash mlstore/bazel-step fetch
-        sed -i 's|//tensorflow/tools/lib_package:libtensorflow|"deps(&)"|' mlstore/bazel-step
+        sed -i 's|//tensorflow/tools/lib_package:libtensorflow|\"deps(&)\"|' mlstore/bazel-step
         bash mlstore/bazel-step aquery > ../plan
         cd ..
         cat top/bazel/*/external/local_config_{cc,xcode}/BUILD > toolchain
-        /usr/bin/env -i "$HOME"/.cache/mlstore-bazel/*/xcode-locator 26.4.0.17E192"#,
+        /usr/bin/env -i \"$HOME\"/.cache/mlstore-bazel/*/xcode-locator 26.4.0.17E192",
     );
     outcome.exits(0).says("/An Xcode.app/Contents/Developer\n");
     let toolchain = site.read("toolchain");
@@ -167,5 +178,9 @@ fn tensorflows_recipe_plans_a_build_with_the_chosen_xcode() {
 fn tvms_recipe_runs_on_a_stand_in() {
     let site =
         with_stand_in("tvm", "0.10.0", "tvm", |manifest| make_local(&mut manifest["source"][0]));
-    site.ok("mlstore run tvm@0.10.0 pkg-config -- sh -ec 'pkg-config --libs tvm; python -c \"import torch, tvm, xgboost; print(tvm.library.llvm_major(), tvm.library.built_with().decode())\"'").says("-ltvm").says("\n15 c++, llvm-config --link-static");
+    site.ok("mlstore run tvm@0.10.0 pkg-config -- sh -ec 'pkg-config --libs tvm; \
+             python -c \"import torch, tvm, xgboost; \
+             print(tvm.library.llvm_major(), tvm.library.built_with().decode())\"'")
+        .says("-ltvm")
+        .says("\n15 c++, llvm-config --link-static");
 }

@@ -72,7 +72,9 @@ fn linux_fills_the_cache_for_macs() {
     site.copy_in("examples/c-tensorflow", ".");
     site.ok("mlstore run --locked tensorflow-cpu@2.13.0 pkg-config -- ./run.sh")
         .prints("TensorFlow 2.13.0");
-    site.ok("mlstore build --locked tensorflow-metal-darwin-arm64@1.0.1; mlstore cache push tensorflow-metal-darwin-arm64@1.0.1 --to cache --key team.key").never_says("warning");
+    site.ok("mlstore build --locked tensorflow-metal-darwin-arm64@1.0.1; \
+             mlstore cache push tensorflow-metal-darwin-arm64@1.0.1 --to cache --key team.key")
+        .never_says("warning");
 
     let mac = site.another_home("mac").with("MLSTORE_CACHES", "cache");
     let package = mac.built("tensorflow-cpu-darwin-arm64@2.13.0");
@@ -83,21 +85,33 @@ fn linux_fills_the_cache_for_macs() {
         [&env["DYLD_LIBRARY_PATH"], &env["PKG_CONFIG_PATH"]],
         [&format!("{prefix}/lib"), &format!("{prefix}/lib/pkgconfig")]
     );
-    let plugin = mac.ok("mlstore env --json tensorflow-metal-darwin-arm64@1.0.1").json()["TENSORFLOW_METAL_PLUGIN"].clone();
+    let variables = mac.ok("mlstore env --json tensorflow-metal-darwin-arm64@1.0.1").json();
+    let plugin = variables["TENSORFLOW_METAL_PLUGIN"].clone();
     assert_signed(plugin.as_str().unwrap().as_ref());
     // There is no macOS SDK here, so the program uses no header of the system's.
     site.write("main.c", "const char *TF_Version(void); int main(void) { return !TF_Version(); }");
-    site.with("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig")).ok("mlstore run clang@18 pkg-config -- sh -c '
-        cc --target=arm64-apple-macos12 -fuse-ld=lld -nostdlib -Wl,-fixup_chains main.c $(pkg-config --cflags --libs tensorflow) -o main'
-        mlstore doctor --platform darwin-arm64 main").says("0 errors");
+    site.with("PKG_CONFIG_PATH", format!("{prefix}/lib/pkgconfig"))
+        .ok("mlstore run clang@18 pkg-config -- sh -c '
+        cc --target=arm64-apple-macos12 -fuse-ld=lld -nostdlib -Wl,-fixup_chains main.c \
+            $(pkg-config --cflags --libs tensorflow) -o main'
+        mlstore doctor --platform darwin-arm64 main")
+        .says("0 errors");
 }
 
 #[test]
 fn doctor_reads_apples_real_wheels() {
     let site = Site::new();
-    site.manifest("a", "[[source]]\nurl = 'mirror://pypi/tensorflow-macos/tensorflow_macos-2.8.0-cp39-cp39-macosx_11_0_arm64.whl'\nsha256 = '7f522e7b478f2bbd1707632edb0942e22df7878142c60316876fd0269a80d1e7'");
+    site.manifest(
+        "a",
+        "[[source]]\n\
+         url = \
+         'mirror://pypi/tensorflow-macos/tensorflow_macos-2.8.0-cp39-cp39-macosx_11_0_arm64.whl'\n\
+         sha256 = '7f522e7b478f2bbd1707632edb0942e22df7878142c60316876fd0269a80d1e7'",
+    );
     site.copy_in("manifests/tensorflow-metal", "manifests/tensorflow-metal");
-    site.ok("sed -i 's/tensorflow-cpu@2.8.0/tensorflow-cpu@2.13.0/' manifests/tensorflow-metal/0.4.0.toml; mlstore fetch a tensorflow-metal-darwin-arm64@0.4.0 --to .");
+    site.ok("sed -i 's/tensorflow-cpu@2.8.0/tensorflow-cpu@2.13.0/' \
+             manifests/tensorflow-metal/0.4.0.toml; \
+             mlstore fetch a tensorflow-metal-darwin-arm64@0.4.0 --to .");
     site.fails("mlstore doctor *metal-0.4.0*.whl *macos-2.8.0*.whl")
         .says("needs macOS 12.3, and is meant for 11.0")
         .never_says("undefined-symbol");
@@ -110,8 +124,14 @@ fn doctor_reads_apples_real_wheels() {
 #[test]
 fn real_packages_reach_a_teammate_through_each_back_end() {
     let site = Site::new().with_team_key();
-    site.scripted("place", "deps.build = ['clang@18']", r#"mkdir $out/bin; echo found > $out/file
-        cc -O2 -o $out/bin/place -xc - <<< "int execl(const char *, const char *, ...); int main(void) { execl(\"/bin/cat\", \"cat\", \"$out/file\", (char *)0); }""#);
+    site.scripted(
+        "place",
+        "deps.build = ['clang@18']",
+        "mkdir $out/bin; echo found > $out/file
+        cc -O2 -o $out/bin/place -xc - <<< \"int execl(const char *, const char *, ...); \
+            int main(void) { execl(\\\"/bin/cat\\\", \\\"cat\\\", \\\"$out/file\\\", \
+            (char *)0); }\"",
+    );
     site.copy_in("examples/c-tensorflow", ".");
     let specs = "tensorflow-cpu@2.8.0 python-numpy@3.9 place pkg-config";
     site.ok(&format!("mlstore build {specs}"));
@@ -129,7 +149,10 @@ fn real_packages_reach_a_teammate_through_each_back_end() {
     mlstore_store::files::remove(&site.home).unwrap();
     for (number, backend) in backends.iter().enumerate() {
         let teammate = backend.used_by(&site.teammate(&"longer-".repeat(number + 1)));
-        let outcome = teammate.ok(&format!("mlstore run {specs} -- sh -ec './run.sh; python -c \"import numpy, ssl; print(numpy.__version__)\"; place'; mlstore verify"));
+        let outcome = teammate.ok(&format!(
+            "mlstore run {specs} -- sh -ec './run.sh; python -c \"import numpy, ssl; \
+             print(numpy.__version__)\"; place'; mlstore verify"
+        ));
         outcome
             .prints("TensorFlow 2.8.0\n1.22.3\nfound")
             .never_says("unpacking")

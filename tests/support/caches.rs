@@ -40,7 +40,8 @@ impl Backend {
     pub fn s3(site: &Site) -> Self {
         let address = format!("127.0.0.1:{}", closed_port());
         let server = site.another_home("server").using("test-s3").spawn(&format!(
-            "mkdir -p ~/data/team; export MINIO_ROOT_USER=tester MINIO_ROOT_PASSWORD=test-secret MINIO_UPDATE=off MINIO_BROWSER=off CI=1
+            "mkdir -p ~/data/team; export MINIO_ROOT_USER=tester MINIO_ROOT_PASSWORD=test-secret \
+             MINIO_UPDATE=off MINIO_BROWSER=off CI=1
             minio server ~/data --address {address}"
         ));
         let variables = [

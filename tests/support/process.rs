@@ -20,7 +20,8 @@ impl Outcome {
         let Self { script, code, stdout, stderr } = &self;
         assert!(
             holds(&self),
-            "expected {what}\n--- script\n{script}\n--- exit {code:?}\n--- stdout\n{stdout}\n--- stderr\n{stderr}"
+            "expected {what}\n--- script\n{script}\n--- exit {code:?}\n--- stdout\n{stdout}\n\
+             --- stderr\n{stderr}"
         );
         self
     }

@@ -1,4 +1,5 @@
-//! Checks a thin Mach-O file's code signature as the kernel would. It shares no code with the signer.
+//! Checks a thin Mach-O file's code signature as the kernel would.
+//! It shares no code with the signer.
 
 use sha2::{Digest, Sha256};
 
