@@ -159,8 +159,9 @@ fn conda_file_of(stem: &str, entries: &[(u8, &str, &str)]) -> Vec<u8> {
         (format!("pkg-{stem}.tar.zst"), compress(&content)),
         (format!("info-{stem}.tar.zst"), compress(&info)),
     ];
-    let stored =
-        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    let stored = zip::write::SimpleFileOptions::default()
+        .compression_method(zip::CompressionMethod::Stored)
+        .last_modified_time(zip::DateTime::default());
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in members {
         archive.start_file(name, stored).unwrap();
