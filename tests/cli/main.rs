@@ -9,6 +9,7 @@ mod audit;
 mod cache;
 mod cache_backends;
 mod catalogue;
+mod conda;
 mod crowds;
 mod downloads;
 mod faults;
@@ -22,6 +23,7 @@ mod manifests;
 mod manual;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
+mod output;
 mod ownership;
 mod patches;
 mod projects;
