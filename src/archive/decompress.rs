@@ -19,7 +19,7 @@ pub fn peek<'a>(mut source: impl Read + 'a, length: u64) -> io::Result<(Vec<u8>,
 pub fn open_file(file: fs_err::File, magic: &[u8]) -> io::Result<(Stream<'static>, bool)> {
     match magic {
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
-            Ok((Box::new(super::bzip2_blocks::Blocks::new(file)), true))
+            Ok((Box::new(mlstore_bzip2::Decoder::new(file)), true))
         }
         _ => open(file),
     }

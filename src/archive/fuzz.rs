@@ -70,10 +70,11 @@ fn bzip2_blocks() {
             .unwrap();
         packed
     });
-    // A stream has 80 bits before its first block's checksum, and as many and some padding after the block.
+    // A stream has 80 bits before its first block's checksum, and as many and some padding after
+    // the block.
     let decode = |bytes: &[u8]| {
         (80..88).find_map(|after| {
-            bzip2_decode::decode(bytes, 80, (bytes.len() * 8).saturating_sub(after))
+            mlstore_bzip2::decode_block(bytes, 80, (bytes.len() * 8).saturating_sub(after))
         })
     };
     assert!(

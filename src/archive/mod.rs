@@ -1,7 +1,5 @@
 //! Bytes → a tree: decompressing, unpacking and patching.
 
-mod bzip2_blocks;
-mod bzip2_decode;
 mod declared;
 mod decompress;
 #[cfg(test)]

@@ -176,7 +176,8 @@ impl<'a> Unpacker<'a> {
         let blob = self.staging.add(content.take(size.saturating_add(1)), executable)?;
         if blob.size != size {
             bail!(
-                "an entry should hold {size} bytes, and does not: the archive is cut short or damaged"
+                "an entry should hold {size} bytes, and does not: the archive is cut short or \
+                 damaged"
             );
         }
         Ok(Entry::File(blob))
@@ -184,7 +185,7 @@ impl<'a> Unpacker<'a> {
 
     fn tar(&mut self, stream: impl Read) -> Result<()> {
         let allowance = Cell::new(MAX_HEADER_BYTES);
-        let mut archive = tar::Archive::new(Rationed { stream, allowance: &allowance });
+        let mut archive = tar::Archive::new(Limited { stream, allowance: &allowance });
         for item in archive.entries()? {
             let mut item = item?;
             let header_bytes = MAX_HEADER_BYTES - allowance.replace(u64::MAX);
@@ -193,7 +194,10 @@ impl<'a> Unpacker<'a> {
             if item.header().entry_type() == EntryType::GNUSparse
                 && header_bytes > MAX_HOLE_LIST_BYTES
             {
-                bail!("it has a sparse file with over a thousand holes"; "pack it without `--sparse`");
+                bail!(
+                    "it has a sparse file with over a thousand holes";
+                    "pack it without `--sparse`"
+                );
             }
             self.tar_entry(&mut item)?;
             io::copy(&mut item, &mut io::sink())?;
@@ -325,12 +329,12 @@ fn is_program(start: &[u8]) -> bool {
     magics.iter().any(|magic| start.starts_with(magic))
 }
 
-struct Rationed<'a, R> {
+struct Limited<'a, R> {
     stream: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.stream.read(buffer)?;
         let left = self.allowance.get().checked_sub(read as u64);

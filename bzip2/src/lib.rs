@@ -1,7 +1,13 @@
 //! Decoding one bzip2 file on all cores.
 //!
-//! Its blocks stand alone, and each starts with a 48-bit mark at any bit. The mark can also occur
-//! by chance, so after any surprise the plain decoder takes over and has the last word.
+//! The blocks of a file can be decoded apart, and each starts with a 48-bit mark at any bit. The
+//! mark can also occur by chance. So on anything unexpected, the `bzip2` crate reads the file again
+//! from its start, and decides whether it is damaged.
+//!
+//! This crate exists because `lbzip2` 0.5 takes three times the processor time, and holds the
+//! output of up to 100 MB of input in memory.
+
+mod block;
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Cursor, Read, Seek};
@@ -10,7 +16,8 @@ use std::sync::mpsc::{self, Receiver};
 
 use bzip2::bufread::MultiBzDecoder;
 
-use super::bzip2_decode::{decode, stated_checksum};
+pub use block::decode as decode_block;
+use block::stated_checksum;
 
 const BLOCK_MARK: u64 = 0x3141_5926_5359;
 const END_MARK: u64 = 0x1772_4538_5090;
@@ -27,36 +34,39 @@ static IN_A_MARK: LazyLock<Vec<bool>> = LazyLock::new(|| {
     table
 });
 
-pub struct Blocks {
+/// Reads the content of a bzip2 file, which may hold several streams.
+pub struct Decoder {
     file: fs_err::File,
     /// From the byte in which the current mark starts.
     input: Vec<u8>,
     /// The current mark, and its first bit.
     mark: Option<(u64, usize)>,
+    /// How many bytes of `input` have been searched for the next mark.
     searched: usize,
     /// The stream's checksum so far.
     checksum: u32,
+    /// The blocks that other threads are decoding, in order.
     decoding: VecDeque<Receiver<Option<Vec<u8>>>>,
     ready: Cursor<Vec<u8>>,
     delivered: u64,
+    /// The decoder of the `bzip2` crate, once it has taken over.
     plain: Option<MultiBzDecoder<BufReader<fs_err::File>>>,
 }
 
-fn surprise() -> io::Error {
+fn unexpected() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }
 
-impl Blocks {
+impl Decoder {
     pub fn new(file: fs_err::File) -> Self {
-        let (input, decoding, ready) = Default::default();
         Self {
             file,
-            input,
+            input: Vec::new(),
             mark: None,
             searched: 0,
             checksum: 0,
-            decoding,
-            ready,
+            decoding: VecDeque::new(),
+            ready: Cursor::default(),
             delivered: 0,
             plain: None,
         }
@@ -82,7 +92,7 @@ impl Blocks {
             }
             self.searched = self.searched.max(self.input.len().saturating_sub(6));
             if self.input.len() > MAX_BLOCK_BYTES {
-                return Err(surprise());
+                return Err(unexpected());
             } else if (&mut self.file).take(1 << 18).read_to_end(&mut self.input)? == 0 {
                 return Ok(None);
             }
@@ -96,7 +106,7 @@ impl Blocks {
             let Some((mark, start)) = self.mark else {
                 self.mark = next;
                 if next.is_none() {
-                    return if self.input.is_empty() { Ok(false) } else { Err(surprise()) };
+                    return if self.input.is_empty() { Ok(false) } else { Err(unexpected()) };
                 }
                 continue;
             };
@@ -104,17 +114,17 @@ impl Blocks {
             let bytes = self.input[start / 8..end.div_ceil(8)].to_vec();
             let first = start % 8;
             if end - start < MARK_BITS + 32 {
-                return Err(surprise());
+                return Err(unexpected());
             }
             let stated = stated_checksum(&bytes, first + MARK_BITS);
             self.input.drain(..end / 8);
-            (self.mark, self.searched) =
-                (next.map(|(mark, at)| (mark, at % 8)), self.searched.saturating_sub(end / 8));
+            self.mark = next.map(|(mark, at)| (mark, at % 8));
+            self.searched = self.searched.saturating_sub(end / 8);
             if mark == BLOCK_MARK && next.is_some() {
                 self.checksum = self.checksum.rotate_left(1) ^ stated;
                 let (sender, receiver) = mpsc::channel();
                 rayon::spawn(move || {
-                    drop(sender.send(decode(&bytes, first + MARK_BITS, first + end - start)))
+                    drop(sender.send(decode_block(&bytes, first + MARK_BITS, first + end - start)))
                 });
                 self.decoding.push_back(receiver);
                 return Ok(true);
@@ -124,7 +134,7 @@ impl Blocks {
                 || std::mem::take(&mut self.checksum) != stated
                 || end - start >= 120
             {
-                return Err(surprise());
+                return Err(unexpected());
             }
         }
     }
@@ -135,13 +145,13 @@ impl Blocks {
                 && self.start_block()?
             {}
             let Some(next) = self.decoding.pop_front() else { return Ok(0) };
-            self.ready = Cursor::new(next.recv().ok().flatten().ok_or_else(surprise)?);
+            self.ready = Cursor::new(next.recv().ok().flatten().ok_or_else(unexpected)?);
         }
         self.ready.read(buffer).inspect(|read| self.delivered += *read as u64)
     }
 }
 
-impl Read for Blocks {
+impl Read for Decoder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(plain) = &mut self.plain {
             return plain.read(buffer);
@@ -160,21 +170,32 @@ impl Read for Blocks {
 mod tests {
     use std::io::Write;
 
+    use bzip2::Compression;
+    use bzip2::read::BzEncoder;
     use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
-    fn blocks_of(bytes: &[u8]) -> Blocks {
+    fn decoder_of(bytes: &[u8]) -> Decoder {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(bytes).unwrap();
-        Blocks::new(fs_err::File::open(file.path()).unwrap())
+        Decoder::new(fs_err::File::open(file.path()).unwrap())
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded(48))]
+        #![proptest_config(Config {
+            cases: 48,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        })]
 
         #[test]
-        fn it_agrees_with_the_plain_decoder(streams in prop::collection::vec((0..300_000_usize, any::<u8>()), 1..3), flip in any::<prop::sample::Index>()) {
+        fn it_agrees_with_the_library(
+            streams in prop::collection::vec((0..300_000_usize, any::<u8>()), 1..3),
+            flip in any::<prop::sample::Index>(),
+        ) {
             let mut content = Vec::new();
             let mut file = Vec::new();
             for (length, seed) in streams {
@@ -183,17 +204,20 @@ mod tests {
                 let period = [usize::MAX, 2, 1000][usize::from(seed) % 5 % 3];
                 let byte = |at: usize| (at * at / 7) as u8 ^ (at >> 9) as u8 ^ seed;
                 let part: Vec<_> = (0..length).map(|at| byte(at / run % period)).collect();
-                bzip2::read::BzEncoder::new(&part[..], bzip2::Compression::fast()).read_to_end(&mut file).unwrap();
+                BzEncoder::new(&part[..], Compression::fast()).read_to_end(&mut file).unwrap();
                 content.extend(part);
             }
-            let mut blocks = blocks_of(&file);
+            let mut decoder = decoder_of(&file);
             let mut read = Vec::new();
-            blocks.read_to_end(&mut read).unwrap();
-            prop_assert!(read == content && blocks.plain.is_none());
+            decoder.read_to_end(&mut read).unwrap();
+            prop_assert!(read == content && decoder.plain.is_none());
 
             *flip.get_mut(&mut file) ^= 0x10;
             read.clear();
-            prop_assert!(blocks_of(&file).read_to_end(&mut read).is_err() || read == content);
+            let is_refused = decoder_of(&file).read_to_end(&mut read).is_err();
+            prop_assert!(is_refused || read == content);
+            let by_library = io::copy(&mut MultiBzDecoder::new(&file[..]), &mut io::sink());
+            prop_assert!(!is_refused || by_library.is_err());
         }
     }
 }

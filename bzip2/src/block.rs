@@ -1,6 +1,6 @@
-//! Decoding one bzip2 block, without waiting for memory at every byte as the library does.
+//! Decoding one bzip2 block, without waiting for memory at every byte as the `bzip2` crate does.
 //!
-//! It gives no reason when it gives up: the library then has the last word.
+//! Every failure is a plain `None`, because that crate then reads the file and reports the fault.
 
 use std::cell::RefCell;
 
@@ -117,7 +117,8 @@ impl Code {
         }
         let mut next = 0;
         for (length, (first, symbols)) in code.by_length.iter_mut().enumerate() {
-            (*first, next) = (next, (next + symbols.len()) * 2);
+            *first = next;
+            next = (next + symbols.len()) * 2;
             let Some(spare) = QUICK_BITS.checked_sub(length) else { continue };
             for (value, symbol) in (*first..).zip(symbols) {
                 code.quick
@@ -181,7 +182,8 @@ impl Recent<'_> {
     }
 }
 
-/// Fills `column` with the last bytes of the sorted rotations. Gives their number, and how often each occurs.
+/// Fills `column` with the last bytes of the sorted rotations. Gives their number, and how often
+/// each byte occurs.
 fn last_column(source: &mut Bits, column: &mut [u8]) -> Option<(usize, [u32; 256])> {
     let mut far = [0; 256];
     let mut used = 0;
@@ -215,7 +217,8 @@ fn last_column(source: &mut Bits, column: &mut [u8]) -> Option<(usize, [u32; 256
                 *source = bits;
                 return Some((length, counts));
             }
-            // Symbols 0 and 1 are the digits of a run's length. No branch could guess when one comes.
+            // Symbols 0 and 1 are the digits of a run's length. They come at random, so a branch
+            // would often be mispredicted.
             let is_run = symbol < 2;
             let count = std::hint::select_unpredictable(is_run, (symbol + 1) << digit, 1);
             digit = std::hint::select_unpredictable(is_run, digit + 1, 0);
@@ -273,7 +276,8 @@ fn follow_links(first_row: usize, length: usize, buffers: &mut Buffers) -> Optio
         let bytes = steps.last_mut()?;
         for lane in 0..LANES {
             let link = links[rows[lane] % ROWS];
-            (bytes[lane], rows[lane]) = (link as u8, link as usize >> 8);
+            bytes[lane] = link as u8;
+            rows[lane] = link as usize >> 8;
             if rows[lane] % SPACING == phase {
                 let (stretch, since) = begun[lane];
                 stretches[stretch] =
@@ -323,7 +327,7 @@ fn expand_runs(bytes: &[u8], length: usize) -> Option<Vec<u8>> {
     Some(content)
 }
 
-/// It is gzip's with the bits of every byte reversed, and for that there is vector code.
+/// bzip2's CRC is gzip's with the bits of every byte reversed, and gzip's has vector code.
 fn checksum(content: &[u8]) -> u32 {
     let mut crc = flate2::Crc::new();
     let mut reversed = [0; 4096];
