@@ -8,11 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use mlstore_store::Digest;
 
-use super::backend::{Address, Answer, Backend, Folder, Object, Query, S3, Shelf, Web};
+use super::backend::{Address, Answer, Backend, Folder, Object, ObjectKind, Query, S3, Web};
 use super::index::Index;
 use super::retry::Retry;
 use super::signed::Signed;
 use crate::error::{Context, Error, Result};
+use crate::model::Id;
 use crate::net::http::Failure;
 use crate::settings::Settings;
 
@@ -87,100 +88,111 @@ impl Cache {
 
     fn is_well(&self) -> bool {
         self.known_record.get().is_none_or(|key| {
-            let answer = self.read_once(Shelf::Records, &key.to_string(), None);
+            let answer = self.read_once(ObjectKind::Records, &key.to_string(), None);
             matches!(answer, Ok(Answer::Found(bytes)) if Signed::decode(&bytes, key).is_ok())
         })
     }
 
     fn read_once(
         &self,
-        shelf: Shelf,
+        kind: ObjectKind,
         name: &str,
         time_limit: Option<Duration>,
     ) -> Result<Answer<Vec<u8>>, Failure> {
-        let content = match self.backend.read(&Query { shelf, name, range: None, time_limit })? {
+        let content = match self.backend.read(&Query { kind, name, range: None, time_limit })? {
             Answer::Found(content) => content,
             Answer::Missing => return Ok(Answer::Missing),
             Answer::Forbidden(error) => return Ok(Answer::Forbidden(error)),
         };
         let mut bytes = Vec::new();
-        let mut limited = content.bytes.take(shelf.max_bytes() + 1);
+        let mut limited = content.bytes.take(kind.max_bytes() + 1);
         limited.read_to_end(&mut bytes).map_err(Failure::passing)?;
-        let fault = if bytes.len() as u64 > shelf.max_bytes() {
+        let fault = if bytes.len() as u64 > kind.max_bytes() {
             "is larger than such a file can be"
-        } else if shelf.is_hashed() && Digest::of(&bytes).to_string() != name {
+        } else if kind.is_hashed() && Digest::of(&bytes).to_string() != name {
             "is damaged: its hash is wrong"
         } else {
             return Ok(Answer::Found(bytes));
         };
-        Err(Damage(format!("`{}` {fault}", shelf.path(name))).into())
+        Err(Damage(format!("`{}` {fault}", kind.path(name))).into())
     }
 
-    pub(super) fn look_up(&self, shelf: Shelf, name: impl ToString) -> Result<Answer<Vec<u8>>> {
+    pub(super) fn look_up(&self, kind: ObjectKind, name: impl ToString) -> Result<Answer<Vec<u8>>> {
         let name = name.to_string();
-        self.retrying(|time_limit| self.read_once(shelf, &name, time_limit))
+        let answer = self.retrying(|time_limit| self.read_once(kind, &name, time_limit));
+        let outcome = match &answer {
+            Ok(Answer::Found(_)) => "found",
+            Ok(Answer::Missing) => "missing",
+            Ok(Answer::Forbidden(_)) => "forbidden",
+            Err(_) => "failed",
+        };
+        tracing::debug!("looked up `{}` in `{}`: {outcome}", kind.path(&name), self.address);
+        answer
     }
 
-    pub(super) fn get(&self, shelf: Shelf, name: impl ToString) -> Result<Option<Vec<u8>>> {
-        self.look_up(shelf, name)?.allowed()
+    pub(super) fn get(&self, kind: ObjectKind, name: impl ToString) -> Result<Option<Vec<u8>>> {
+        self.look_up(kind, name)?.allowed()
     }
 
     /// A file that a record names, so that its absence is `Damage`.
-    pub(super) fn get_needed(&self, shelf: Shelf, name: impl ToString) -> Result<Vec<u8>> {
+    pub(super) fn get_needed(&self, kind: ObjectKind, name: impl ToString) -> Result<Vec<u8>> {
         let name = name.to_string();
         self.retrying(|time_limit| {
-            let bytes = self.read_once(shelf, &name, time_limit)?.allowed()?;
-            Ok(bytes.ok_or_else(|| Damage(format!("`{}` is missing", shelf.path(&name))))?)
+            let bytes = self.read_once(kind, &name, time_limit)?.allowed()?;
+            Ok(bytes.ok_or_else(|| Damage(format!("`{}` is missing", kind.path(&name))))?)
         })
     }
 
     pub(super) fn put(
         &self,
-        shelf: Shelf,
+        kind: ObjectKind,
         name: impl ToString,
         bytes: impl Into<Bytes>,
     ) -> Result<bool> {
-        self.backend.write(shelf, &name.to_string(), bytes.into()).map_err(Error::in_cache)
+        self.backend.write(kind, &name.to_string(), bytes.into()).map_err(Error::in_cache)
     }
 
     /// The files whose names are hashes, newest first.
-    pub(super) fn hashes(&self, shelf: Shelf) -> Result<Vec<(Digest, Object)>> {
-        let mut found: Vec<_> = self
-            .backend
-            .list(shelf)?
-            .into_iter()
-            .filter_map(|object| Some((object.name.parse().ok()?, object)))
-            .collect();
+    pub(super) fn hashes(&self, kind: ObjectKind) -> Result<Vec<(Digest, Object)>> {
+        let with_hash = |object: Object| Some((object.name.parse().ok()?, object));
+        let objects = self.backend.list(kind)?;
+        let mut found: Vec<_> = objects.into_iter().filter_map(with_hash).collect();
         found.sort_by_key(|(_, object)| std::cmp::Reverse(object.modified));
         Ok(found)
     }
 
     pub(super) fn record(&self, key: &Digest) -> Result<Option<Signed>> {
-        self.get(Shelf::Records, key)?.map(|bytes| Signed::decode(&bytes, key)).transpose()
+        self.get(ObjectKind::Records, key)?.map(|bytes| Signed::decode(&bytes, key)).transpose()
     }
 
     pub(super) fn index(&self, signed: &Signed) -> Result<Index> {
         self.known_record.get_or_init(|| signed.record().key);
         let name = signed.statement.index.to_string();
-        let bytes = self.get_needed(Shelf::Indexes, &name)?;
+        let bytes = self.get_needed(ObjectKind::Indexes, &name)?;
         let index = Index::decode(&bytes, &signed.record().tree).map_err(|error| {
             if error.is_newer_format() { error } else { Damage(error.to_string()).into() }
         });
-        index.context(|| format!("`{}` cannot be used", Shelf::Indexes.path(&name)))
+        index.context(|| format!("`{}` cannot be used", ObjectKind::Indexes.path(&name)))
     }
 
-    /// The key that this version of a package was last pushed under.
-    pub(super) fn latest(&self, spec: &str) -> Option<Digest> {
-        String::from_utf8(self.get(Shelf::Latest, spec.split('+').next()?).ok()??)
-            .ok()?
-            .parse()
-            .ok()
+    /// The key that this version of a package was last pushed under, with any variants.
+    pub(super) fn latest(&self, id: &Id) -> Option<Digest> {
+        let bytes = self.get(ObjectKind::Latest, latest_name(id)).ok()??;
+        str::from_utf8(&bytes).ok()?.parse().ok()
+    }
+
+    pub(super) fn set_latest(&self, id: &Id, key: &Digest) -> Result<()> {
+        self.put(ObjectKind::Latest, latest_name(id), key.to_string()).map(drop)
     }
 
     /// The bytes that `key` is the hash of, if they can be had.
     pub fn inputs(&self, key: &Digest) -> Option<Vec<u8>> {
-        self.get(Shelf::Inputs, key).ok()?
+        self.get(ObjectKind::Inputs, key).ok()?
     }
+}
+
+fn latest_name(id: &Id) -> String {
+    Id { variants: Default::default(), ..id.clone() }.to_string()
 }
 
 /// Turns `Damage` into `None`. Any other failure proves nothing, so it stays an error.

@@ -4,13 +4,16 @@ use std::io::{self, Read, Write};
 
 use mlstore_store::{Digest, Record, Store, files};
 
-use super::backend::Shelf;
+use super::access::Cache;
+use super::backend::ObjectKind;
+use super::format;
+use super::keys::{PublicKey, SecretKey};
 use super::pull::{self, Admit, Source};
-use super::{Cache, PublicKey, SecretKey, Upload, format};
+use super::push::{Upload, push};
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
 
-const SHELVES: [Shelf; 3] = [Shelf::Packs, Shelf::Indexes, Shelf::Records];
+const KINDS: [ObjectKind; 3] = [ObjectKind::Packs, ObjectKind::Indexes, ObjectKind::Records];
 /// The last entry: it tells a whole file from one that was cut between two entries.
 const END: &str = "mlstore-bundle-1";
 
@@ -23,12 +26,12 @@ pub fn export(
 ) -> Result<()> {
     let folder = store.scratch()?;
     let cache = Cache::in_folder(folder.path());
-    super::push(&cache, store, upload, key, reporter)?;
+    push(&cache, store, upload, key, reporter)?;
     let mut archive = tar::Builder::new(output);
     archive.mode(tar::HeaderMode::Deterministic);
-    for shelf in SHELVES {
-        for object in cache.backend.list(shelf)? {
-            let name = shelf.path(&object.name);
+    for kind in KINDS {
+        for object in cache.backend.list(kind)? {
+            let name = kind.path(&object.name);
             archive.append_path_with_name(folder.path().join(&name), name)?;
         }
     }
@@ -38,7 +41,10 @@ pub fn export(
     Ok(archive.into_inner()?.flush()?)
 }
 
-/// `origin` goes in the records. `ordered` is the one package that a builder may send; the caller holds its lock.
+/// Takes in the packages of a bundle, and notes `origin` in their records.
+///
+/// For a bundle from a remote builder, `ordered` is the one package that it may hold. The caller
+/// then holds the lock of that key.
 pub fn import(
     store: &Store,
     input: impl Read,
@@ -54,10 +60,13 @@ pub fn import(
     }
     let cache = Cache::in_folder(folder.path());
     let mut pending = Vec::new();
-    for (key, _) in cache.hashes(Shelf::Records)? {
+    for (key, _) in cache.hashes(ObjectKind::Records)? {
         let signed = cache.record(&key)?.context(|| "a record has vanished")?;
         if !keys.contains(&signed.signer) {
-            bail!("its signature is by {}, a key that is not trusted", signed.signer; "if the key is your team's, give `--trust {}`", signed.signer);
+            bail!(
+                "its signature is by {}, a key that is not trusted", signed.signer;
+                "if the key is your team's, give `--trust {}`", signed.signer
+            );
         }
         if ordered.is_some_and(|ordered| ordered != key) {
             bail!("it holds `{}`, which was not asked for", signed.record().spec);
@@ -65,21 +74,17 @@ pub fn import(
         // All of it is checked before any of it is used.
         for pack in cache.index(&signed)?.packs {
             cache
-                .get(Shelf::Packs, pack)?
+                .get(ObjectKind::Packs, pack)?
                 .context(|| format!("a pack of `{}` is missing", signed.record().spec))?;
         }
         pending.push(signed);
     }
-    let _hold =
-        store.hold(&pending.iter().map(|signed| signed.record().key).collect::<Vec<_>>())?;
+    let pending_keys: Vec<_> = pending.iter().map(|signed| signed.record().key).collect();
+    let _hold = store.hold(&pending_keys)?;
     let mut records = Vec::new();
     while !pending.is_empty() {
-        let waits = |record: &Record| {
-            record
-                .references
-                .iter()
-                .any(|needed| pending.iter().any(|other| other.record().key == needed.key))
-        };
+        let is_pending = |key| pending.iter().any(|other| other.record().key == key);
+        let waits = |record: &Record| record.references.iter().any(|other| is_pending(other.key));
         let next = pending
             .iter()
             .position(|signed| !waits(signed.record()))
@@ -109,15 +114,15 @@ fn unpack(input: impl Read, folder: &std::path::Path) -> Result<()> {
         }
         format::refuse_newer(path.as_bytes(), "mlstore-bundle-", "it")?;
         format::refuse_newer(path.as_bytes(), "v", "it")?;
-        let is_its = |shelf: &Shelf| {
-            path.strip_prefix(&shelf.path("")).is_some_and(|name| shelf.accepts(name))
-                && entry.size() <= shelf.max_bytes()
+        let is_its = |kind: &ObjectKind| {
+            path.strip_prefix(&kind.path("")).is_some_and(|name| kind.accepts(name))
+                && entry.size() <= kind.max_bytes()
         };
-        let shelf = SHELVES
+        let kind = KINDS
             .into_iter()
             .find(is_its)
             .context(|| format!("it holds `{}`", path.escape_debug()))?;
-        files::create_folder(&folder.join(shelf.path("")))?;
+        files::create_folder(&folder.join(kind.path("")))?;
         io::copy(&mut entry, &mut files::writable().create_new(true).open(folder.join(path))?)?;
     }
     bail!("its last entry is missing")

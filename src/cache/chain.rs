@@ -1,21 +1,24 @@
 //! The caches of one run, asked in order. One that fails costs a warning, and the next is tried.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mlstore_store::{Digest, PrefixName, Record, Store};
 
-use super::backend::{Answer, Query, Shelf};
+use super::access::Cache;
+use super::backend::{Address, Answer, ObjectKind, Query};
+use super::keys::PublicKey;
 use super::pull::{self, Admit, Source};
+use super::resume;
 use super::signed::Signed;
-use super::{Address, Cache, PublicKey, Trust, resume};
+use super::trust::Trust;
 use crate::error::{Error, Result, bail};
 use crate::model::Id;
 use crate::net::Fallback;
 use crate::parallel::locked;
-
 use crate::report::Reporter;
 use crate::settings::{CacheEntry, Settings};
 
@@ -81,38 +84,26 @@ impl<'a> Caches<'a> {
             .iter()
             .map(|cache| Ok((Address::parse(&cache.url, base)?, &cache.public_keys)))
             .collect::<Result<Vec<_>>>()?;
-        let (addresses, is_users_choice) = match &settings.caches {
-            Some(named) => {
-                (named.iter().map(|text| text.parse()).collect::<Result<Vec<Address>>>()?, true)
+        let is_users_choice = settings.caches.is_some() || of_project.is_empty();
+        let mut addresses: Vec<Address> = match &settings.caches {
+            Some(named) => named.iter().map(|text| text.parse()).collect::<Result<_>>()?,
+            None if of_project.is_empty() => {
+                let configured = settings.configured_caches.iter();
+                configured.map(|cache| cache.url.parse()).collect::<Result<_>>()?
             }
-            None if !of_project.is_empty() => {
-                (of_project.iter().map(|(address, _)| address.clone()).collect(), false)
-            }
-            None => (
-                settings
-                    .configured_caches
-                    .iter()
-                    .map(|cache| cache.url.parse())
-                    .collect::<Result<_>>()?,
-                true,
-            ),
+            None => of_project.iter().map(|(address, _)| address.clone()).collect(),
         };
         let mut members = Vec::new();
         if !addresses.is_empty() {
             let trust = Trust::load(store, settings)?;
-            for address in
-                addresses.into_iter().filter(|address| address.is_local() || !settings.offline)
-            {
+            addresses.retain(|address| address.is_local() || !settings.offline);
+            for address in addresses {
                 let same = of_project.iter().filter(|(other, _)| other.is_same(&address));
-                let (keys, proposed) =
-                    (trust.keys_for(&address), same.flat_map(|(_, keys)| keys.to_vec()).collect());
+                let proposed = same.flat_map(|(_, keys)| keys.to_vec()).collect();
+                let keys = trust.keys_for(&address);
                 let is_known = is_users_choice || !trust.accepted_for(&address).is_empty();
-                members.push(Member {
-                    cache: Cache::open(address, settings, is_known),
-                    keys,
-                    proposed,
-                    is_dead: false.into(),
-                });
+                let cache = Cache::open(address, settings, is_known);
+                members.push(Member { cache, keys, proposed, is_dead: false.into() });
             }
         }
         Ok(Self { members, reporter, warned: Mutex::default() })
@@ -130,7 +121,7 @@ impl<'a> Caches<'a> {
     pub fn health(&self) -> Vec<(&Address, Result<usize>)> {
         let check = |member: &Member| {
             let answer =
-                member.cache.look_up(Shelf::Records, Digest([0; 32])).map_err(|error| {
+                member.cache.look_up(ObjectKind::Records, Digest([0; 32])).map_err(|error| {
                     member.explain_login(error.hint("check its address, and that its server is up"))
                 })?;
             if let Answer::Forbidden(error) = answer {
@@ -175,7 +166,8 @@ impl<'a> Caches<'a> {
         self.members.iter().enumerate().filter(|(_, member)| member.is_living())
     }
 
-    /// The first offer of the package `id` under `key`, from the caches that come `after` an offer that failed.
+    /// The first offer of the package `id` under `key`. If an offer has failed, `after` names it,
+    /// and only the later caches are asked.
     pub fn find(&self, id: &Id, key: &Digest, after: Option<&Offer>) -> Option<Offer> {
         let mut members =
             self.living().filter(|(at, _)| after.is_none_or(|offer| *at > offer.member));
@@ -192,16 +184,14 @@ impl<'a> Caches<'a> {
         };
         if member.keys.is_empty() && !member.proposed.is_empty() {
             let error = Error::new(
-                "is not used: for this address, you have accepted none of the keys that the project proposes",
+                "is not used: for this address, you have accepted none of the keys that the \
+                 project proposes",
             );
-            self.warn(
-                member,
-                "keys",
-                &member.proposed.iter().fold(error, |error, key| error.hint(accept(key))),
-            );
+            let error = member.proposed.iter().fold(error, |error, key| error.hint(accept(key)));
+            self.warn(member, "keys", &error);
             return None;
         }
-        let bytes = match member.cache.look_up(Shelf::Records, key) {
+        let bytes = match member.cache.look_up(ObjectKind::Records, key) {
             Ok(Answer::Found(bytes)) => bytes,
             Ok(Answer::Missing) => return None,
             Ok(Answer::Forbidden(error)) => {
@@ -214,19 +204,16 @@ impl<'a> Caches<'a> {
             }
         };
         let refusal = format!("is refused for `{id}`");
-        match Signed::decode(&bytes, key)
-            .and_then(|signed| agrees(signed.record(), id, key).map(|()| signed))
-        {
+        let checked = Signed::decode(&bytes, key)
+            .and_then(|signed| check_identity(signed.record(), id, key).map(|()| signed));
+        match checked {
             Ok(signed) if member.keys.contains(&signed.signer) => return Some(signed),
             Ok(Signed { signer, .. }) => {
                 let error = Error::new(format!(
                     "its signature is by {signer}, a key that is not trusted there"
                 ));
-                self.warn(
-                    member,
-                    &signer.to_string(),
-                    &error.context(refusal).hint(accept(&signer)),
-                );
+                let error = error.context(refusal).hint(accept(&signer));
+                self.warn(member, &signer.to_string(), &error);
             }
             Err(error) => self.warn(member, "damage", &error.context(refusal)),
         }
@@ -241,7 +228,7 @@ impl<'a> Caches<'a> {
             return Ok(None);
         }
         let pulled = pull::pull(&member.cache, &offer.signed, source, store, self.reporter);
-        // After an outage the pieces that came are still good, and the next run needs them.
+        // After an outage the chunks that came are still good, and the next run needs them.
         let is_cut_off = pulled.is_err() && member.cache.is_down();
         let outcome = pulled.and_then(admit);
         if !is_cut_off {
@@ -263,12 +250,13 @@ impl<'a> Caches<'a> {
     pub fn other_key(&self, id: &Id, key: &Digest) -> Option<(&Cache, Digest)> {
         let mut trusted = self.living().filter(|(_, member)| !member.keys.is_empty());
         trusted.find_map(|(_, Member { cache, .. })| {
-            Some((cache, cache.latest(&id.to_string()).filter(|other| other != key)?))
+            let other = cache.latest(id).filter(|other| other != key)?;
+            Some((cache, other))
         })
     }
 }
 
-fn agrees(record: &Record, id: &Id, key: &Digest) -> Result<()> {
+fn check_identity(record: &Record, id: &Id, key: &Digest) -> Result<()> {
     if record.spec != id.to_string()
         || record.prefix != PrefixName::new(key, &id.name, &id.version)?
     {
@@ -278,18 +266,16 @@ fn agrees(record: &Record, id: &Id, key: &Digest) -> Result<()> {
 }
 
 impl Fallback for Caches<'_> {
-    fn open(&self, sha256: &Digest) -> Option<Box<dyn std::io::Read>> {
+    fn open(&self, sha256: &Digest) -> Option<Box<dyn Read>> {
         let name = &sha256.to_string();
-        let query = Query { shelf: Shelf::Files, name, range: None, time_limit: None };
+        let query = Query { kind: ObjectKind::Files, name, range: None, time_limit: None };
         let read = |(_, member): (_, &Member)| {
             // A large file can have no time limit, so a look-up first finds out who is there.
-            let answer = (member.cache.look_up(Shelf::Records, Digest([0; 32])))
+            let answer = (member.cache.look_up(ObjectKind::Records, Digest([0; 32])))
                 .and_then(|_| member.cache.retrying(|_| member.cache.backend.read(&query)));
             answer.map_err(|error| self.leave_out(member, error)).ok()?.allowed().ok()?
         };
-        Some(Box::new(std::io::Read::take(
-            self.living().find_map(read)?.bytes,
-            Shelf::Files.max_bytes(),
-        )))
+        let content = self.living().find_map(read)?;
+        Some(Box::new(content.bytes.take(ObjectKind::Files.max_bytes())))
     }
 }

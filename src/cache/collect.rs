@@ -1,34 +1,22 @@
-//! `cache gc`: deleting old packages from a cache, and the files that no package needs.
+//! `cache gc`: reading what a cache holds, and deleting what the policy does not keep.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use mlstore_store::{Digest, Record};
+use mlstore_store::Digest;
 
-use super::access::unless_damaged;
-use super::backend::{Object, Shelf};
+use super::access::{Cache, unless_damaged};
+use super::backend::ObjectKind;
 use super::lease::{Lease, Role, with_lease};
+use super::policy::{File, Inventory, Package, Policy, Reading};
 use super::signed::Signed;
-use super::{Cache, Sources};
 use crate::error::{Context, Result};
-use crate::model::Spec;
 use crate::report::Reporter;
 use crate::{parallel, settings};
 
 const REQUESTS: usize = 8;
-const CONTENT: [Shelf; 4] = [Shelf::Indexes, Shelf::Packs, Shelf::Sources, Shelf::Files];
-
-#[derive(Default)]
-pub struct Policy {
-    pub max_age_seconds: Option<u64>,
-    pub max_bytes: Option<u64>,
-    /// Specs, starts of keys, or signers.
-    pub keep: Vec<String>,
-    pub drop: Vec<String>,
-    pub unpin: Vec<String>,
-    /// Hash every pack, and drop the packages of a damaged one.
-    pub verify: bool,
-    pub dry_run: bool,
-}
+/// The kinds of file that stay only while a package needs them.
+const CONTENT: [ObjectKind; 4] =
+    [ObjectKind::Indexes, ObjectKind::Packs, ObjectKind::Sources, ObjectKind::Files];
 
 #[derive(Default)]
 pub struct Collected {
@@ -38,89 +26,66 @@ pub struct Collected {
     pub kept_bytes: u64,
 }
 
-type File = (Shelf, String);
-
-struct Package {
-    key: Digest,
-    pushed: u64,
-    /// `None` if it cannot be read.
-    signed: Option<Signed>,
-    is_newer: bool,
-    files: Vec<File>,
-    /// Kept with it where they are there.
-    sources: Sources,
-}
-
-impl Package {
-    fn unread(key: Digest, record: &Object) -> Self {
-        let sources = Sources::default();
-        Self {
-            key,
-            pushed: record.modified,
-            signed: None,
-            is_newer: false,
-            files: Vec::new(),
-            sources,
-        }
-    }
-
-    fn is(&self, words: &[String]) -> bool {
-        let is_spec = |word: &str, record: &Record| {
-            word.parse::<Spec>()
-                .is_ok_and(|spec| record.spec.parse().is_ok_and(|id| spec.describes(&id)))
-        };
-        words.iter().any(|word| {
-            let by_record = |signed: &Signed| {
-                signed.signer.to_string() == *word || is_spec(word, signed.record())
-            };
-            word.len() >= 8 && self.key.to_string().starts_with(word)
-                || self.signed.as_ref().is_some_and(by_record)
-        })
-    }
-
-    fn references(&self) -> impl Iterator<Item = Digest> {
-        self.signed
-            .iter()
-            .flat_map(|signed| &signed.record().references)
-            .map(|reference| reference.key)
-    }
-}
-
 pub fn collect(cache: &Cache, policy: &Policy, reporter: &dyn Reporter) -> Result<Collected> {
     // A mistyped folder must not be made.
-    let outcome = cache.get(Shelf::Pins, "none").and_then(|_| match policy.dry_run {
+    let outcome = cache.get(ObjectKind::Pins, "none").and_then(|_| match policy.dry_run {
         true => sweep(cache, policy, None),
         false => with_lease(cache, Role::Gc, reporter, |lease| sweep(cache, policy, Some(lease))),
     });
     outcome.context(|| format!("cannot collect `{}`", cache.address))
 }
 
+/// Without a lease it is a dry run, and deletes nothing.
 fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collected> {
     if lease.is_some() {
         cache.backend.clear_drafts()?;
     }
-    let mut sizes = HashMap::new();
-    for shelf in CONTENT {
-        sizes.extend(
-            cache
-                .backend
-                .list(shelf)?
-                .into_iter()
-                .map(|object| ((shelf, object.name), object.size)),
-        );
+    let inventory = read_inventory(cache, policy)?;
+    let kept = policy.decide(&inventory, settings::now());
+    let Inventory { packages, sizes, .. } = &inventory;
+    let gone: Vec<_> = packages.iter().filter(|other| !kept.keys.contains(&other.key)).collect();
+    let unneeded: Vec<_> =
+        sizes.keys().filter(|file| !kept.files.contains(file)).cloned().collect();
+    if let Some(lease) = lease {
+        let pins = policy.unpin.iter().filter(|name| ObjectKind::Pins.accepts(name));
+        let pins: Vec<_> = pins.map(|name| (ObjectKind::Pins, name.clone())).collect();
+        let records: Vec<_> =
+            gone.iter().map(|package| (ObjectKind::Records, package.key.to_string())).collect();
+        // In this order, a run that is cut off leaves no record without its files.
+        for files in [&pins, &records, &unneeded] {
+            parallel::map(files, REQUESTS, |(kind, name)| {
+                lease.confirm()?;
+                cache.backend.delete(*kind, name)
+            })?;
+        }
     }
-    let packs: Vec<_> = sizes
-        .keys()
-        .filter(|(shelf, name)| policy.verify && *shelf == Shelf::Packs && shelf.accepts(name))
-        .collect();
-    let damaged = parallel::map(&packs, REQUESTS, |&file| {
-        Ok(unless_damaged(cache.get_needed(file.0, &file.1))?.is_none().then_some(file))
-    })?;
-    let damaged: HashSet<_> = damaged.into_iter().flatten().collect();
-    let packages = parallel::map(&cache.hashes(Shelf::Records)?, REQUESTS, |(key, object)| {
-        let package = Package { is_newer: true, ..Package::unread(*key, object) };
-        match read(cache, key, object) {
-            Err(error) if error.is_newer_format() && package.is(&policy.drop) => Ok(package),
+    let name = |package: &Package| match &package.reading {
+        Reading::Read { id, .. } => id.to_string(),
+        Reading::NewerFormat => format!("{} (of a newer mlstore)", package.key),
+        Reading::Damaged => format!("{} (damaged)", package.key),
+    };
+    Ok(Collected {
+        removed: gone.into_iter().map(name).collect(),
+        kept: kept.keys.len(),
+        freed_bytes: unneeded.iter().map(|file| sizes[file]).sum(),
+        kept_bytes: kept.bytes,
+    })
+}
+
+fn read_inventory(cache: &Cache, policy: &Policy) -> Result<Inventory> {
+    let mut sizes = HashMap::new();
+    for kind in CONTENT {
+        for object in cache.backend.list(kind)? {
+            sizes.insert((kind, object.name), object.size);
+        }
+    }
+    let damaged = if policy.verify { damaged_packs(cache, &sizes)? } else { HashSet::new() };
+    let records = cache.hashes(ObjectKind::Records)?;
+    let packages = parallel::map(&records, REQUESTS, |(key, object)| {
+        let newer =
+            Package { reading: Reading::NewerFormat, ..Package::new(*key, object.modified) };
+        match read_package(cache, key, object.modified) {
+            Err(error) if error.is_newer_format() && newer.matches(&policy.drop) => Ok(newer),
             // Any file may be one that it needs, so none can go.
             Err(error) if error.is_newer_format() => Err(error
                 .context(format!("nothing was deleted, because of the package {key}"))
@@ -128,131 +93,53 @@ fn sweep(cache: &Cache, policy: &Policy, lease: Option<&Lease>) -> Result<Collec
             outcome => outcome,
         }
     })?;
-    let is_sound = |package: &&Package| {
-        package.signed.is_some()
-            && !package.is(&policy.drop)
-            && package.files.iter().all(|file| sizes.contains_key(file) && !damaged.contains(file))
-    };
-    let sound: BTreeMap<_, _> =
-        packages.iter().filter(is_sound).map(|package| (package.key, package)).collect();
-    let mut pinned = HashSet::new();
-    for pin in cache
-        .backend
-        .list(Shelf::Pins)?
-        .iter()
-        .filter(|pin| Shelf::Pins.accepts(&pin.name) && !policy.unpin.contains(&pin.name))
-    {
-        let keys = serde_json::from_slice::<Vec<Digest>>(
-            &cache.get(Shelf::Pins, &pin.name)?.unwrap_or_default(),
-        );
-        pinned.extend(keys.context(|| {
-            format!("the pin `{}` is damaged; push it again, or give `--unpin`", pin.name)
-        })?);
-    }
-
-    let (first, rest): (Vec<_>, Vec<_>) = packages
-        .iter()
-        .partition(|package| pinned.contains(&package.key) || package.is(&policy.keep));
-    let is_young = |package: &&Package| {
-        policy
-            .max_age_seconds
-            .is_none_or(|age| settings::now().saturating_sub(package.pushed) < age)
-    };
-    let mut kept = BTreeSet::new();
-    let mut needed = HashSet::new();
-    let mut result = Collected::default();
-    for (order, package) in
-        first.iter().copied().chain(rest.into_iter().filter(is_young)).enumerate()
-    {
-        let keys = closure(package.key, &sound, &kept);
-        let extras = |key: &Digest| {
-            sound[key]
-                .sources
-                .files
-                .iter()
-                .map(|file| (Shelf::Files, file.to_string()))
-                .chain([(Shelf::Sources, key.to_string())])
-        };
-        let files = keys.iter().flat_map(|key| sound[key].files.iter().cloned().chain(extras(key)));
-        let files: HashSet<_> = files.filter(|file| !needed.contains(file)).collect();
-        let bytes =
-            result.kept_bytes + files.iter().filter_map(|file| sizes.get(file)).sum::<u64>();
-        if order >= first.len() && policy.max_bytes.is_some_and(|limit| bytes > limit) {
-            break;
-        }
-        result.kept_bytes = bytes;
-        kept.extend(keys);
-        needed.extend(files);
-    }
-
-    let gone: Vec<_> = packages.iter().filter(|package| !kept.contains(&package.key)).collect();
-    let unneeded: Vec<_> = sizes.keys().filter(|file| !needed.contains(file)).cloned().collect();
-    if let Some(lease) = lease {
-        let records: Vec<_> =
-            gone.iter().map(|package| (Shelf::Records, package.key.to_string())).collect();
-        let pins: Vec<_> = policy
-            .unpin
-            .iter()
-            .filter(|name| Shelf::Pins.accepts(name))
-            .map(|name| (Shelf::Pins, name.clone()))
-            .collect();
-        for files in [&pins, &records, &unneeded] {
-            parallel::map(files, REQUESTS, |(shelf, name)| {
-                lease.confirm().and_then(|()| cache.backend.delete(*shelf, name))
-            })?;
-        }
-    }
-    let name = |package: &&Package| match &package.signed {
-        Some(signed) => signed.record().spec.clone(),
-        None if package.is_newer => format!("{} (of a newer mlstore)", package.key),
-        None => format!("{} (damaged)", package.key),
-    };
-    let freed_bytes = unneeded.iter().map(|file| sizes[file]).sum();
-    Ok(Collected {
-        removed: gone.iter().map(name).collect(),
-        kept: kept.len(),
-        freed_bytes,
-        ..result
-    })
+    let pinned = pinned_keys(cache, &policy.unpin)?;
+    Ok(Inventory { packages, sizes, damaged, pinned })
 }
 
-/// What `key` needs beyond `kept`. Nothing, if it lacks something that it needs to run.
-fn closure(
-    key: Digest,
-    sound: &BTreeMap<Digest, &Package>,
-    kept: &BTreeSet<Digest>,
-) -> BTreeSet<Digest> {
-    let mut pending = vec![key];
-    let mut found = BTreeSet::new();
-    while let Some(key) = pending.pop() {
-        let Some(package) = sound.get(&key) else { return BTreeSet::new() };
-        if !kept.contains(&key) && found.insert(key) {
-            pending.extend(package.references().chain(
-                package.sources.packages.iter().copied().filter(|key| sound.contains_key(key)),
-            ));
-        }
+fn damaged_packs(cache: &Cache, files: &HashMap<File, u64>) -> Result<HashSet<File>> {
+    let is_pack = |(kind, name): &&File| *kind == ObjectKind::Packs && kind.accepts(name);
+    let packs: Vec<_> = files.keys().filter(is_pack).collect();
+    let damaged = parallel::map(&packs, REQUESTS, |(kind, name)| {
+        let content = unless_damaged(cache.get_needed(*kind, name))?;
+        Ok(content.is_none().then(|| (*kind, name.clone())))
+    })?;
+    Ok(damaged.into_iter().flatten().collect())
+}
+
+/// The pins in `unpin` are not read, so that a damaged one can be deleted.
+fn pinned_keys(cache: &Cache, unpin: &[String]) -> Result<HashSet<Digest>> {
+    let mut pinned = HashSet::new();
+    let names = cache.backend.list(ObjectKind::Pins)?.into_iter().map(|pin| pin.name);
+    for name in names.filter(|name| ObjectKind::Pins.accepts(name) && !unpin.contains(name)) {
+        let bytes = cache.get(ObjectKind::Pins, &name)?.unwrap_or_default();
+        let keys: Vec<Digest> = serde_json::from_slice(&bytes)
+            .context(|| format!("the pin `{name}` is damaged; push it again, or give `--unpin`"))?;
+        pinned.extend(keys);
     }
-    found
+    Ok(pinned)
 }
 
 /// Fails for a package of a newer format, and for one that cannot be reached.
-fn read(cache: &Cache, key: &Digest, object: &Object) -> Result<Package> {
-    let mut package = Package::unread(*key, object);
-    let bytes = cache.get(Shelf::Records, key)?;
+fn read_package(cache: &Cache, key: &Digest, pushed: u64) -> Result<Package> {
+    let damaged = Package::new(*key, pushed);
+    let bytes = cache.get(ObjectKind::Records, key)?;
     let signed = match bytes.map(|bytes| Signed::decode(&bytes, key)) {
         Some(Ok(signed)) => signed,
         Some(Err(error)) if error.is_newer_format() => return Err(error),
-        _ => return Ok(package),
+        _ => return Ok(damaged),
     };
-    let file = (Shelf::Indexes, signed.statement.index.to_string());
-    if let Some(index) = unless_damaged(cache.index(&signed))? {
-        package.files =
-            index.packs.iter().map(|pack| (Shelf::Packs, pack.to_string())).chain([file]).collect();
-        package.sources = cache
-            .get(Shelf::Sources, key)?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default();
-        package.signed = Some(signed);
-    }
-    Ok(package)
+    let Some(index) = unless_damaged(cache.index(&signed))? else { return Ok(damaged) };
+    let index_file = (ObjectKind::Indexes, signed.statement.index.to_string());
+    let packs = index.packs.iter().map(|pack| (ObjectKind::Packs, pack.to_string()));
+    let sources = cache.get(ObjectKind::Sources, key)?.unwrap_or_default();
+    let record = signed.record();
+    Ok(Package {
+        key: *key,
+        pushed,
+        reading: Reading::Read { id: record.spec.parse()?, signer: signed.signer.to_string() },
+        references: record.references.iter().map(|reference| reference.key).collect(),
+        files: packs.chain([index_file]).collect(),
+        sources: serde_json::from_slice(&sources).unwrap_or_default(),
+    })
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use mlstore_store::relocate::Inspector;
 use mlstore_store::{Digest, Entry, Origin, Provenance};
 
-use super::index::{Index, Piece};
+use super::index::{Chunk, Index};
 use super::signed::Signed;
 use super::*;
 use crate::testing::{fuzz, fuzz_text};
@@ -18,7 +18,7 @@ fn indexes() {
     index.packs.push(blob.digest);
     index.blobs.insert(
         blob.digest,
-        vec![Piece { pack: 0, offset: 1, length: 9, checksum: 7, size: 0, digest: blob.digest }],
+        vec![Chunk { pack: 0, offset: 1, length: 9, checksum: 7, size: 0, digest: blob.digest }],
     );
     Index::decode(&index.encode().unwrap(), &index.tree.digest()).unwrap();
     fuzz(&[&zstd::decode_all(&index.encode().unwrap()[..]).unwrap()], |bytes| {

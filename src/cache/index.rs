@@ -1,4 +1,4 @@
-//! A package's tree, and where in which pack each piece of its files lies.
+//! A package's tree, and where in which pack each chunk of its files lies.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -10,17 +10,17 @@ use super::format;
 use crate::error::{Context, Result, bail};
 
 const FORMAT: &[u8] = b"mlstore-index 1\n";
-/// A file up to this size is one piece.
-pub const MAX_PIECE_BYTES: usize = 512 << 10;
+/// A file up to this size is one chunk.
+pub const MAX_CHUNK_BYTES: usize = 512 << 10;
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 
-/// Cuts a larger file where its content says, so that an insertion changes few pieces.
+/// ChunkLists a larger file where its content says, so that an insertion changes few chunks.
 pub fn cut(source: impl Read) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    StreamCDC::new(source, 32 << 10, 128 << 10, MAX_PIECE_BYTES as _).map(|piece| Ok(piece?.data))
+    StreamCDC::new(source, 32 << 10, 128 << 10, MAX_CHUNK_BYTES as _).map(|chunk| Ok(chunk?.data))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Piece {
+pub struct Chunk {
     /// A place in `Index::packs`.
     pub pack: u32,
     pub offset: u32,
@@ -42,7 +42,7 @@ pub fn checksum(frame: &[u8]) -> u32 {
 pub struct Index {
     pub tree: Tree,
     pub packs: Vec<Digest>,
-    pub blobs: BTreeMap<Digest, Vec<Piece>>,
+    pub blobs: BTreeMap<Digest, Vec<Chunk>>,
 }
 
 impl Index {
@@ -51,15 +51,15 @@ impl Index {
         let tree = self.tree.encode();
         let mut bytes = [FORMAT, &count(tree.len()), &tree, &count(self.packs.len())].concat();
         bytes.extend(self.packs.iter().flat_map(|pack| pack.0));
-        for (blob, pieces) in &self.blobs {
-            bytes.extend(blob.0.into_iter().chain(count(pieces.len())));
-            for piece in pieces {
+        for (blob, chunks) in &self.blobs {
+            bytes.extend(blob.0.into_iter().chain(count(chunks.len())));
+            for chunk in chunks {
                 bytes.extend(
-                    [piece.pack, piece.offset, piece.length, piece.checksum, piece.size]
+                    [chunk.pack, chunk.offset, chunk.length, chunk.checksum, chunk.size]
                         .map(u32::to_le_bytes)
                         .as_flattened(),
                 );
-                bytes.extend(piece.digest.0);
+                bytes.extend(chunk.digest.0);
             }
         }
         Ok(zstd::bulk::compress(&bytes, 1)?)
@@ -70,24 +70,24 @@ impl Index {
         let mut bytes = Vec::new();
         zstd::Decoder::new(compressed)?.take(MAX_INDEX_BYTES).read_to_end(&mut bytes)?;
         format::refuse_newer(&bytes, "mlstore-index ", "its index")?;
-        let mut rest = Rest(bytes.strip_prefix(FORMAT).context(|| "its format is unknown")?);
+        let mut rest = Decoder(bytes.strip_prefix(FORMAT).context(|| "its format is unknown")?);
         let length = rest.number()?;
         let mut index =
             Self { tree: Tree::decode(rest.take(length as usize)?, tree)?, ..Self::default() };
         index.packs = (0..rest.number()?).map(|_| rest.digest()).collect::<Result<_>>()?;
         while !rest.0.is_empty() {
             let blob = rest.digest()?;
-            let pieces = (0..rest.number()?)
-                .map(|_| rest.piece(index.packs.len()))
+            let chunks = (0..rest.number()?)
+                .map(|_| rest.chunk(index.packs.len()))
                 .collect::<Result<_>>()?;
-            index.blobs.insert(blob, pieces);
+            index.blobs.insert(blob, chunks);
         }
         for (path, blob) in index.tree.files() {
             let size = index
                 .blobs
                 .get(&blob.digest)
-                .filter(|pieces| !pieces.is_empty())
-                .map(|pieces| pieces.iter().map(|piece| u64::from(piece.size)).sum());
+                .filter(|chunks| !chunks.is_empty())
+                .map(|chunks| chunks.iter().map(|chunk| u64::from(chunk.size)).sum());
             if size != Some(blob.size) {
                 bail!("its pieces do not add up to `{path}`");
             }
@@ -96,9 +96,10 @@ impl Index {
     }
 }
 
-struct Rest<'a>(&'a [u8]);
+/// The bytes of an index that are not decoded yet.
+struct Decoder<'a>(&'a [u8]);
 
-impl<'a> Rest<'a> {
+impl<'a> Decoder<'a> {
     fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).context(|| "it is cut short")
     }
@@ -111,9 +112,9 @@ impl<'a> Rest<'a> {
         Ok(Digest(self.take(32)?.try_into()?))
     }
 
-    fn piece(&mut self, packs: usize) -> Result<Piece> {
+    fn chunk(&mut self, packs: usize) -> Result<Chunk> {
         let [pack, offset, length, checksum, size] = [(); 5].map(|()| self.number());
-        let piece = Piece {
+        let chunk = Chunk {
             pack: pack?,
             offset: offset?,
             length: length?,
@@ -121,12 +122,12 @@ impl<'a> Rest<'a> {
             size: size?,
             digest: self.digest()?,
         };
-        if piece.pack as usize >= packs
-            || piece.size as usize > MAX_PIECE_BYTES
-            || piece.length as usize > 2 * MAX_PIECE_BYTES
+        if chunk.pack as usize >= packs
+            || chunk.size as usize > MAX_CHUNK_BYTES
+            || chunk.length as usize > 2 * MAX_CHUNK_BYTES
         {
             bail!("a piece is too large, or lies in no pack");
         }
-        Ok(piece)
+        Ok(chunk)
     }
 }

@@ -80,14 +80,20 @@ impl SecretKey {
         match decode(text.trim_start_matches('\u{feff}').trim(), SECRET) {
             Some(seed) => Ok(Self(SigningKey::from_bytes(&seed))),
             None => {
-                bail!("{source} holds no secret key"; "use the file that `mlstore cache keygen` wrote, not the line that it printed")
+                bail!(
+                    "{source} holds no secret key";
+                    "use the file that `mlstore cache keygen` wrote, not the line that it printed"
+                )
             }
         }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         if path.to_string_lossy().contains(SECRET) {
-            bail!("a secret key was given in place of its file"; "name the file, or put the key in `MLSTORE_SECRET_KEY`");
+            bail!(
+                "a secret key was given in place of its file";
+                "name the file, or put the key in `MLSTORE_SECRET_KEY`"
+            );
         }
         Self::parse(
             &String::from_utf8_lossy(&fs_err::read(path)?),
@@ -101,7 +107,10 @@ impl SecretKey {
 
     pub fn write_new(&self, path: &Path) -> Result<()> {
         if path.exists() {
-            bail!("`{}` exists, and a key is never overwritten", path.display(); "name another file");
+            bail!(
+                "`{}` exists, and a key is never overwritten", path.display();
+                "name another file"
+            );
         }
         let path = std::path::absolute(path)?;
         Ok(files::draft(&path, self.reveal().as_bytes(), 0o600)?

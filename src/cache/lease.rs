@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::backend::{Object, Shelf};
-use super::{Cache, keys};
+use super::access::Cache;
+use super::backend::{Object, ObjectKind};
+use super::keys;
 use crate::error::{Context, Result, bail};
 use crate::report::Reporter;
 use crate::settings::now;
@@ -35,7 +36,10 @@ impl Lease {
             self.lapsed.store(true, Relaxed);
         }
         if self.lapsed.load(Relaxed) {
-            bail!("the cache was out of reach for so long that it may have changed"; "run the command again");
+            bail!(
+                "the cache was out of reach for so long that it may have changed";
+                "run the command again"
+            );
         }
         Ok(())
     }
@@ -62,22 +66,19 @@ pub fn with_lease<T>(
 ) -> Result<T> {
     let name = format!("{role:?}-{}", hex::encode(keys::random::<8>()?));
     // An empty file needs no room, so a full disk can still be collected.
-    let renew = || cache.put(Shelf::Leases, &name, "");
+    let renew = || cache.put(ObjectKind::Leases, &name, "");
     let mut sightings = Sightings::default();
     let mut waiting = None;
     loop {
         renew()?;
-        let leases = cache.backend.list(Shelf::Leases)?;
-        let time = leases
-            .iter()
-            .find(|lease| lease.name == name)
-            .context(|| "it does not list what was just written")?
-            .modified;
+        let leases = cache.backend.list(ObjectKind::Leases)?;
+        let ours = leases.iter().find(|lease| lease.name == name);
+        let time = ours.context(|| "it does not list what was just written")?.modified;
         let (live, dead): (Vec<_>, Vec<_>) =
             leases.iter().partition(|lease| sightings.is_live(lease, time, Instant::now()));
         if live.iter().all(|lease| lease.name.starts_with(&format!("{role:?}"))) {
             for lease in dead {
-                let deleted = cache.backend.delete(Shelf::Leases, &lease.name);
+                let deleted = cache.backend.delete(ObjectKind::Leases, &lease.name);
                 // A push only spares the next one the wait, and may have no right to delete.
                 if role == Role::Gc {
                     deleted?;
@@ -85,15 +86,11 @@ pub fn with_lease<T>(
             }
             break;
         } else if role == Role::Gc {
-            cache.backend.delete(Shelf::Leases, &name)?;
+            cache.backend.delete(ObjectKind::Leases, &name)?;
         }
         let other = if role == Role::Gc { "a push" } else { "`cache gc`" };
-        waiting.get_or_insert_with(|| {
-            reporter.start(
-                &format!("waiting for {other}; one that died is given up after a minute"),
-                None,
-            )
-        });
+        let label = format!("waiting for {other}; one that died is given up after a minute");
+        waiting.get_or_insert_with(|| reporter.start(&label, None));
         std::thread::sleep(Duration::from_millis(500));
     }
     drop(waiting);
@@ -110,7 +107,7 @@ pub fn with_lease<T>(
         work(lease)
     });
     // If this fails, the lease runs out by itself.
-    let _ = cache.backend.delete(Shelf::Leases, &name);
+    let _ = cache.backend.delete(ObjectKind::Leases, &name);
     outcome
 }
 

@@ -1,4 +1,7 @@
-//! The team cache: signed records and packs of pieces, as plain files. See `docs/formats.md`.
+//! The team cache: signed records and packs of chunks, as plain files. See `docs/formats.md`.
+//!
+//! A package's files are cut into *chunks*, which are compressed and gathered in *packs*. Its
+//! *index* says where each chunk lies, and its signed *record* names the index by its hash.
 
 mod access;
 mod backend;
@@ -13,6 +16,7 @@ mod keys;
 mod lease;
 mod pack;
 mod pack_reader;
+mod policy;
 mod pull;
 mod push;
 mod resume;
@@ -25,8 +29,9 @@ pub use access::Cache;
 pub use backend::Address;
 pub use bundle::{export, import};
 pub use chain::{Caches, Offer};
-pub use collect::{Policy, collect};
+pub use collect::collect;
 pub use keys::{PublicKey, SecretKey};
+pub use policy::Policy;
 pub use pull::{Admit, Pulled};
 pub use push::{Sources, Upload, push};
 pub use serve::{Access, serve};

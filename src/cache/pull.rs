@@ -1,18 +1,18 @@
-//! Taking a package out of a cache: only the pieces that the store lacks, each checked.
+//! Taking a package out of a cache: only the chunks that the store lacks, each checked.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use mlstore_store::{Assembly, Blob, Digest, Record, Staging, Store, Tree};
-
 use rayon::prelude::*;
 
-use super::Cache;
-use super::index::{self, Index, MAX_PIECE_BYTES, Piece};
+use super::access::Cache;
+use super::index::{self, Chunk, Index, MAX_CHUNK_BYTES};
 use super::pack_reader::read_pack;
 use super::resume::{self, PartialPack};
 use super::signed::Signed;
 use crate::error::{Result, bail};
+use crate::model::Id;
 use crate::parallel;
 use crate::report::Reporter;
 
@@ -46,42 +46,40 @@ pub fn pull<'a>(
     let distinct: Vec<_> = index.tree.files().filter(|(_, blob)| seen.insert(**blob)).collect();
     let lacking = distinct.into_par_iter().filter(|(_, blob)| !store.has_blob(blob));
     let files: Vec<_> = lacking
-        .map(|(path, blob)| Wanted::new(path.as_str(), *blob, &index, &staging))
+        .map(|(path, blob)| WantedFile::new(path.as_str(), *blob, &index, &staging))
         .collect::<Result<_>>()?;
     let mut uses = Uses::new();
     for file in &files {
         let mut offset = 0;
-        for piece in &index.blobs[&file.blob.digest] {
-            uses.entry(*piece).or_default().push((file, offset));
-            offset += u64::from(piece.size);
+        for chunk in &index.blobs[&file.blob.digest] {
+            uses.entry(*chunk).or_default().push((file, offset));
+            offset += u64::from(chunk.size);
         }
     }
     if !cache.address.is_local() && files.iter().any(|file| file.assembly.is_some()) {
         reuse_older_version(store, &record, &index.tree, &mut uses, &staging)?;
     }
-    let pieces: Vec<_> = uses.keys().copied().collect();
-    let task = reporter.start(
-        &format!("pulling {}", record.spec),
-        Some(pieces.iter().map(|piece| u64::from(piece.length)).sum()),
-    );
-    let packs: Vec<_> = pieces.chunk_by(|a, b| a.pack == b.pack).collect();
+    let chunks: Vec<_> = uses.keys().copied().collect();
+    let download_bytes = chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
+    let task = reporter.start(&format!("pulling {}", record.spec), Some(download_bytes));
+    let packs: Vec<_> = chunks.chunk_by(|a, b| a.pack == b.pack).collect();
     let width = if cache.address.is_local() { parallel::cores() } else { CONNECTIONS };
     let is_resumable = !cache.address.is_local() && signed.statement.download >= resume::MIN_BYTES;
     let kept = is_resumable.then(|| resume::folder(store, &record.key));
-    parallel::map(&packs, width, |pieces| {
-        let pack = &index.packs[pieces[0].pack as usize];
+    parallel::map(&packs, width, |chunks| {
+        let pack = &index.packs[chunks[0].pack as usize];
         let mut decompressor = zstd::bulk::Decompressor::new()?;
-        let deliver = |piece: &Piece, frame: &[u8]| {
-            let content = decompressor.decompress(frame, piece.size as usize)?;
-            if content.len() != piece.size as usize {
+        let deliver = |chunk: &Chunk, frame: &[u8]| {
+            let content = decompressor.decompress(frame, chunk.size as usize)?;
+            if content.len() != chunk.size as usize {
                 bail!("it is damaged: a piece is shorter than its index says");
             }
-            task.advance(piece.length.into());
-            uses[piece]
+            task.advance(chunk.length.into());
+            uses[chunk]
                 .iter()
                 .try_for_each(|(file, offset)| file.receive(&content, *offset, &staging))
         };
-        fetch_pieces(cache, pack, pieces, kept.as_deref(), deliver)
+        fetch_chunks(cache, pack, chunks, kept.as_deref(), deliver)
     })?;
     drop(uses);
     drop(files);
@@ -102,17 +100,17 @@ pub struct Source {
     pub is_by_key: bool,
 }
 
-/// Each piece, with the files and offsets that it goes to.
-type Uses<'a> = BTreeMap<Piece, Vec<(&'a Wanted<'a>, u64)>>;
+/// Each chunk, with the files and offsets that it goes to.
+type Uses<'a> = BTreeMap<Chunk, Vec<(&'a WantedFile<'a>, u64)>>;
 
-struct Wanted<'a> {
+struct WantedFile<'a> {
     path: String,
     blob: Blob,
-    /// For a file of several pieces.
+    /// For a file of several chunks.
     assembly: Option<Assembly<'a>>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> WantedFile<'a> {
     fn new(path: &str, blob: Blob, index: &Index, staging: &'a Staging) -> Result<Self> {
         let is_cut = index.blobs[&blob.digest].len() > 1;
         let assembly = is_cut.then(|| staging.assemble(blob.size, blob.executable)).transpose()?;
@@ -134,7 +132,7 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// Takes the pieces that large files of the newest local package of this name still have.
+/// Takes the chunks that large files of the newest local package of this name still have.
 fn reuse_older_version(
     store: &Store,
     record: &Record,
@@ -142,59 +140,55 @@ fn reuse_older_version(
     uses: &mut Uses,
     staging: &Staging,
 ) -> Result<()> {
-    let name = |record: &Record| record.spec.split('@').next().map(String::from);
-    let older = store
-        .keys()?
-        .into_iter()
-        .filter_map(|key| store.record(&key).ok()?)
-        .filter(|other| name(other) == name(record));
-    let Some(old_tree) =
-        older.max_by_key(|other| other.made.time).and_then(|other| store.tree(&other.tree).ok())
-    else {
+    let id: Id = record.spec.parse()?;
+    let is_same_package = |other: Id| other.name == id.name && other.platform == id.platform;
+    let records = store.keys()?.into_iter().filter_map(|key| store.record(&key).ok()?);
+    let versions = records.filter(|other| other.spec.parse().is_ok_and(is_same_package));
+    let newest = versions.max_by_key(|other| other.made.time);
+    let Some(old_tree) = newest.and_then(|other| store.tree(&other.tree).ok()) else {
         return Ok(());
     };
     let mut seen: HashSet<_> = tree.files().map(|(_, blob)| blob.digest).collect();
     let changed = old_tree
         .files()
         .map(|(_, blob)| blob)
-        .filter(|blob| blob.size > MAX_PIECE_BYTES as u64 && seen.insert(blob.digest));
-    let mut by_digest: BTreeMap<_, _> = uses.keys().map(|piece| (piece.digest, *piece)).collect();
+        .filter(|blob| blob.size > MAX_CHUNK_BYTES as u64 && seen.insert(blob.digest));
+    let mut by_digest: BTreeMap<_, _> = uses.keys().map(|chunk| (chunk.digest, *chunk)).collect();
     for file in changed.filter_map(|blob| fs_err::File::open(store.blob_path(blob)).ok()) {
         for content in index::cut(file).map_while(Result::ok) {
-            let piece = by_digest
+            let chunk = by_digest
                 .remove(&Digest::of(&content))
-                .filter(|piece| piece.size as usize == content.len());
-            let places = piece.and_then(|piece| uses.remove(&piece));
-            places
-                .into_iter()
-                .flatten()
-                .try_for_each(|(file, offset)| file.receive(&content, offset, staging))?;
+                .filter(|chunk| chunk.size as usize == content.len());
+            let places = chunk.and_then(|chunk| uses.remove(&chunk));
+            for (file, offset) in places.into_iter().flatten() {
+                file.receive(&content, offset, staging)?;
+            }
         }
     }
     Ok(())
 }
 
 /// Takes what an earlier pull left in the folder `kept`, and adds to it what comes from the cache.
-fn fetch_pieces(
+fn fetch_chunks(
     cache: &Cache,
     pack: &Digest,
-    pieces: &[Piece],
+    chunks: &[Chunk],
     kept: Option<&Path>,
-    mut deliver: impl FnMut(&Piece, &[u8]) -> Result<()>,
+    mut deliver: impl FnMut(&Chunk, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let Some(partial) = kept.and_then(|folder| PartialPack::open(folder, pack)) else {
-        return read_pack(cache, pack, pieces, deliver);
+        return read_pack(cache, pack, chunks, deliver);
     };
     let earlier = Some(&partial).filter(|partial| !partial.is_empty());
     let mut lacking = Vec::new();
-    for piece in pieces {
-        match earlier.and_then(|partial| partial.frame(piece)) {
-            Some(frame) => deliver(piece, &frame)?,
-            None => lacking.push(*piece),
+    for chunk in chunks {
+        match earlier.and_then(|partial| partial.frame(chunk)) {
+            Some(frame) => deliver(chunk, &frame)?,
+            None => lacking.push(*chunk),
         }
     }
-    read_pack(cache, pack, &lacking, |piece, frame| {
-        partial.keep(piece, frame);
-        deliver(piece, frame)
+    read_pack(cache, pack, &lacking, |chunk, frame| {
+        partial.keep(chunk, frame);
+        deliver(chunk, frame)
     })
 }

@@ -64,6 +64,7 @@ impl Retry {
                 }
                 Err(failure) => failure,
             };
+            tracing::debug!("a request to a cache failed: {}", failure.error);
             let wait = failure.retry_after.unwrap_or_default().max(pause);
             pause = (pause * 2).min(LONGEST_PAUSE);
             if !self.has_answered.load(Relaxed) {

@@ -3,7 +3,8 @@
 use mlstore_store::{Digest, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{PublicKey, SecretKey, format};
+use super::format;
+use super::keys::{PublicKey, SecretKey};
 use crate::error::{Context, Result, bail};
 use crate::model::{Id, Variable};
 
@@ -12,9 +13,9 @@ const FORMAT: &str = "mlstore-signed-record 1";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Statement {
     pub record: Record,
-    /// The hash of the file that lists the tree and where its pieces lie.
+    /// The hash of the file that lists the tree and where its chunks lie.
     pub index: Digest,
-    /// The compressed size of all its pieces.
+    /// The compressed size of all its chunks.
     pub download: u64,
 }
 
@@ -80,12 +81,9 @@ impl Signed {
             );
         }
         // These names go into shell code.
-        record
-            .exports
-            .search
-            .keys()
-            .chain(record.exports.env.keys())
-            .try_for_each(|name| name.parse::<Variable>().map(drop))?;
+        for name in record.exports.search.keys().chain(record.exports.env.keys()) {
+            name.parse::<Variable>()?;
+        }
         record.spec.parse::<Id>()?;
         Ok(Self { statement, signer })
     }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use mlstore_store::{Lock, Store, files};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, PublicKey, format};
+use super::backend::Address;
+use super::format;
+use super::keys::PublicKey;
 use crate::error::{Context, Result, bail};
 use crate::settings::Settings;
 

@@ -42,7 +42,8 @@ impl Address {
                 && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
             {
                 bail!(
-                    "a cache's address needs its scheme, as in `http://HOST:PORT`; for a folder, start with `./`"
+                    "a cache's address needs its scheme, as in `http://HOST:PORT`; for a folder, \
+                     start with `./`"
                 )
             }
             _ => base.join(text.strip_prefix("file:").unwrap_or(text)),

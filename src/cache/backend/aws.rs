@@ -169,7 +169,10 @@ fn ask_aws(profile: &str) -> Result<Profile> {
         .output()
         .context(|| format!("the profile `{profile}` needs the `aws` program"))?;
     if !output.status.success() {
-        bail!("`aws` gave no credentials: {}", String::from_utf8_lossy(&output.stderr).trim(); "run `aws sso login`");
+        bail!(
+            "`aws` gave no credentials: {}", String::from_utf8_lossy(&output.stderr).trim();
+            "run `aws sso login`"
+        );
     }
     let text = String::from_utf8(output.stdout)?;
     Ok(text

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use mlstore_store::files;
 use tempfile::NamedTempFile;
 
-use super::{Answer, Backend, Content, Object, Query, Shelf};
+use super::contract::{Answer, Backend, Content, Object, ObjectKind, Query};
 use crate::error::{Error, Result};
 use crate::net::http::Failure;
 use crate::net::shared_folder;
@@ -18,17 +18,17 @@ const DRAFT_PREFIX: &str = ".tmp";
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    pub fn path(&self, shelf: Shelf, name: &str) -> PathBuf {
-        self.0.join(shelf.path(name))
+    pub fn path(&self, kind: ObjectKind, name: &str) -> PathBuf {
+        self.0.join(kind.path(name))
     }
 
     /// The draft is locked while it is open, which tells it from one whose writer has died.
-    pub fn draft(&self, shelf: Shelf) -> Result<NamedTempFile> {
+    pub fn draft(&self, kind: ObjectKind) -> Result<NamedTempFile> {
         if !self.0.exists() {
             files::create_folder(&self.0)?;
             files::set_mode(&self.0, 0o755)?;
         }
-        let folder = self.path(shelf, "");
+        let folder = self.path(kind, "");
         shared_folder::create_subfolder(&self.0.join("v1"))?;
         shared_folder::create_subfolder(&folder)?;
         loop {
@@ -43,14 +43,14 @@ impl Folder {
         }
     }
 
-    pub fn publish(&self, shelf: Shelf, name: &str, draft: NamedTempFile) -> Result<bool> {
+    pub fn publish(&self, kind: ObjectKind, name: &str, draft: NamedTempFile) -> Result<bool> {
         draft.as_file().sync_all()?;
-        let path = self.path(shelf, name);
-        match if shelf == Shelf::Records {
-            draft.persist_noclobber(path)
-        } else {
-            draft.persist(path)
-        } {
+        let path = self.path(kind, name);
+        let outcome = match kind {
+            ObjectKind::Records => draft.persist_noclobber(path),
+            _ => draft.persist(path),
+        };
+        match outcome {
             Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
             outcome => Ok(outcome.map(|_| true).map_err(|failure| failure.error)?),
         }
@@ -59,7 +59,7 @@ impl Folder {
 
 impl Backend for Folder {
     fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
-        let path = self.path(query.shelf, query.name);
+        let path = self.path(query.kind, query.name);
         let Some(mut file) = files::optional(fs_err::File::open(path))? else {
             if !self.0.exists() {
                 return Err(Error::new("there is no such folder").into());
@@ -72,30 +72,30 @@ impl Backend for Folder {
         Ok(Answer::Found(Content { bytes, ignores_range: false }))
     }
 
-    fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
-        let mut draft = self.draft(shelf)?;
+    fn write(&self, kind: ObjectKind, name: &str, bytes: Bytes) -> Result<bool> {
+        let mut draft = self.draft(kind)?;
         draft.write_all(&bytes)?;
-        self.publish(shelf, name, draft)
+        self.publish(kind, name, draft)
     }
 
-    fn list(&self, shelf: Shelf) -> Result<Vec<Object>> {
+    fn list(&self, kind: ObjectKind) -> Result<Vec<Object>> {
         let describe = |entry: fs_err::DirEntry| {
-            let name = entry.file_name().into_string().ok().filter(|name| shelf.accepts(name))?;
+            let name = entry.file_name().into_string().ok().filter(|name| kind.accepts(name))?;
             let found = std::fs::metadata(entry.path()).ok()?;
             Some(Object { name, size: found.len(), modified: found.mtime().max(0).unsigned_abs() })
         };
-        let entries = files::optional(fs_err::read_dir(self.path(shelf, "")))?;
+        let entries = files::optional(fs_err::read_dir(self.path(kind, "")))?;
         let objects = entries.into_iter().flatten().map(|entry| Ok(describe(entry?)));
         objects.filter_map(Result::transpose).collect()
     }
 
-    fn delete(&self, shelf: Shelf, name: &str) -> Result<()> {
-        Ok(files::remove(&self.path(shelf, name))?)
+    fn delete(&self, kind: ObjectKind, name: &str) -> Result<()> {
+        Ok(files::remove(&self.path(kind, name))?)
     }
 
     fn clear_drafts(&self) -> Result<()> {
-        for shelf in Shelf::ALL {
-            let paths = files::list(&self.path(shelf, ""))?;
+        for kind in ObjectKind::ALL {
+            let paths = files::list(&self.path(kind, ""))?;
             for path in paths.iter().filter(|path| files::name(path).starts_with(DRAFT_PREFIX)) {
                 clear_if_abandoned(path)?;
             }

@@ -12,8 +12,9 @@ use object_store::{ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, PutMo
 use tokio::runtime::Runtime;
 use url::Url;
 
+use super::aws;
+use super::contract::{Answer, Backend, Content, Object, ObjectKind, Query};
 use super::s3_errors::{Connector, Refusal};
-use super::{Answer, Backend, Content, Object, Query, Shelf, aws};
 use crate::cache::retry::FIRST_ANSWER_TIME;
 use crate::error::{Error, Result};
 use crate::net::http::{self, Failure};
@@ -57,11 +58,11 @@ impl S3 {
         self.client.get_or_init(connect).as_ref().map_err(Clone::clone)
     }
 
-    fn path(&self, shelf: Shelf, name: &str) -> Result<Path> {
+    fn path(&self, kind: ObjectKind, name: &str) -> Result<Path> {
         Ok(Path::from_url_path(format!(
             "{}/{}",
             self.url.path().trim_matches('/'),
-            shelf.path(name)
+            kind.path(name)
         ))?)
     }
 }
@@ -102,7 +103,7 @@ fn failed_read(error: object_store::Error) -> Result<Answer<Content>, Failure> {
 impl Backend for S3 {
     fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
         let (runtime, bucket) = self.client()?;
-        let path = self.path(query.shelf, query.name)?;
+        let path = self.path(query.kind, query.name)?;
         let timeout = query.time_limit.unwrap_or(self.timeout);
         let range = query.range.clone().map(Into::into);
         let request = bucket.get_opts(&path, GetOptions { range, ..GetOptions::default() });
@@ -114,20 +115,20 @@ impl Backend for S3 {
         Ok(Answer::Found(Content { bytes: Box::new(body), ignores_range: false }))
     }
 
-    fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
+    fn write(&self, kind: ObjectKind, name: &str, bytes: Bytes) -> Result<bool> {
         let (runtime, bucket) = self.client()?;
-        let path = self.path(shelf, name)?;
-        let mode = if shelf == Shelf::Records { PutMode::Create } else { PutMode::Overwrite };
-        let time = if shelf == Shelf::Leases { self.timeout } else { UPLOAD_TIME };
+        let path = self.path(kind, name)?;
+        let mode = if kind == ObjectKind::Records { PutMode::Create } else { PutMode::Overwrite };
+        let time = if kind == ObjectKind::Leases { self.timeout } else { UPLOAD_TIME };
         match within(runtime, time, bucket.put_opts(&path, bytes.into(), mode.into()))? {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             outcome => outcome.map(|_| true).map_err(explained),
         }
     }
 
-    fn list(&self, shelf: Shelf) -> Result<Vec<Object>> {
+    fn list(&self, kind: ObjectKind) -> Result<Vec<Object>> {
         let (runtime, bucket) = self.client()?;
-        let folder = self.path(shelf, "")?;
+        let folder = self.path(kind, "")?;
         let listing =
             within(runtime, self.timeout * 10, bucket.list_with_delimiter(Some(&folder)))?;
         let objects = listing.map_err(explained)?.objects.into_iter().map(|object| Object {
@@ -135,12 +136,12 @@ impl Backend for S3 {
             size: object.size,
             modified: object.last_modified.timestamp().unsigned_abs(),
         });
-        Ok(objects.filter(|object| shelf.accepts(&object.name)).collect())
+        Ok(objects.filter(|object| kind.accepts(&object.name)).collect())
     }
 
-    fn delete(&self, shelf: Shelf, name: &str) -> Result<()> {
+    fn delete(&self, kind: ObjectKind, name: &str) -> Result<()> {
         let (runtime, bucket) = self.client()?;
-        match within(runtime, self.timeout, bucket.delete(&self.path(shelf, name)?))? {
+        match within(runtime, self.timeout, bucket.delete(&self.path(kind, name)?))? {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome.map_err(explained),
         }

@@ -8,7 +8,7 @@ use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
-use super::{Answer, Backend, Content, Object, Query, Shelf};
+use super::contract::{Answer, Backend, Content, Object, ObjectKind, Query};
 use crate::error::{Context, Error, Result};
 use crate::net::http::{self, Failure, Http};
 
@@ -80,7 +80,7 @@ fn explain(response: Response, method: &Method) -> Result<Response, Failure> {
 impl Backend for Web {
     fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
         let mut request = self
-            .request(Method::GET, &query.shelf.path(query.name))?
+            .request(Method::GET, &query.kind.path(query.name))?
             .header(header::ACCEPT_ENCODING, "identity");
         if let Some(range) = &query.range {
             request =
@@ -104,22 +104,22 @@ impl Backend for Web {
         Ok(Answer::Found(Content { bytes: Box::new(response), ignores_range }))
     }
 
-    fn write(&self, shelf: Shelf, name: &str, bytes: Bytes) -> Result<bool> {
+    fn write(&self, kind: ObjectKind, name: &str, bytes: Bytes) -> Result<bool> {
         let time = self.timeout + Duration::from_secs(bytes.len() as u64 / SLOWEST_BYTES_A_SECOND);
-        let response = self.send(Method::PUT, &shelf.path(name), &[409], |request| {
+        let response = self.send(Method::PUT, &kind.path(name), &[409], |request| {
             request.timeout(time).body(bytes.clone())
         })?;
         Ok(response.status().is_success())
     }
 
-    fn list(&self, shelf: Shelf) -> Result<Vec<Object>> {
+    fn list(&self, kind: ObjectKind) -> Result<Vec<Object>> {
         let response =
-            self.send(Method::GET, shelf.path("").trim_end_matches('/'), &[], |request| request)?;
+            self.send(Method::GET, kind.path("").trim_end_matches('/'), &[], |request| request)?;
         serde_json::from_reader(std::io::BufReader::new(response))
             .context(|| "it is no `mlstore cache serve`, so it cannot list its files")
     }
 
-    fn delete(&self, shelf: Shelf, name: &str) -> Result<()> {
-        self.send(Method::DELETE, &shelf.path(name), &[], |request| request).map(drop)
+    fn delete(&self, kind: ObjectKind, name: &str) -> Result<()> {
+        self.send(Method::DELETE, &kind.path(name), &[], |request| request).map(drop)
     }
 }

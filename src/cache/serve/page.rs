@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use mlstore_store::Digest;
 
-use crate::cache::Cache;
-use crate::cache::backend::{Folder, Object, Shelf};
+use crate::cache::access::Cache;
+use crate::cache::backend::{Folder, Object, ObjectKind};
 use crate::error::Result;
 use crate::model::Id;
 use crate::words;
@@ -46,14 +46,14 @@ impl Page {
     }
 
     fn refresh(&mut self, folder: &Folder) -> Result<()> {
-        let records = std::fs::metadata(folder.path(Shelf::Records, ""));
+        let records = std::fs::metadata(folder.path(ObjectKind::Records, ""));
         let changed = records.and_then(|found| found.modified()).ok();
         if changed.is_some() && changed == self.listed {
             return Ok(());
         }
         let settled = changed.filter(|time| time.elapsed().is_ok_and(|age| age > CLOCK_STEP));
         let cache = Cache::in_folder(&folder.0);
-        let files = cache.hashes(Shelf::Records)?;
+        let files = cache.hashes(ObjectKind::Records)?;
         let mut known: HashMap<_, _> = self.rows.drain(..).map(|row| (row.key, row)).collect();
         for (key, file) in files {
             let is_current = |row: &Row| {

@@ -19,10 +19,10 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
-use super::Access;
+use super::auth::Access;
 use super::page::Page;
-use crate::cache::Cache;
-use crate::cache::backend::{Backend, Folder, Shelf};
+use crate::cache::access::Cache;
+use crate::cache::backend::{Backend, Folder, ObjectKind};
 use crate::cache::lease::Role;
 use crate::cache::signed::Signed;
 use crate::error::{Error, Result, bail};
@@ -62,13 +62,10 @@ impl Server {
         let signed = Signed::decode(bytes, key)?;
         if !self.access.signers.is_empty() && !self.access.signers.contains(&signed.signer) {
             bail!("this cache takes no records signed by {}", signed.signer);
-        } else if let Some(pack) = self
-            .cache
-            .index(&signed)?
-            .packs
-            .iter()
-            .find(|pack| !self.folder.path(Shelf::Packs, &pack.to_string()).exists())
-        {
+        }
+        let packs = self.cache.index(&signed)?.packs;
+        let path = |pack: &Digest| self.folder.path(ObjectKind::Packs, &pack.to_string());
+        if let Some(pack) = packs.iter().find(|pack| !path(pack).exists()) {
             bail!("the pack {pack} must be uploaded first");
         }
         Ok(())
@@ -121,8 +118,8 @@ async fn log_failures(State(server): Shared, request: Request, next: Next) -> Re
 pub fn router(server: Arc<Server>) -> Router {
     Router::new()
         .route("/", get(front))
-        .route("/v1/{shelf}", get(list))
-        .route("/v1/{shelf}/{name}", get(read).put(write).delete(delete))
+        .route("/v1/{kind}", get(list))
+        .route("/v1/{kind}/{name}", get(read).put(write).delete(delete))
         .layer(middleware::from_fn_with_state(server.clone(), log_failures))
         .layer(middleware::from_fn_with_state(server.clone(), guard))
         .route("/health", get(health))
@@ -160,14 +157,14 @@ async fn front(State(server): Shared, Query(query): Query<HashMap<String, String
     Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(html)).into_response())
 }
 
-async fn list(State(server): Shared, Path(shelf): Path<Shelf>) -> Answer {
-    let objects = block_in_place(|| server.folder.list(shelf))?;
+async fn list(State(server): Shared, Path(kind): Path<ObjectKind>) -> Answer {
+    let objects = block_in_place(|| server.folder.list(kind))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::to_vec(&objects)?)
         .into_response())
 }
 
-fn checked(shelf: Shelf, name: &str) -> Result<(), Refusal> {
-    shelf.accepts(name).then_some(()).ok_or(Refusal::Request(
+fn checked(kind: ObjectKind, name: &str) -> Result<(), Refusal> {
+    kind.accepts(name).then_some(()).ok_or(Refusal::Request(
         StatusCode::BAD_REQUEST,
         "no file of a cache has such a name".into(),
     ))
@@ -175,11 +172,11 @@ fn checked(shelf: Shelf, name: &str) -> Result<(), Refusal> {
 
 async fn read(
     State(server): Shared,
-    Path((shelf, name)): Path<(Shelf, String)>,
+    Path((kind, name)): Path<(ObjectKind, String)>,
     headers: HeaderMap,
 ) -> Answer {
-    checked(shelf, &name)?;
-    let mut file = tokio::fs::File::open(server.folder.path(shelf, &name)).await?;
+    checked(kind, &name)?;
+    let mut file = tokio::fs::File::open(server.folder.path(kind, &name)).await?;
     let size = file.metadata().await?.len();
     let asked = || {
         let (first, last) =
@@ -220,15 +217,15 @@ async fn read(
 
 async fn write(
     State(server): Shared,
-    Path((shelf, name)): Path<(Shelf, String)>,
+    Path((kind, name)): Path<(ObjectKind, String)>,
     body: Body,
 ) -> Answer {
-    checked(shelf, &name)?;
-    if axum::body::HttpBody::size_hint(&body).lower() > shelf.max_bytes() {
-        return Err(too_large(shelf));
+    checked(kind, &name)?;
+    if axum::body::HttpBody::size_hint(&body).lower() > kind.max_bytes() {
+        return Err(too_large(kind));
     }
     let mut chunks = body.into_data_stream();
-    let answer = receive(&server, shelf, &name, &mut chunks).await;
+    let answer = receive(&server, kind, &name, &mut chunks).await;
     if matches!(answer, Err(Refusal::Failure(_))) {
         // A client that is still sending would see a broken connection in place of the reason.
         let rest = async { while let Some(Ok(_)) = chunks.next().await {} };
@@ -237,13 +234,18 @@ async fn write(
     answer
 }
 
-fn too_large(shelf: Shelf) -> Refusal {
-    let reason = format!("such a file has {} bytes at most", shelf.max_bytes());
+fn too_large(kind: ObjectKind) -> Refusal {
+    let reason = format!("such a file has {} bytes at most", kind.max_bytes());
     Refusal::Request(StatusCode::PAYLOAD_TOO_LARGE, reason)
 }
 
-async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDataStream) -> Answer {
-    let draft = block_in_place(|| server.folder.draft(shelf))?;
+async fn receive(
+    server: &Server,
+    kind: ObjectKind,
+    name: &str,
+    chunks: &mut BodyDataStream,
+) -> Answer {
+    let draft = block_in_place(|| server.folder.draft(kind))?;
     let mut file = tokio::fs::File::from_std(draft.as_file().try_clone()?);
     let mut hasher = Hasher::default();
     let mut size = 0;
@@ -252,8 +254,8 @@ async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDat
         tokio::time::timeout(BODY_TIME, chunks.next()).await.map_err(stalled)?.transpose()?
     {
         size += chunk.len() as u64;
-        if size > shelf.max_bytes() {
-            return Err(too_large(shelf));
+        if size > kind.max_bytes() {
+            return Err(too_large(kind));
         }
         hasher.update(&chunk);
         file.write_all(&chunk).await?;
@@ -261,14 +263,14 @@ async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDat
     file.flush().await?;
     block_in_place(|| {
         let wrong = |reason: String| Refusal::Request(StatusCode::UNPROCESSABLE_ENTITY, reason);
-        if shelf.is_hashed() && hasher.finish().to_string() != name {
+        if kind.is_hashed() && hasher.finish().to_string() != name {
             return Err(wrong("the file's hash is not its name".into()));
-        } else if shelf == Shelf::Records {
+        } else if kind == ObjectKind::Records {
             server
                 .check_record(&fs_err::read(draft.path())?, &name.parse()?)
                 .map_err(|error| wrong(error.to_string()))?;
         }
-        Ok(if server.folder.publish(shelf, name, draft)? {
+        Ok(if server.folder.publish(kind, name, draft)? {
             StatusCode::CREATED
         } else {
             StatusCode::CONFLICT
@@ -277,11 +279,11 @@ async fn receive(server: &Server, shelf: Shelf, name: &str, chunks: &mut BodyDat
     })
 }
 
-async fn delete(State(server): Shared, Path((shelf, name)): Path<(Shelf, String)>) -> Answer {
-    checked(shelf, &name)?;
-    block_in_place(|| server.folder.delete(shelf, &name))?;
+async fn delete(State(server): Shared, Path((kind, name)): Path<(ObjectKind, String)>) -> Answer {
+    checked(kind, &name)?;
+    block_in_place(|| server.folder.delete(kind, &name))?;
     // `cache gc` cannot see drafts from afar, so they are cleared as it gives up its lease.
-    if shelf == Shelf::Leases && name.starts_with(&format!("{:?}", Role::Gc)) {
+    if kind == ObjectKind::Leases && name.starts_with(&format!("{:?}", Role::Gc)) {
         block_in_place(|| server.clear_drafts());
     }
     Ok(StatusCode::NO_CONTENT.into_response())
