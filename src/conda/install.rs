@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace, pad};
-use mlstore_store::{Entry, PrefixName, RelPath, Staging, Tree};
+use mlstore_store::{Blob, Entry, PrefixName, RelPath, Staging, Tree};
+use rattler_conda_types::package::{
+    FileMode, HasPrefixEntry, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson,
+};
 use rayon::prelude::*;
-use serde::Deserialize;
 
 use crate::archive::{self, Unpacker};
 use crate::error::{Context, Result, bail};
@@ -17,24 +19,8 @@ use crate::report::Task;
 
 const METADATA: [&str; 4] =
     ["info/paths.json", "info/index.json", "info/link.json", "info/has_prefix"];
-/// What `info/has_prefix` means when it gives a path alone.
-const OLD_PLACEHOLDER: &str = "/opt/anaconda1anaconda2anaconda3";
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    paths: Vec<Listed>,
-    noarch: serde_json::Value,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    #[serde(rename = "_path")]
-    path: String,
-    prefix_placeholder: Option<String>,
-    file_mode: Option<String>,
-}
-
+/// Unpacks the packages that `recipe` pins into one tree, with the paths that `keep` accepts.
 pub fn install(
     recipe: &Recipe,
     prefix: &PrefixName,
@@ -72,9 +58,10 @@ pub fn install(
     let mut tree = Tree::default();
     for (path, entry) in installed.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         // As in conda, a package may put files under another's link to a folder.
-        let parent =
-            path.parent().and_then(|parent| Some(tree.resolve(parent.as_str())?.0.clone()));
-        let path = parent.map_or(Ok(path.clone()), |parent| parent.join(path.file_name()))?;
+        let path = match path.parent().and_then(|parent| tree.resolve(parent.as_str())) {
+            Some((real_parent, _)) => real_parent.join(path.file_name())?,
+            None => path,
+        };
         let is_there = entry == Entry::Folder && tree.get(path.as_str()).is_some();
         if keep(path.as_str()) && !is_there {
             tree.insert(path, entry)?;
@@ -101,17 +88,18 @@ impl Installer<'_> {
         }
     }
 
-    fn metadata(&self, tree: &Tree, path: &str) -> Result<Metadata> {
-        let bytes = self.read(tree, path)?;
-        bytes.map_or(Ok(Metadata::default()), |bytes| {
-            serde_json::from_slice(&bytes).context(|| path)
-        })
+    fn metadata<T: PackageFile>(&self, tree: &Tree) -> Result<Option<T>> {
+        let path = T::package_path().to_string_lossy();
+        let parsed = self.read(tree, &path)?.map(|bytes| T::from_slice(&bytes));
+        parsed.transpose().context(|| path)
     }
 
+    /// The files of one unpacked package, under the paths that they have in the prefix.
     fn place(&self, mut part: Tree) -> Result<Vec<(RelPath, Entry)>> {
         self.relocate(&mut part)?;
-        let is_python = self.metadata(&part, "info/index.json")?.noarch == "python";
-        let entry_points = self.metadata(&part, "info/link.json")?.noarch["entry_points"].take();
+        let index = self.metadata::<IndexJson>(&part)?;
+        let is_python = index.is_some_and(|index| index.noarch.is_python());
+        let link = if is_python { self.metadata::<LinkJson>(&part)? } else { None };
         part.remove(&"info".parse()?);
         if !is_python {
             return Ok(part.into_iter().collect());
@@ -130,44 +118,84 @@ impl Installer<'_> {
             entries.push((path, entry));
         }
         let interpreter = format!("{PLACEHOLDER}/{}/bin/python{version}", self.prefix);
-        for line in entry_points.as_array().into_iter().flatten().filter_map(|line| line.as_str()) {
-            let (name, script) = python::entry_point(line, &interpreter)?;
-            entries.push((name, Entry::File(self.staging.add_bytes(script.as_bytes(), true)?)));
+        if let Some(NoArchLinks::Python(links)) = link.map(|link| link.noarch) {
+            for entry_point in links.entry_points {
+                let (name, script) = python::entry_point(&entry_point.to_string(), &interpreter)?;
+                let blob = self.staging.add_bytes(script.as_bytes(), true)?;
+                entries.push((name, Entry::File(blob)));
+            }
         }
         Ok(entries)
     }
 
+    /// Puts our prefix in the files that name the one that the package was built in.
     fn relocate(&self, part: &mut Tree) -> Result<()> {
-        let mut listed = self.metadata(part, "info/paths.json")?.paths;
-        if listed.is_empty() {
-            let text = String::from_utf8(self.read(part, "info/has_prefix")?.unwrap_or_default())?;
-            for mut words in text.lines().filter_map(shlex::split) {
-                let (Some(path), file_mode) = (words.pop(), words.pop()) else { continue };
-                let prefix_placeholder = words.pop().or(Some(OLD_PLACEHOLDER.into()));
-                listed.push(Listed { path, prefix_placeholder, file_mode });
-            }
-        }
-        let rewritten = listed.par_iter().filter_map(|item| {
-            match (&item.prefix_placeholder, part.get(&item.path)) {
-                (Some(theirs), Some(Entry::File(blob))) => Some((item, theirs, blob)),
-                _ => None,
-            }
+        let listed = self.files_with_prefix(part)?;
+        let rewritten = listed.par_iter().filter_map(|file| {
+            let path = file.relative_path.to_str()?;
+            let Entry::File(blob) = part.get(path)? else { return None };
+            Some(self.replace_prefix(file, blob).map(|blob| (path, blob)))
         });
-        let rewritten = rewritten.map(|(item, theirs, blob)| {
-            let mut ours = format!("{PLACEHOLDER}/{}", self.prefix);
-            if item.file_mode.as_deref() == Some("binary") {
-                if theirs.len() < ours.len() {
-                    bail!("`{}` has room for a prefix of only {} bytes", item.path, theirs.len(); "use a newer build of it");
-                }
-                let store = pad(PLACEHOLDER, theirs.len() - self.prefix.as_str().len());
-                ours = format!("{store}{}", self.prefix);
-            }
-            let content = Replace::new(self.staging.open(blob)?, theirs, &ours);
-            Ok((item.path.parse()?, Entry::File(self.staging.add(content, blob.executable)?)))
-        });
-        for (path, entry) in rewritten.collect::<Result<Vec<_>>>()? {
-            part.insert(path, entry)?;
+        for (path, blob) in rewritten.collect::<Result<Vec<_>>>()? {
+            part.insert(path.parse()?, Entry::File(blob))?;
         }
         Ok(())
     }
+
+    /// `info/paths.json` lists them. Packages from before that file have `info/has_prefix`.
+    fn files_with_prefix(&self, part: &Tree) -> Result<Vec<HasPrefixEntry>> {
+        let listing = self.read(part, "info/paths.json")?.map(|bytes| parse_paths(&bytes));
+        let listing = listing.transpose().context(|| "info/paths.json")?;
+        let Some(listing) = listing.filter(|listing| !listing.paths.is_empty()) else {
+            let text = String::from_utf8(self.read(part, "info/has_prefix")?.unwrap_or_default())?;
+            let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+            return lines.map(|line| line.parse().context(|| "info/has_prefix")).collect();
+        };
+        let files = listing.paths.into_iter().filter_map(|entry| {
+            let found = entry.prefix_placeholder?;
+            Some(HasPrefixEntry {
+                prefix: found.placeholder.into(),
+                file_mode: found.file_mode,
+                relative_path: entry.relative_path,
+            })
+        });
+        Ok(files.collect())
+    }
+
+    fn replace_prefix(&self, file: &HasPrefixEntry, blob: &Blob) -> Result<Blob> {
+        let theirs: &str = &file.prefix;
+        let mut ours = format!("{PLACEHOLDER}/{}", self.prefix);
+        if file.file_mode == FileMode::Binary {
+            if theirs.len() < ours.len() {
+                let path = file.relative_path.display();
+                bail!(
+                    "`{path}` has room for a prefix of only {} bytes", theirs.len();
+                    "use a newer build of it"
+                );
+            }
+            // Nothing in a binary may move, so our prefix is padded to the same length.
+            let store = pad(PLACEHOLDER, theirs.len() - self.prefix.as_str().len());
+            ours = format!("{store}{}", self.prefix);
+        }
+        let content = Replace::new(self.staging.open(blob)?, theirs, &ours);
+        Ok(self.staging.add(content, blob.executable)?)
+    }
+}
+
+/// To conda, a file without a `file_mode` is text. rattler would drop its placeholder in silence.
+fn parse_paths(bytes: &[u8]) -> serde_json::Result<PathsJson> {
+    let mut json: serde_json::Value = serde_json::from_slice(bytes)?;
+    let entries = json.get_mut("paths").and_then(|paths| paths.as_array_mut());
+    for entry in entries.into_iter().flatten().filter_map(|entry| entry.as_object_mut()) {
+        entry.entry("file_mode").or_insert("text".into());
+    }
+    serde_json::from_value(json)
+}
+
+#[test]
+fn a_placeholder_without_a_mode_is_in_text() {
+    let entry = r#"{ "_path": "a", "path_type": "hardlink", "prefix_placeholder": "/old" }"#;
+    let json = format!(r#"{{ "paths_version": 1, "paths": [{entry}] }}"#);
+    let found = parse_paths(json.as_bytes()).unwrap().paths.remove(0).prefix_placeholder.unwrap();
+    assert_eq!((found.placeholder.as_str(), found.file_mode), ("/old", FileMode::Text));
 }

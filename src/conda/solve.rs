@@ -18,7 +18,8 @@ pub fn solve(recipe: &Recipe, downloader: &Downloader) -> Result<Vec<CondaPin>> 
     for base in mirrors::bases("conda", downloader.settings)? {
         if downloader.settings.offline && !base.is_file() {
             bail!(
-                "the conda packages of `{}` are not locked yet, and mlstore is offline", recipe.spec;
+                "the conda packages of `{}` are not locked yet, and mlstore is offline",
+                recipe.spec;
                 "run `mlstore lock` with a network"
             );
         }

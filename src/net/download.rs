@@ -10,8 +10,9 @@ use reqwest::{Method, header};
 use url::Url;
 
 use super::http::{self, Failure, Http};
+use super::redacted::Redacted;
 use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
-use super::{Redacted, mirrors, pypi, shared_folder};
+use super::{mirrors, pypi, shared_folder};
 use crate::error::{Context, Error, Result, bail};
 use crate::model::Download;
 use crate::parallel::{self, Slots};
@@ -102,10 +103,8 @@ impl<'a> Downloader<'a> {
                 }
             }
         }
-        if self
-            .fallback
-            .open(&download.sha256)
-            .is_some_and(|copy| self.take_in(copy, Some(download.sha256)).is_ok())
+        if let Some(copy) = self.fallback.open(&download.sha256)
+            && self.take_in(copy, Some(download.sha256)).is_ok()
         {
             self.reporter.note(&format!("took `{}` from a cache", download.name));
             return Ok(path);
@@ -120,9 +119,8 @@ impl<'a> Downloader<'a> {
             );
         }
         hints.push("`mlstore fetch --from DIR` takes a copy that you got another way");
-        Err(hints
-            .iter()
-            .fold(Error::new(format!("cannot get `{}`{lines}", download.name)), Error::hint))
+        let error = Error::new(format!("cannot get `{}`{lines}", download.name));
+        Err(hints.iter().fold(error, Error::hint))
     }
 
     /// Takes in a local file, and gives its hash.
@@ -192,7 +190,10 @@ impl<'a> Downloader<'a> {
 
     fn url(&self, base: &Redacted, rest: &str, is_index: bool) -> Result<Url> {
         if self.settings.offline && !base.is_file() {
-            bail!("it is not downloaded yet, and mlstore is offline"; "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`");
+            bail!(
+                "it is not downloaded yet, and mlstore is offline";
+                "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`"
+            );
         }
         match is_index {
             true => pypi::locate(&self.http, base, &rest[1..]),

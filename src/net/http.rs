@@ -8,7 +8,8 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
-use super::{Redacted, netrc};
+use super::netrc;
+use super::redacted::Redacted;
 use crate::error::{Error, Result};
 
 pub const USER_AGENT: &str = concat!("mlstore/", env!("CARGO_PKG_VERSION"));
@@ -50,10 +51,11 @@ pub fn retrying<T>(tries: u32, mut attempt: impl FnMut() -> Result<T, Failure>) 
     loop {
         done += 1;
         match attempt() {
-            Err(Failure { retry_after: Some(pause), .. }) if done < tries => {
-                std::thread::sleep(
-                    pause.clamp(Duration::from_millis(100 << done.min(6)), LONGEST_PAUSE),
-                );
+            Err(Failure { retry_after: Some(pause), error }) if done < tries => {
+                let shortest = Duration::from_millis(100 << done.min(6));
+                let pause = pause.clamp(shortest, LONGEST_PAUSE);
+                tracing::debug!("try {done} of {tries} failed, the next is in {pause:?}: {error}");
+                std::thread::sleep(pause);
             }
             outcome => return outcome.map_err(|failure| failure.error),
         }

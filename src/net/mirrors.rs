@@ -6,7 +6,8 @@ use mlstore_store::files;
 use rattler_conda_types::ChannelConfig;
 use url::Url;
 
-use super::{Redacted, netrc, pip_settings};
+use super::redacted::Redacted;
+use super::{netrc, pip_settings};
 use crate::error::{Context, Result, bail};
 use crate::settings::{self, Settings};
 

@@ -1,4 +1,6 @@
 //! Credentials from `~/.netrc`, or the file that `NETRC` names.
+//!
+//! The parser in `rattler_networking` refuses comments and a byte order mark, and knows no quotes.
 
 use crate::settings;
 
@@ -9,35 +11,43 @@ pub fn credentials(host: &str) -> Option<(String, String)> {
 }
 
 pub(super) fn find(text: &str, host: &str) -> Option<(String, String)> {
-    let mut words = Vec::new();
-    let mut in_macro = false;
-    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
-        in_macro = (in_macro || line.starts_with("macdef ")) && !line.is_empty();
-        if !in_macro && !line.starts_with('#') {
-            let plain = || line.split_whitespace().map(String::from).collect();
-            words.extend(
-                line.contains('"').then(|| shlex::split(line)).flatten().unwrap_or_else(plain),
-            );
-        }
-    }
-    let mut words = words.into_iter();
+    let mut words = words(text).into_iter();
     let mut is_ours = false;
-    let mut found = None;
+    let mut found: Option<(String, String)> = None;
     while let Some(word) = words.next() {
         match word.as_str() {
             "machine" | "default" if is_ours => break,
             "machine" => is_ours = words.next()?.eq_ignore_ascii_case(host),
-            "login" | "password" | "account" => match (words.next()?, word.as_str()) {
-                (value, "login") if is_ours => {
-                    found.get_or_insert((String::new(), String::new())).0 = value
-                }
-                (value, "password") if is_ours => found.get_or_insert_default().1 = value,
-                _ => {}
-            },
+            "login" if is_ours => found.get_or_insert_default().0 = words.next()?,
+            "password" if is_ours => found.get_or_insert_default().1 = words.next()?,
+            "login" | "password" | "account" => drop(words.next()?),
             _ => {}
         }
     }
     found
+}
+
+/// The file's words, without its comments and macros. A macro runs to the next empty line.
+fn words(text: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut in_macro = false;
+    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+        in_macro = (in_macro || line.starts_with("macdef ")) && !line.is_empty();
+        if in_macro || line.starts_with('#') {
+            continue;
+        }
+        let quoted = if line.contains('"') { shlex::split(line) } else { None };
+        words.extend(quoted.unwrap_or_else(|| line.split_whitespace().map(String::from).collect()));
+    }
+    words
+}
+
+#[test]
+fn quotes_comments_and_macros_are_understood_and_the_default_is_not_used() {
+    let text = "\u{feff}# machine a login old\nmacdef init\nmachine a login no\n\n\
+                machine A login me password \"b c\"\ndefault login any password thing";
+    assert_eq!(find(text, "a"), Some(("me".into(), "b c".into())));
+    assert_eq!(find(text, "other"), None);
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
+use ini::{Ini, ParseOption};
+
 use crate::error::{Error, Result};
 use crate::settings;
 
@@ -20,52 +22,70 @@ pub fn indexes() -> Result<Vec<String>> {
         Error::new("the address of the Python package index is not known")
             .hint("set `PIP_INDEX_URL`, or `pypi` under `[mirrors]` in `config.toml`")
     })?;
-    let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"].map(settings::variable);
-    let extra =
-        extra.into_iter().flatten().chain(configured("extra-index-url")).collect::<Vec<_>>();
-    let words = extra.iter().flat_map(|list| list.split_whitespace());
-    let unnamed = words.map(|word| {
-        word.split_once("=http").map_or(word.into(), |(_, rest)| format!("http{rest}"))
-    });
-    Ok(unnamed.chain([main]).collect())
+    let variables = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"];
+    let mut lists: Vec<_> = variables.into_iter().filter_map(settings::variable).collect();
+    lists.extend(configured("extra-index-url"));
+    let extra = lists.iter().flat_map(|list| list.split_whitespace()).map(without_name);
+    Ok(extra.chain([main]).collect())
 }
 
-/// The values of `key` in pip's and uv's files, the weightiest last.
+/// uv lets an index be written as `name=address`.
+fn without_name(index: &str) -> String {
+    index.split_once("=http").map_or(index.into(), |(_, rest)| format!("http{rest}"))
+}
+
+/// The values of `key` in pip's and uv's files. A later one overrides an earlier one.
 fn configured(key: &str) -> Vec<String> {
     let folder = settings::config_folder().unwrap_or_default();
     let home = settings::user_home().unwrap_or_default();
-    let in_home =
-        [".pip/pip.conf", "Library/Application Support/pip/pip.conf"].map(|p| home.join(p));
-    let pip = [PathBuf::from("/etc/pip.conf")].into_iter().chain(in_home);
-    let pip = pip.chain([folder.join("pip/pip.conf")]).chain(settings::path("PIP_CONFIG_FILE"));
+    let mut pip_files = vec![
+        "/etc/pip.conf".into(),
+        home.join(".pip/pip.conf"),
+        home.join("Library/Application Support/pip/pip.conf"),
+        folder.join("pip/pip.conf"),
+    ];
+    pip_files.extend(settings::path("PIP_CONFIG_FILE"));
+    let mut uv_files = vec!["/etc/uv/uv.toml".into(), folder.join("uv/uv.toml")];
+    uv_files.extend(settings::path("UV_CONFIG_FILE"));
+
+    let read = |path: PathBuf| std::fs::read_to_string(path).ok();
+    let of_pip = pip_files.into_iter().filter_map(read).flat_map(|text| pip_values(&text, key));
+    let of_uv = uv_files.into_iter().filter_map(read).flat_map(|text| uv_values(&text, key));
+    of_pip.chain(of_uv).collect()
+}
+
+/// The values of `key` in every section of a `pip.conf`.
+fn pip_values(text: &str, key: &str) -> Vec<String> {
+    // pip allows a comment to be indented, and the INI library does not.
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let text = lines.collect::<Vec<_>>().join("\n");
+    let as_pip_reads = ParseOption {
+        enabled_quote: false,
+        enabled_escape: false,
+        enabled_indented_mutiline_value: true,
+        ..ParseOption::default()
+    };
+    let Ok(file) = Ini::load_from_str_opt(&text, as_pip_reads) else { return Vec::new() };
+    let pairs = file.iter().flat_map(|(_, section)| section.iter());
+    let ours = pairs.filter(|(name, _)| name.replace('_', "-") == key);
+    ours.map(|(_, value)| value.trim().into()).collect()
+}
+
+/// The values of `key` in a `uv.toml`, and then the `[[index]]` tables that mean the same.
+fn uv_values(text: &str, key: &str) -> Vec<String> {
+    let Ok(table) = text.parse::<toml::Table>() else { return Vec::new() };
+    let under_pip = table.get("pip").and_then(|pip| pip.get(key));
     let mut values = Vec::new();
-    for text in pip.filter_map(|path| std::fs::read_to_string(path).ok()) {
-        let text = text.replace("\r", "").replace("\n ", " ").replace("\n\t", " ");
-        let pairs = text.lines().filter_map(|line| line.split_once(['=', ':']));
-        let ours = pairs.filter(|(name, _)| name.trim().replace('_', "-") == key);
-        values.extend(ours.map(|(_, value)| value.trim().to_string()));
+    for value in [table.get(key), under_pip].into_iter().flatten() {
+        values.extend(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     }
-    let uv = ["/etc/uv/uv.toml".into(), folder.join("uv/uv.toml")]
-        .into_iter()
-        .chain(settings::path("UV_CONFIG_FILE"));
-    for table in
-        uv.filter_map(|path| std::fs::read_to_string(path).ok()?.parse::<toml::Table>().ok())
-    {
-        let plain =
-            [table.get(key), table.get("pip").and_then(|pip| pip.get(key))].into_iter().flatten();
-        let plain = plain
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-        let listed = table.get("index").and_then(|list| list.as_array()).into_iter().flatten();
-        let is_set = |index: &toml::Value, flag| {
-            index.get(flag).and_then(toml::Value::as_bool) == Some(true)
-        };
-        let listed = listed.filter(|index| {
-            !is_set(index, "explicit") && is_set(index, "default") == (key == "index-url")
-        });
-        let addresses = plain.chain(listed.filter_map(|index| index.get("url")));
-        values.extend(addresses.filter_map(|value| value.as_str().map(String::from)));
+    for index in table.get("index").and_then(toml::Value::as_array).into_iter().flatten() {
+        let is_set = |flag| index.get(flag).and_then(toml::Value::as_bool) == Some(true);
+        if !is_set("explicit") && is_set("default") == (key == "index-url") {
+            values.extend(index.get("url"));
+        }
     }
-    values
+    values.into_iter().filter_map(toml::Value::as_str).map(String::from).collect()
 }
 
 /// Asks pip, else the catalogue's uv, where it looks by default.
@@ -76,7 +96,17 @@ fn client_default() -> Option<String> {
         text.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
     };
     let pip = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
-    let uv = "run uv -- uv pip compile - --emit-index-url --no-header --no-cache --offline -q -o /dev/stdout";
+    let uv = "run uv -- uv pip compile - --emit-index-url --no-header --no-cache --offline \
+              -q -o /dev/stdout";
     ask(Command::new("python3").args(["-I", "-c", pip]))
         .or_else(|| ask(Command::new(std::env::current_exe().ok()?).args(uv.split(' '))))
+}
+
+#[test]
+fn pip_conf_is_read_as_pip_reads_it() {
+    let text = "[global]\r\n  # a note\r\nindex_url: https://me:a#b;c@main/simple\r\n\
+                ; index-url = https://old\r\n\r\n\
+                [install]\r\nextra-index-url =\r\n  https://one\r\n\thttps://two?a=b\r\nx = y";
+    assert_eq!(pip_values(text, "index-url"), ["https://me:a#b;c@main/simple"]);
+    assert_eq!(pip_values(text, "extra-index-url"), ["https://one\nhttps://two?a=b"]);
 }

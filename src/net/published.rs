@@ -3,32 +3,31 @@
 use mlstore_store::{Digest, Folder, files};
 use url::Url;
 
-use super::{Downloader, Redacted};
+use super::download::Downloader;
+use super::redacted::Redacted;
 use crate::error::{Context, Result, bail};
 use crate::model::{Download, Location, Published, Recipe};
 
 impl Downloader<'_> {
-    fn note_path(&self, file: &Published) -> std::path::PathBuf {
+    fn checksum_path(&self, file: &Published) -> std::path::PathBuf {
         let name = Digest::of(format!("{} {}", file.name(), file.checksums));
         self.settings.home.join(Folder::Checksums.name()).join(name.to_string())
     }
 
-    /// The recipe with the hashes that this home has recorded. `ask` reads the rest from their publishers.
+    /// The recipe with the hashes that this home has recorded. With `ask`, the others are read
+    /// from their publishers.
     pub fn with_published_hashes(&self, recipe: &Recipe, ask: bool) -> Result<Recipe> {
         let mut pinned = recipe.clone();
         for source in &recipe.manifest.source {
             let Location::Published(file) = &source.location else { continue };
-            let recorded = || std::fs::read_to_string(self.note_path(file)).ok()?.parse().ok();
-            let sha256 =
-                match recipe.pins.checksums.get(&file.checksums_key()).copied().or_else(recorded) {
-                    None if ask => {
-                        Some(self.record(file).context(|| {
-                            format!("cannot read `{}`", Redacted::new(&file.checksums))
-                        })?)
-                    }
-                    known => known,
-                };
-            pinned.pins.checksums.extend(sha256.map(|sha256| (file.checksums_key(), sha256)));
+            let recorded = || std::fs::read_to_string(self.checksum_path(file)).ok()?.parse().ok();
+            let key = file.checksums_key();
+            let mut sha256 = recipe.pins.checksums.get(&key).copied().or_else(recorded);
+            if sha256.is_none() && ask {
+                let address = Redacted::new(&file.checksums);
+                sha256 = Some(self.record(file).context(|| format!("cannot read `{address}`"))?);
+            }
+            pinned.pins.checksums.extend(sha256.map(|sha256| (key, sha256)));
         }
         Ok(pinned)
     }
@@ -53,9 +52,10 @@ impl Downloader<'_> {
                 .then_some(sha256)
         });
         let sha256 = hashes.next().context(|| format!("it has no SHA-256 for `{name}`"))?;
-        files::write_atomically(&self.note_path(file), sha256.to_string())?;
+        files::write_atomically(&self.checksum_path(file), sha256.to_string())?;
         self.reporter.note(&format!(
-            "`{name}` has no pinned hash, so its publisher's is recorded now and enforced from here on: {sha256}"
+            "`{name}` has no pinned hash, so its publisher's is recorded now and enforced from \
+             here on: {sha256}"
         ));
         Ok(sha256)
     }

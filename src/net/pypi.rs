@@ -2,8 +2,8 @@
 
 use url::Url;
 
-use super::Redacted;
 use super::http::Http;
+use super::redacted::Redacted;
 use crate::error::{Context, Result};
 
 /// The address of `project/file` on `index`.

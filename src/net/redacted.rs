@@ -1,4 +1,6 @@
 //! Keeping logins out of messages, also when an address cannot be parsed.
+//!
+//! `rattler_redaction` takes only parsed addresses, and shows user names and most of a query.
 
 use std::fmt;
 

@@ -25,12 +25,12 @@ pub struct Transfer<'a> {
     task: Option<&'a dyn Task>,
     /// How far into the file the progress bar has counted.
     counted: u64,
-    sized: bool,
+    has_total: bool,
 }
 
 impl<'a> Transfer<'a> {
     pub fn new(http: &'a Http, download: &'a Download, task: Option<&'a dyn Task>) -> Self {
-        Self { http, download, task, counted: 0, sized: download.size.is_some() }
+        Self { http, download, task, counted: 0, has_total: download.size.is_some() }
     }
 
     /// The file appears at `path` only once it has its hash.
@@ -52,7 +52,7 @@ impl<'a> Transfer<'a> {
     fn fill(&mut self, url: &Url, part: &Path) -> Result<()> {
         let mut file = files::writable().open(part)?;
         files::set_mode(part, FILE_MODE)?;
-        let mut is_pieced = file.metadata()?.len() > 0;
+        let mut is_resumed = file.metadata()?.len() > 0;
         let mut started_over = false;
         loop {
             let before = file.metadata()?.len();
@@ -61,7 +61,7 @@ impl<'a> Transfer<'a> {
                 attempts += 1;
                 self.append(url, &mut file)
             });
-            is_pieced |= attempts > 1;
+            is_resumed |= attempts > 1;
             match outcome {
                 // A connection that keeps breaking still gets there.
                 Err(error)
@@ -79,8 +79,8 @@ impl<'a> Transfer<'a> {
             }
             let error = self.mismatch(&found, &mut file);
             file.set_len(0)?;
-            // The fault may lie in the joining, so the file gets one run from its start.
-            if !is_pieced || std::mem::replace(&mut started_over, true) {
+            // The fault may come from resuming, so the file gets one more try from its start.
+            if !is_resumed || std::mem::replace(&mut started_over, true) {
                 return Err(error);
             }
         }
@@ -121,10 +121,10 @@ impl<'a> Transfer<'a> {
                 )));
             };
             if let (Some(task), Some(length), false) =
-                (self.task, response.content_length(), self.sized)
+                (self.task, response.content_length(), self.has_total)
             {
                 task.grow(start + length);
-                self.sized = true;
+                self.has_total = true;
             }
             (Box::new(response), start)
         };

@@ -16,7 +16,7 @@ use super::wheel::Wheel;
 use crate::error::{Context, Error, Result};
 use crate::model::Id;
 use crate::report::Reporter;
-use crate::settings;
+use crate::{settings, words};
 
 const NAME: &str = "python-environment";
 /// Raised whenever joining gives another result.
@@ -47,12 +47,8 @@ impl<'a> Joining<'a> {
         let wheels: Vec<_> =
             records.iter().filter(|record| record.exports.python.wheel.is_some()).collect();
         let folders = |record: &'a Record| {
-            record
-                .exports
-                .python
-                .path
-                .iter()
-                .map(move |folder| format!("{}/{folder}", record.prefix))
+            let folders = record.exports.python.path.iter();
+            folders.map(move |folder| format!("{}/{folder}", record.prefix))
         };
         let code: Vec<_> = records.iter().flat_map(folders).collect();
         let Some((interpreter, version)) = first.filter(|_| !wheels.is_empty() || !code.is_empty())
@@ -75,18 +71,13 @@ impl<'a> Joining<'a> {
             return Ok(record);
         }
 
-        let _task = reporter.start(
-            &format!(
-                "joining {} for Python {}",
-                crate::words::count(self.wheels.len(), "wheel"),
-                self.version
-            ),
-            None,
-        );
+        let wheels = words::count(self.wheels.len(), "wheel");
+        let _task = reporter.start(&format!("joining {wheels} for Python {}", self.version), None);
         let prefix = PrefixName::new(&self.key, NAME, self.version)?;
         let staging = store.stage()?;
         let tree = self.tree(&prefix, store, &staging, reporter)?;
         let platform = self.interpreter.spec.parse::<Id>()?.platform;
+        let members = [self.interpreter].into_iter().chain(self.wheels.iter().copied());
         let record = Record {
             version: Record::VERSION,
             key: self.key,
@@ -95,11 +86,7 @@ impl<'a> Joining<'a> {
             tree: tree.digest(),
             size: tree.size(),
             description: "The Python packages of one environment, joined".into(),
-            references: [self.interpreter]
-                .iter()
-                .chain(&self.wheels)
-                .map(|record| record.reference())
-                .collect(),
+            references: members.map(Record::reference).collect(),
             exports: Exports {
                 search: [("PATH".into(), vec!["bin".into()])].into(),
                 ..Exports::default()
@@ -143,8 +130,8 @@ impl<'a> Joining<'a> {
         {
             tree.insert(path.parse()?, Entry::File(staging.add_bytes(text.as_bytes(), false)?))?;
         }
-        let mut installed = BTreeMap::new();
         let python = format!("{PLACEHOLDER}/{prefix}/bin/python");
+        let mut installed = BTreeMap::new();
         for record in &self.wheels {
             let wheel = Wheel {
                 tree: store.tree(&record.tree)?,
@@ -154,34 +141,45 @@ impl<'a> Joining<'a> {
                 wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
             match installed.get(&name) {
                 Some(first) if first != version => reporter.warn(&format!(
-                    "the packages bring {name} in versions {first} and {version}; the first is used, so list first the package that needs its own"
+                    "the packages bring {name} in versions {first} and {version}; the first is \
+                     used, so list first the package that needs its own"
                 )),
                 Some(_) => {}
                 None => {
                     installed.insert(name, version.to_string());
-                    wheel.install(&mut tree, &site_packages, &python, staging).context(|| format!("cannot install `{}`", record.spec))?;
+                    wheel
+                        .install(&mut tree, &site_packages, &python, staging)
+                        .context(|| format!("cannot install `{}`", record.spec))?;
                 }
             }
         }
-        // The interpreter's own programs would start it without the wheels.
+        self.copy_scripts(&mut tree, &python, store, staging)?;
+        bytecode::settle(&mut tree, &site_packages, staging)?;
+        Ok(tree)
+    }
+
+    /// The scripts that come with the interpreter would start it without the wheels. So `tree` gets
+    /// copies that start `python`.
+    fn copy_scripts(
+        &self,
+        tree: &mut Tree,
+        python: &str,
+        store: &Store,
+        staging: &Staging,
+    ) -> Result<()> {
         let own = store.tree(&self.interpreter.tree)?;
+        let shebang = format!("#!{PLACEHOLDER}/{}/bin/python", self.interpreter.prefix);
         for (path, _) in own.under("bin") {
             if let Some((_, Entry::File(blob))) = own.resolve(path.as_str())
                 && blob.mark == Mark::Text
                 && tree.get(path.as_str()).is_none()
-                && let Some(rest) =
-                    staging.read(blob)?.strip_prefix(format!("#!{base}/bin/python").as_bytes())
+                && let Some(rest) = staging.read(blob)?.strip_prefix(shebang.as_bytes())
             {
-                tree.insert(
-                    path.clone(),
-                    Entry::File(
-                        staging.add_bytes(&[b"#!", python.as_bytes(), rest].concat(), true)?,
-                    ),
-                )?;
+                let script = [b"#!", python.as_bytes(), rest].concat();
+                tree.insert(path.clone(), Entry::File(staging.add_bytes(&script, true)?))?;
             }
         }
-        bytecode::settle(&mut tree, &site_packages, staging)?;
-        Ok(tree)
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Installing unzipped wheels into the tree of a virtual environment.
 
-use mlstore_store::{Entry, RelPath, Staging, Tree};
+use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
 
 use crate::error::{Context, Result};
 use crate::model::Distribution;
@@ -43,26 +43,20 @@ impl Wheel<'_> {
             None => into.insert(path, entry).map(drop),
         };
         for (path, entry) in self.entries().filter(|(_, entry)| **entry != Entry::Folder) {
-            let (place, entry) = match (&path.splitn(3, '/').collect::<Vec<_>>()[..], entry) {
-                ([top, "scripts", rest], Entry::File(blob)) if top.ends_with(".data") => {
-                    let mut bytes = staging.read(blob)?;
-                    if bytes.starts_with(b"#!python") {
-                        let end =
-                            bytes.iter().position(u8::is_ascii_whitespace).unwrap_or(bytes.len());
-                        bytes.splice(2..end, python.bytes());
+            let mut entry = entry.clone();
+            // A wheel's `.data` folder has a subfolder for each place that files can go to.
+            let parts: Vec<_> = path.splitn(3, '/').collect();
+            let place = match parts[..] {
+                [top, scheme, rest] if top.ends_with(".data") => match (scheme, &mut entry) {
+                    ("scripts", Entry::File(blob)) => {
+                        *blob = with_interpreter(blob, python, staging)?;
+                        format!("bin/{rest}")
                     }
-                    (format!("bin/{rest}"), Entry::File(staging.add_bytes(&bytes, true)?))
-                }
-                ([top, "data", rest], _) if top.ends_with(".data") => {
-                    (rest.to_string(), entry.clone())
-                }
-                ([top, "headers", rest], _) if top.ends_with(".data") => {
-                    (format!("include/{}/{rest}", self.identity()?.0), entry.clone())
-                }
-                ([top, _, rest], _) if top.ends_with(".data") => {
-                    (format!("{site_packages}/{rest}"), entry.clone())
-                }
-                _ => (format!("{site_packages}/{path}"), entry.clone()),
+                    ("data", _) => rest.to_string(),
+                    ("headers", _) => format!("include/{}/{rest}", self.identity()?.0),
+                    _ => format!("{site_packages}/{rest}"),
+                },
+                _ => format!("{site_packages}/{path}"),
             };
             add(place.parse()?, entry)?;
         }
@@ -79,6 +73,16 @@ impl Wheel<'_> {
         }
         Ok(())
     }
+}
+
+/// The script as an executable, with `python` in place of the `#!python` that wheels write.
+fn with_interpreter(script: &Blob, python: &str, staging: &Staging) -> Result<Blob> {
+    let mut bytes = staging.read(script)?;
+    if bytes.starts_with(b"#!python") {
+        let end = bytes.iter().position(u8::is_ascii_whitespace).unwrap_or(bytes.len());
+        bytes.splice(2..end, python.bytes());
+    }
+    Ok(staging.add_bytes(&bytes, true)?)
 }
 
 /// The program for `name = module:function`.
