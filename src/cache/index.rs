@@ -89,7 +89,7 @@ impl Index {
                 .filter(|chunks| !chunks.is_empty())
                 .map(|chunks| chunks.iter().map(|chunk| u64::from(chunk.size)).sum());
             if size != Some(blob.size) {
-                bail!("its pieces do not add up to `{path}`");
+                bail!("its chunks do not add up to `{path}`");
             }
         }
         Ok(index)
@@ -126,7 +126,7 @@ impl<'a> Decoder<'a> {
             || chunk.size as usize > MAX_CHUNK_BYTES
             || chunk.length as usize > 2 * MAX_CHUNK_BYTES
         {
-            bail!("a piece is too large, or lies in no pack");
+            bail!("a chunk is too large, or lies in no pack");
         }
         Ok(chunk)
     }

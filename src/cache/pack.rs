@@ -122,7 +122,7 @@ fn build_index(tree: Tree, lists: ChunkLists, known: &KnownChunks) -> Result<Ind
     let mut numbers = BTreeMap::new();
     for (blob, digests) in lists {
         let locate = |digest| {
-            let chunk = *known.chunks.get(digest).context(|| "a piece was not packed")?;
+            let chunk = *known.chunks.get(digest).context(|| "a chunk was not packed")?;
             let name = known.packs[chunk.pack as usize];
             let pack = *numbers.entry(name).or_insert_with(|| {
                 index.packs.push(name);

@@ -94,7 +94,7 @@ impl Reader<'_> {
             outcome => outcome.map_err(Failure::passing)?,
         }
         if index::checksum(&self.frame) != chunk.checksum {
-            return Err(Damage("it is damaged: the checksum of a piece is wrong".into()).into());
+            return Err(Damage("it is damaged: the checksum of a chunk is wrong".into()).into());
         }
         self.open = Some(Response { position: end(chunk), ..response });
         Ok(())

@@ -72,7 +72,7 @@ pub fn pull<'a>(
         let deliver = |chunk: &Chunk, frame: &[u8]| {
             let content = decompressor.decompress(frame, chunk.size as usize)?;
             if content.len() != chunk.size as usize {
-                bail!("it is damaged: a piece is shorter than its index says");
+                bail!("it is damaged: a chunk is shorter than its index says");
             }
             task.advance(chunk.length.into());
             uses[chunk]

@@ -4,9 +4,7 @@ use std::cmp::Reverse;
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace, pad};
 use mlstore_store::{Blob, Entry, PrefixName, RelPath, Staging, Tree};
-use rattler_conda_types::package::{
-    FileMode, HasPrefixEntry, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson,
-};
+use rattler_conda_types::package::{FileMode, HasPrefixEntry, IndexJson, PackageFile, PathsJson};
 use rayon::prelude::*;
 
 use crate::archive::{self, Unpacker};
@@ -99,7 +97,7 @@ impl Installer<'_> {
         self.relocate(&mut part)?;
         let index = self.metadata::<IndexJson>(&part)?;
         let is_python = index.is_some_and(|index| index.noarch.is_python());
-        let link = if is_python { self.metadata::<LinkJson>(&part)? } else { None };
+        let entry_points = if is_python { self.entry_points(&part)? } else { Vec::new() };
         part.remove(&"info".parse()?);
         if !is_python {
             return Ok(part.into_iter().collect());
@@ -118,14 +116,20 @@ impl Installer<'_> {
             entries.push((path, entry));
         }
         let interpreter = format!("{PLACEHOLDER}/{}/bin/python{version}", self.prefix);
-        if let Some(NoArchLinks::Python(links)) = link.map(|link| link.noarch) {
-            for entry_point in links.entry_points {
-                let (name, script) = python::entry_point(&entry_point.to_string(), &interpreter)?;
-                let blob = self.staging.add_bytes(script.as_bytes(), true)?;
-                entries.push((name, Entry::File(blob)));
-            }
+        for line in entry_points {
+            let (name, script) = python::entry_point(&line, &interpreter)?;
+            entries.push((name, Entry::File(self.staging.add_bytes(script.as_bytes(), true)?)));
         }
         Ok(entries)
+    }
+
+    /// Read as plain lines, because rattler's `LinkJson` refuses one that has `[extras]`.
+    fn entry_points(&self, part: &Tree) -> Result<Vec<String>> {
+        let Some(bytes) = self.read(part, "info/link.json")? else { return Ok(Vec::new()) };
+        let link: serde_json::Value =
+            serde_json::from_slice(&bytes).context(|| "info/link.json")?;
+        let lines = link["noarch"]["entry_points"].as_array().into_iter().flatten();
+        Ok(lines.filter_map(|line| line.as_str().map(String::from)).collect())
     }
 
     /// Puts our prefix in the files that name the one that the package was built in.

@@ -6,25 +6,27 @@ use std::sync::OnceLock;
 
 use ini::{Ini, ParseOption};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::settings;
+use crate::text::Text;
 
 /// The user's indexes, the main one last.
 pub fn indexes() -> Result<Vec<String>> {
-    static FOUND: OnceLock<Option<String>> = OnceLock::new();
+    static FOUND: OnceLock<Result<Option<String>>> = OnceLock::new();
     let main = FOUND.get_or_init(|| {
         let variables = ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"];
-        (variables.into_iter().find_map(settings::variable))
-            .or_else(|| configured("index-url").pop())
-            .or_else(client_default)
+        match variables.into_iter().find_map(settings::variable) {
+            Some(index) => Ok(Some(index)),
+            None => Ok(configured("index-url")?.pop().or_else(client_default)),
+        }
     });
-    let main = main.clone().ok_or_else(|| {
+    let main = main.clone()?.ok_or_else(|| {
         Error::new("the address of the Python package index is not known")
             .hint("set `PIP_INDEX_URL`, or `pypi` under `[mirrors]` in `config.toml`")
     })?;
     let variables = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"];
     let mut lists: Vec<_> = variables.into_iter().filter_map(settings::variable).collect();
-    lists.extend(configured("extra-index-url"));
+    lists.extend(configured("extra-index-url")?);
     let extra = lists.iter().flat_map(|list| list.split_whitespace()).map(without_name);
     Ok(extra.chain([main]).collect())
 }
@@ -35,7 +37,7 @@ fn without_name(index: &str) -> String {
 }
 
 /// The values of `key` in pip's and uv's files. A later one overrides an earlier one.
-fn configured(key: &str) -> Vec<String> {
+fn configured(key: &str) -> Result<Vec<String>> {
     let folder = settings::config_folder().unwrap_or_default();
     let home = settings::user_home().unwrap_or_default();
     let mut pip_files = vec![
@@ -48,14 +50,22 @@ fn configured(key: &str) -> Vec<String> {
     let mut uv_files = vec!["/etc/uv/uv.toml".into(), folder.join("uv/uv.toml")];
     uv_files.extend(settings::path("UV_CONFIG_FILE"));
 
-    let read = |path: PathBuf| std::fs::read_to_string(path).ok();
-    let of_pip = pip_files.into_iter().filter_map(read).flat_map(|text| pip_values(&text, key));
-    let of_uv = uv_files.into_iter().filter_map(read).flat_map(|text| uv_values(&text, key));
-    of_pip.chain(of_uv).collect()
+    let read = |path: PathBuf| Text::read(&path).ok();
+    let mut values = Vec::new();
+    for text in pip_files.into_iter().filter_map(read) {
+        // Going on without it would ask the public index for the team's private packages.
+        values.extend(
+            pip_values(&text.content, key).context(|| format!("cannot read `{}`", text.name))?,
+        );
+    }
+    values.extend(
+        uv_files.into_iter().filter_map(read).flat_map(|text| uv_values(&text.content, key)),
+    );
+    Ok(values)
 }
 
 /// The values of `key` in every section of a `pip.conf`.
-fn pip_values(text: &str, key: &str) -> Vec<String> {
+fn pip_values(text: &str, key: &str) -> Result<Vec<String>> {
     // pip allows a comment to be indented, and the INI library does not.
     let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
     let text = lines.collect::<Vec<_>>().join("\n");
@@ -65,10 +75,10 @@ fn pip_values(text: &str, key: &str) -> Vec<String> {
         enabled_indented_mutiline_value: true,
         ..ParseOption::default()
     };
-    let Ok(file) = Ini::load_from_str_opt(&text, as_pip_reads) else { return Vec::new() };
+    let file = Ini::load_from_str_opt(&text, as_pip_reads)?;
     let pairs = file.iter().flat_map(|(_, section)| section.iter());
     let ours = pairs.filter(|(name, _)| name.replace('_', "-") == key);
-    ours.map(|(_, value)| value.trim().into()).collect()
+    Ok(ours.map(|(_, value)| value.trim().into()).collect())
 }
 
 /// The values of `key` in a `uv.toml`, and then the `[[index]]` tables that mean the same.
@@ -107,6 +117,6 @@ fn pip_conf_is_read_as_pip_reads_it() {
     let text = "[global]\r\n  # a note\r\nindex_url: https://me:a#b;c@main/simple\r\n\
                 ; index-url = https://old\r\n\r\n\
                 [install]\r\nextra-index-url =\r\n  https://one\r\n\thttps://two?a=b\r\nx = y";
-    assert_eq!(pip_values(text, "index-url"), ["https://me:a#b;c@main/simple"]);
-    assert_eq!(pip_values(text, "extra-index-url"), ["https://one\nhttps://two?a=b"]);
+    assert_eq!(pip_values(text, "index-url").unwrap(), ["https://me:a#b;c@main/simple"]);
+    assert_eq!(pip_values(text, "extra-index-url").unwrap(), ["https://one\nhttps://two?a=b"]);
 }
