@@ -1,24 +1,26 @@
 //! What the loader reads of a 64-bit ELF file. Like the loader, it needs no section headers.
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::dynamic::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB};
+use goblin::elf::dynamic::{DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB};
 use goblin::elf::header::{EI_CLASS, EI_DATA, ELFCLASS64, ELFDATA2LSB};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD};
 use goblin::elf::{Header, ProgramHeader};
+use goblin::elf64::dynamic::{Dyn, SIZEOF_DYN};
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, field};
 use crate::error::{Context, Result, bail};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 pub(super) const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };
-pub(super) const SYMBOL_BYTES: u64 = 24;
+/// No real file needs more libraries, so a longer list is garbled.
+const MAX_NEEDED: usize = 4096;
 
 pub struct Elf<'a> {
     pub(super) bytes: Bytes<'a>,
     pub(super) header: Header,
     pub(super) segments: Vec<ProgramHeader>,
-    /// Tags and values, without the closing one.
-    pub(super) dynamic: Vec<(u64, u64)>,
+    /// The entries of the dynamic table, without the closing `DT_NULL`.
+    pub(super) dynamic: Vec<Dyn>,
     pub(super) strings: Bytes<'a>,
 }
 
@@ -40,12 +42,13 @@ impl<'a> Elf<'a> {
             ProgramHeader::parse(data, header.e_phoff as usize, header.e_phnum.into(), CONTEXT)?;
         if let Some(segment) = elf.segment(PT_DYNAMIC) {
             let table = elf.bytes.part(segment.p_offset, segment.p_filesz)?;
-            let entries = table
-                .0
-                .chunks_exact(16)
-                .map(|entry| Ok((Bytes(entry).u64(0)?, Bytes(entry).u64(8)?)));
-            elf.dynamic =
-                entries.take_while(|entry| !matches!(entry, Ok((0, _)))).collect::<Result<_>>()?;
+            for entry in table.elements(SIZEOF_DYN) {
+                let d_tag = field!(entry, Dyn.d_tag)?;
+                if d_tag == DT_NULL {
+                    break;
+                }
+                elf.dynamic.push(Dyn { d_tag, d_val: field!(entry, Dyn.d_val)? });
+            }
         }
         if let Some(table) = elf.table(DT_STRTAB)? {
             elf.strings = table.part(0, elf.value(DT_STRSZ).unwrap_or(table.len()))?;
@@ -54,7 +57,8 @@ impl<'a> Elf<'a> {
     }
 
     pub(super) fn is_64_bit(&self) -> bool {
-        (self.header.e_ident[EI_CLASS], self.header.e_ident[EI_DATA]) == (ELFCLASS64, ELFDATA2LSB)
+        let ident = &self.header.e_ident;
+        ident[EI_CLASS] == ELFCLASS64 && ident[EI_DATA] == ELFDATA2LSB
     }
 
     pub(super) fn segment(&self, kind: u32) -> Option<&ProgramHeader> {
@@ -66,7 +70,7 @@ impl<'a> Elf<'a> {
     }
 
     pub(super) fn value(&self, tag: u64) -> Option<u64> {
-        self.dynamic.iter().rfind(|entry| entry.0 == tag).map(|entry| entry.1)
+        self.dynamic.iter().rfind(|entry| entry.d_tag == tag).map(|entry| entry.d_val)
     }
 
     pub(super) fn offset_of(&self, address: u64) -> Result<u64> {
@@ -78,7 +82,7 @@ impl<'a> Elf<'a> {
         self.loaded().find_map(inside).context(|| "one of its tables lies in no segment")
     }
 
-    /// The file from where a dynamic entry points.
+    /// The rest of the file, from the address that the dynamic entry `tag` holds.
     pub(super) fn table(&self, tag: u64) -> Result<Option<Bytes<'a>>> {
         self.value(tag).map(|address| self.bytes.from(self.offset_of(address)?)).transpose()
     }
@@ -88,14 +92,15 @@ impl<'a> Elf<'a> {
     }
 
     pub fn needed(&self) -> Result<Vec<&'a str>> {
-        let entries: Vec<_> = self.dynamic.iter().filter(|entry| entry.0 == DT_NEEDED).collect();
-        if entries.len() > 4096 {
+        let entries: Vec<_> =
+            self.dynamic.iter().filter(|entry| entry.d_tag == DT_NEEDED).collect();
+        if entries.len() > MAX_NEEDED {
             bail!("it needs {} libraries", entries.len());
         }
-        entries.iter().map(|entry| self.strings.string(entry.1)).collect()
+        entries.iter().map(|entry| self.strings.string(entry.d_val)).collect()
     }
 
-    /// `DT_RUNPATH`, else `DT_RPATH`.
+    /// The folders in `DT_RUNPATH`, or in `DT_RPATH` if there is no `DT_RUNPATH`.
     pub fn run_paths(&self) -> Result<Vec<&'a str>> {
         let Some(offset) = self.value(DT_RUNPATH).or(self.value(DT_RPATH)) else {
             return Ok(Vec::new());

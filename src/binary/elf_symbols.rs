@@ -4,73 +4,46 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use goblin::elf::dynamic::{
     DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ, DT_SYMTAB,
-    DT_VERDEF, DT_VERDEFNUM, DT_VERNEED, DT_VERNEEDNUM, DT_VERSYM,
+    DT_VERSYM,
 };
 use goblin::elf::reloc::{R_AARCH64_COPY, R_X86_64_COPY};
-use goblin::elf::section_header::SHT_SYMTAB;
-use goblin::elf::sym::{STB_GLOBAL, STB_LOCAL};
+use goblin::elf::section_header::{SHN_UNDEF, SHT_SYMTAB};
+use goblin::elf::sym::{STB_GLOBAL, STB_LOCAL, st_bind};
+use goblin::elf::symver::{VER_NDX_GLOBAL, VERSYM_HIDDEN, VERSYM_VERSION};
+use goblin::elf64::reloc::{Rela, SIZEOF_RELA, r_sym, r_type};
+use goblin::elf64::section_header::{SIZEOF_SHDR, SectionHeader};
+use goblin::elf64::sym::{SIZEOF_SYM, Sym};
 
-use super::bytes::Bytes;
-use super::elf::{Elf, SYMBOL_BYTES};
-use super::symbols::Import;
+use super::bytes::{Bytes, field, wide_field};
+use super::elf::Elf;
+use super::elf_hash::{GnuHash, SysvHash};
+use super::elf_versions::{self, NeededVersion};
+use super::image::Import;
 use crate::error::{Result, bail};
 
-const RELOCATION_BYTES: u64 = 24;
-/// Far above what linkers write. They keep a garbled table from costing much time.
-const MAX_VERSIONS: u64 = 4096;
-const MAX_CHAIN: u64 = 4096;
-const HIDDEN_VERSION: u16 = 0x8000;
-
-pub struct Need<'a> {
-    pub file: &'a str,
-    pub name: &'a str,
-    pub weak: bool,
-    number: u16,
-}
+/// The number of a library's oldest version. glibc gives it to an import that names no version,
+/// even if it is hidden.
+const OLDEST_VERSION: u16 = VER_NDX_GLOBAL + 1;
 
 pub struct ElfSymbols<'a> {
     elf: Elf<'a>,
     table: Bytes<'a>,
     versions: Option<Bytes<'a>>,
     gnu_hash: Option<Bytes<'a>>,
-    old_hash: Option<Bytes<'a>>,
-    pub needed: Vec<Need<'a>>,
+    sysv_hash: Option<SysvHash<'a>>,
+    pub needed: Vec<NeededVersion<'a>>,
     pub defined: BTreeMap<u16, &'a str>,
 }
 
 impl<'a> ElfSymbols<'a> {
     pub(super) fn new(elf: Elf<'a>) -> Result<Self> {
-        let mut needed = Vec::new();
-        let mut defined = BTreeMap::new();
-        let mut entry = elf.table(DT_VERNEED)?.unwrap_or_default();
-        for _ in 0..elf.value(DT_VERNEEDNUM).unwrap_or_default().min(MAX_VERSIONS) {
-            let file = elf.strings.string(entry.size(4)?)?;
-            let mut item = entry.from(entry.size(8)?)?;
-            for _ in 0..u64::from(entry.u16(2)?).min(MAX_VERSIONS - needed.len() as u64) {
-                needed.push(Need {
-                    file,
-                    name: elf.strings.string(item.size(8)?)?,
-                    weak: item.u16(4)? & 2 != 0,
-                    number: item.u16(6)? & !HIDDEN_VERSION,
-                });
-                item = item.from(item.size(12)?)?;
-            }
-            entry = entry.from(entry.size(12)?)?;
-        }
-        entry = elf.table(DT_VERDEF)?.unwrap_or_default();
-        for _ in 0..elf.value(DT_VERDEFNUM).unwrap_or_default().min(MAX_VERSIONS) {
-            defined.insert(entry.u16(4)?, elf.strings.string(entry.size(entry.size(12)?)?)?);
-            entry = entry.from(entry.size(16)?)?;
-        }
-        let table = elf.table(DT_SYMTAB)?.unwrap_or_default();
-        let versions = elf.table(DT_VERSYM)?;
         Ok(Self {
-            table,
-            versions,
+            needed: elf_versions::needed(&elf)?,
+            defined: elf_versions::defined(&elf)?,
+            table: elf.table(DT_SYMTAB)?.unwrap_or_default(),
+            versions: elf.table(DT_VERSYM)?,
             gnu_hash: elf.table(DT_GNU_HASH)?,
-            old_hash: elf.table(DT_HASH)?,
-            needed,
-            defined,
+            sysv_hash: elf.table(DT_HASH)?.map(SysvHash),
             elf,
         })
     }
@@ -79,38 +52,41 @@ impl<'a> ElfSymbols<'a> {
         Symbol::read(self.table, index, self.elf.strings)
     }
 
-    fn version_number(&self, index: u64) -> Result<u16> {
-        self.versions.map_or(Ok(1), |versions| versions.u16(index * 2))
+    /// The symbol's entry in the version table: a version's number, and perhaps `VERSYM_HIDDEN`.
+    fn versym(&self, index: u64) -> Result<u16> {
+        let offset = index * size_of::<u16>() as u64;
+        self.versions.map_or(Ok(VER_NDX_GLOBAL), |versions| versions.read(offset))
+    }
+
+    /// The index of each symbol that a relocation names, and whether the relocation copies it.
+    fn relocated_symbols(&self) -> Result<BTreeSet<(u64, bool)>> {
+        let mut symbols = BTreeSet::new();
+        // The first relocations are relative: they name no symbol, and there may be millions.
+        let relative = self.elf.value(DT_RELACOUNT).unwrap_or_default();
+        let tables = [(DT_RELA, DT_RELASZ, relative), (DT_JMPREL, DT_PLTRELSZ, 0)];
+        for (start_tag, size_tag, skipped) in tables {
+            let Some(size) = self.elf.value(size_tag).filter(|size| *size > 0) else { continue };
+            let table = self.elf.table(start_tag)?.unwrap_or_default().part(0, size)?;
+            for index in skipped..size / SIZEOF_RELA as u64 {
+                let info = field!(table.element(index, SIZEOF_RELA)?, Rela.r_info)?;
+                let is_copy = matches!(r_type(info), R_X86_64_COPY | R_AARCH64_COPY);
+                symbols.insert((r_sym(info).into(), is_copy));
+            }
+        }
+        Ok(symbols)
     }
 
     pub(super) fn imports(&self) -> Result<Vec<Import>> {
-        let mut used = BTreeSet::new();
-        // The first ones are relative: they name no symbol, and there may be millions.
-        let relative = self.elf.value(DT_RELACOUNT).unwrap_or_default();
-        for (start, size, skipped) in [(DT_RELA, DT_RELASZ, relative), (DT_JMPREL, DT_PLTRELSZ, 0)]
-        {
-            let Some(size) = self.elf.value(size).filter(|size| *size > 0) else { continue };
-            let table = self.elf.table(start)?.unwrap_or_default().part(0, size)?;
-            for at in (skipped..size / RELOCATION_BYTES).map(|index| index * RELOCATION_BYTES) {
-                used.insert((
-                    table.size(at + 12)?,
-                    matches!(table.u32(at + 8)?, R_X86_64_COPY | R_AARCH64_COPY),
-                ));
-            }
-        }
         let mut imports = Vec::new();
-        for (index, is_copy) in used.into_iter().filter(|(index, _)| *index > 0) {
-            let entry = self.table.part(index * SYMBOL_BYTES, SYMBOL_BYTES)?;
-            if (entry.u16(6)? == 0 || is_copy) && entry.u8(4)? >> 4 == STB_GLOBAL {
-                let number = self.version_number(index)? & !HIDDEN_VERSION;
-                let version = self
-                    .needed
-                    .iter()
-                    .find(|need| need.number == number)
-                    .map(|need| need.name.into());
+        for (index, is_copy) in self.relocated_symbols()?.into_iter().filter(|(at, _)| *at > 0) {
+            // Most relocations name the file's own symbols, whose names need not be read.
+            let entry = self.table.element(index, SIZEOF_SYM)?;
+            if (!is_defined(entry)? || is_copy) && binding(entry)? == STB_GLOBAL {
+                let number = self.versym(index)? & VERSYM_VERSION;
+                let version = self.needed.iter().find(|version| version.number == number);
                 imports.push(Import {
                     name: self.symbol(index)?.name.into(),
-                    version,
+                    version: version.map(|version| version.name.into()),
                     library: None,
                 });
             }
@@ -119,72 +95,32 @@ impl<'a> ElfSymbols<'a> {
     }
 
     pub(super) fn defines(&self, name: &str, version: Option<&str>) -> Result<bool> {
-        let fits = |index: u64| {
+        let fits = |index: u64| -> Result<bool> {
             let symbol = self.symbol(index)?;
             if symbol.name != name || !symbol.is_defined || symbol.binding == STB_LOCAL {
                 return Ok(false);
             }
-            let marked = self.version_number(index)?;
-            let number = marked & !HIDDEN_VERSION;
-            let is_hidden = marked & HIDDEN_VERSION != 0;
-            Ok::<_, crate::error::Error>(match version {
-                Some(wanted) => {
-                    self.defined.get(&number) == Some(&wanted) || number <= 1 && !is_hidden
-                }
-                None => !is_hidden || number <= 2,
+            let versym = self.versym(index)?;
+            let number = versym & VERSYM_VERSION;
+            let is_hidden = versym & VERSYM_HIDDEN != 0;
+            let is_unversioned = number <= VER_NDX_GLOBAL && !is_hidden;
+            Ok(match version {
+                Some(wanted) => self.defined.get(&number) == Some(&wanted) || is_unversioned,
+                None => !is_hidden || number <= OLDEST_VERSION,
             })
         };
-        if let Some(table) = self.gnu_hash {
-            let hash = name
-                .bytes()
-                .fold(5381_u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-            let count = table.size(0)?;
-            let first = table.size(4)?;
-            let buckets = 16 + table.size(8)? * 8;
-            let start =
-                table.size(buckets + u64::from(hash).checked_rem(count).unwrap_or_default() * 4)?;
-            for index in (start..start + MAX_CHAIN).take_while(|_| start >= first.max(1)) {
-                let link = table.u32(buckets + (count + index - first) * 4)?;
-                if link | 1 == hash | 1 && fits(index)? {
-                    return Ok(true);
-                } else if link & 1 == 1 {
-                    break;
-                }
-            }
-        } else if let Some(table) = self.old_hash {
-            let step = |hash: u32, byte: u8| (hash << 4).wrapping_add(byte.into());
-            let hash = name.bytes().fold(0, |hash, byte| {
-                (step(hash, byte) ^ (step(hash, byte) >> 24 & 0xf0)) & 0x0fff_ffff
-            });
-            let count = table.size(0)?;
-            let mut index =
-                table.size(8 + u64::from(hash).checked_rem(count).unwrap_or_default() * 4)?;
-            for _ in 0..MAX_CHAIN {
-                if index == 0 || fits(index)? {
-                    return Ok(index != 0);
-                }
-                index = table.size(8 + (count + index) * 4)?;
-            }
+        match (self.gnu_hash, &self.sysv_hash) {
+            (Some(table), _) => GnuHash::parse(table)?.any(name, fits),
+            (None, Some(table)) => table.any(name, fits),
+            (None, None) => Ok(false),
         }
-        Ok(false)
     }
 
     pub(super) fn exports(&self) -> Result<Vec<&'a str>> {
-        let count = match (self.gnu_hash, self.old_hash) {
-            (_, Some(table)) => table.size(4)?,
-            (Some(table), _) => {
-                let count = table.size(0)?;
-                let first = table.size(4)?;
-                let buckets = 16 + table.size(8)? * 8;
-                let mut last = (0..count).try_fold(first, |last, at| {
-                    table.size(buckets + at * 4).map(|start| start.max(last))
-                })?;
-                while table.u32(buckets + (count + last - first) * 4)? & 1 == 0 {
-                    last += 1;
-                }
-                last + 1
-            }
-            _ => 0,
+        let count = match (self.gnu_hash, &self.sysv_hash) {
+            (_, Some(table)) => table.symbol_count()?,
+            (Some(table), None) => GnuHash::parse(table)?.symbol_count()?,
+            (None, None) => 0,
         };
         let symbols = (0..count).map_while(|index| self.symbol(index).ok());
         Ok(symbols.filter(|symbol| symbol.is_defined).map(|symbol| symbol.name).collect())
@@ -199,13 +135,21 @@ struct Symbol<'a> {
 
 impl<'a> Symbol<'a> {
     fn read(table: Bytes<'a>, index: u64, strings: Bytes<'a>) -> Result<Self> {
-        let entry = table.part(index * SYMBOL_BYTES, SYMBOL_BYTES)?;
+        let entry = table.element(index, SIZEOF_SYM)?;
         Ok(Self {
-            name: strings.string(entry.size(0)?)?,
-            is_defined: entry.u16(6)? != 0,
-            binding: entry.u8(4)? >> 4,
+            name: strings.string(wide_field!(entry, Sym.st_name)?)?,
+            is_defined: is_defined(entry)?,
+            binding: binding(entry)?,
         })
     }
+}
+
+fn is_defined(symbol: Bytes) -> Result<bool> {
+    Ok(u32::from(field!(symbol, Sym.st_shndx)?) != SHN_UNDEF)
+}
+
+fn binding(symbol: Bytes) -> Result<u8> {
+    field!(symbol, Sym.st_info).map(st_bind)
 }
 
 /// The global symbols of an object file, each with whether it is defined there.
@@ -214,15 +158,19 @@ pub fn of_object(data: &[u8]) -> Result<Vec<(&str, bool)>> {
     if !elf.is_64_bit() {
         bail!("it is not a 64-bit file");
     }
-    let section = |index: u64| elf.bytes.from(elf.header.e_shoff)?.part(index * 64, 64);
-    let content = |section: Bytes| elf.bytes.part(section.u64(24)?, section.u64(32)?);
-    let mut sections = (0..elf.header.e_shnum.into()).map_while(|index| section(index).ok());
-    let Some(symbols) = sections.find(|section| section.u32(4).ok() == Some(SHT_SYMTAB)) else {
-        return Ok(Vec::new());
+    let section = |index: u64| elf.bytes.from(elf.header.e_shoff)?.element(index, SIZEOF_SHDR);
+    let content = |section: Bytes| {
+        let offset = field!(section, SectionHeader.sh_offset)?;
+        elf.bytes.part(offset, field!(section, SectionHeader.sh_size)?)
     };
-    let table = content(symbols)?;
-    let strings = content(section(symbols.size(40)?)?)?;
-    let globals = (symbols.size(44)?..table.len() / SYMBOL_BYTES)
+    let is_symtab =
+        |section: &Bytes| field!(section, SectionHeader.sh_type).ok() == Some(SHT_SYMTAB);
+    let mut sections = (0..elf.header.e_shnum.into()).map_while(|index| section(index).ok());
+    let Some(symtab) = sections.find(is_symtab) else { return Ok(Vec::new()) };
+    let table = content(symtab)?;
+    let strings = content(section(wide_field!(symtab, SectionHeader.sh_link)?)?)?;
+    let first_global = wide_field!(symtab, SectionHeader.sh_info)?;
+    let globals = (first_global..table.len() / SIZEOF_SYM as u64)
         .filter_map(|index| Symbol::read(table, index, strings).ok());
     Ok(globals
         .filter(|symbol| symbol.binding == STB_GLOBAL)

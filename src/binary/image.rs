@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use goblin::elf::dynamic::{DF_1_NODEFLIB, DF_1_PIE, DT_FLAGS_1, DT_RUNPATH, DT_SONAME};
 use goblin::elf::header::{EM_AARCH64, EM_X86_64, ET_DYN, ET_EXEC};
 use goblin::mach::cputype::{CPU_TYPE_ARM64, CPU_TYPE_X86_64};
-use goblin::mach::header::{MH_BUNDLE, MH_DYLIB, MH_EXECUTE};
+use goblin::mach::header::{Header64, MH_BUNDLE, MH_DYLIB, MH_EXECUTE};
 use goblin::mach::load_command::{
-    LC_BUILD_VERSION, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_RPATH, LC_SEGMENT_64,
-    LC_VERSION_MIN_MACOSX,
+    BuildVersionCommand, LC_BUILD_VERSION, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
+    LC_RPATH, LC_SEGMENT_64, LC_VERSION_MIN_MACOSX, VersionMinCommand,
 };
 
+use super::bytes::field;
 use super::elf::{self, Elf};
 use super::macho::{self, MachO};
 use crate::error::Result;
@@ -36,6 +37,16 @@ impl Needed {
     pub fn plain(name: impl Into<String>) -> Self {
         Self { name: name.into(), weak: false, reexported: false }
     }
+}
+
+/// A symbol that a file wants from another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Import {
+    /// The name is as in C, without the underscore that Mach-O adds.
+    pub name: String,
+    pub version: Option<String>,
+    /// The one needed library that it must come from. `None` is any that is loaded.
+    pub library: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,9 +83,10 @@ impl Image {
     }
 
     fn of_elf(elf: &Elf) -> Result<Self> {
-        let mut filled = elf.loaded().filter(|segment| segment.p_filesz > 0);
-        filled
-            .try_for_each(|segment| elf.bytes.part(segment.p_offset, segment.p_filesz).map(drop))?;
+        // A file that is cut short is refused here.
+        for segment in elf.loaded().filter(|segment| segment.p_filesz > 0) {
+            elf.bytes.part(segment.p_offset, segment.p_filesz)?;
+        }
         let flags = elf.value(DT_FLAGS_1).unwrap_or_default();
         let name = elf.value(DT_SONAME).map(|at| elf.strings.string(at)).transpose()?;
         let interpreter = elf.interpreter()?;
@@ -105,23 +117,22 @@ impl Image {
     }
 
     fn of_mach_o(file: &MachO) -> Result<Self> {
-        file.all(LC_SEGMENT_64).try_for_each(|segment| {
-            file.bytes.part(segment.bytes.u64(40)?, segment.bytes.u64(48)?).map(drop)
-        })?;
+        // A file that is cut short is refused here.
+        for segment in file.all(LC_SEGMENT_64) {
+            let (offset, size) = segment.file_range()?;
+            file.bytes.part(offset, size)?;
+        }
         let needed = file.libraries().map(|command| {
             let weak = command.kind == LC_LOAD_WEAK_DYLIB;
             let reexported = command.kind == LC_REEXPORT_DYLIB;
             Ok(Needed { name: command.text()?.into(), weak, reexported })
         });
-        // Either command has the oldest macOS, and then the SDK's version.
-        let modern = file.all(LC_BUILD_VERSION).map(|command| command.bytes.part(12, 8));
-        let older = file.all(LC_VERSION_MIN_MACOSX).map(|command| command.bytes.part(8, 8));
-        let versions = modern.chain(older).next().transpose()?;
-        let minimum = versions.map(|versions| versions.u32(0)).transpose()?;
-        let sdk = versions.map(|versions| versions.u32(4)).transpose()?;
+        let (minimum, sdk) = macos_versions(file)?.unzip();
+        let id = file.all(LC_ID_DYLIB).next();
+        let run_paths = file.all(LC_RPATH).map(|command| command.text().map(String::from));
         Ok(Self {
             os: Os::Darwin,
-            arch: match file.bytes.u32(4)? {
+            arch: match field!(file.bytes, Header64.cputype)? {
                 CPU_TYPE_X86_64 => Some(Arch::X86_64),
                 CPU_TYPE_ARM64 => Some(Arch::Arm64),
                 _ => None,
@@ -131,17 +142,10 @@ impl Image {
                 MH_DYLIB | MH_BUNDLE => Kind::Library,
                 _ => Kind::Other,
             },
-            name: file
-                .all(LC_ID_DYLIB)
-                .next()
-                .map(|command| command.text().map(String::from))
-                .transpose()?,
+            name: id.map(|command| command.text().map(String::from)).transpose()?,
             interpreter: None,
             needed: needed.collect::<Result<_>>()?,
-            run_paths: file
-                .all(LC_RPATH)
-                .map(|command| command.text().map(String::from))
-                .collect::<Result<_>>()?,
+            run_paths: run_paths.collect::<Result<_>>()?,
             passes_run_paths_on: true,
             searches_system: true,
             min_macos: minimum.map(|packed| format!("{}.{}", packed >> 16, packed >> 8 & 0xff)),
@@ -171,6 +175,18 @@ impl Image {
             .filter_map(|name| path.strip_prefix(name));
         rests.find(|rest| rest.is_empty() || rest.starts_with('/'))
     }
+}
+
+/// The oldest macOS that the file runs on, and the version of its SDK. Each is packed as 16 bits
+/// for the major number, 8 for the minor and 8 for the patch.
+fn macos_versions(file: &MachO) -> Result<Option<(u32, u32)>> {
+    if let Some(command) = file.all(LC_BUILD_VERSION).next() {
+        let minimum = field!(command.bytes, BuildVersionCommand.minos)?;
+        return Ok(Some((minimum, field!(command.bytes, BuildVersionCommand.sdk)?)));
+    }
+    let Some(command) = file.all(LC_VERSION_MIN_MACOSX).next() else { return Ok(None) };
+    let minimum = field!(command.bytes, VersionMinCommand.version)?;
+    Ok(Some((minimum, field!(command.bytes, VersionMinCommand.sdk)?)))
 }
 
 /// The file name in the name of a library.

@@ -1,20 +1,26 @@
 //! The load commands of 64-bit Mach-O files, thin or fat.
 
+use goblin::mach::fat::{FatArch, FatHeader, SIZEOF_FAT_ARCH, SIZEOF_FAT_HEADER};
+use goblin::mach::header::{Header64, SIZEOF_HEADER_64};
 use goblin::mach::load_command::{
     LC_LAZY_LOAD_DYLIB, LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
-    LC_SEGMENT_64,
+    LC_SEGMENT_64, LoadCommandHeader, RpathCommand, SIZEOF_LOAD_COMMAND, SegmentCommand64,
 };
 
-use super::bytes::Bytes;
+use super::bytes::{Bytes, field, offset, wide_field};
 use crate::error::{Result, bail};
 
 pub const MAGIC: &[u8] = b"\xcf\xfa\xed\xfe";
 const FAT_MAGIC: &[u8] = b"\xca\xfe\xba\xbe";
-pub(super) const HEADER_BYTES: u64 = 32;
+pub(super) const HEADER_BYTES: u64 = SIZEOF_HEADER_64 as u64;
 
 /// Java's class files start as fat files do, but go on with a version of 45 or more.
 pub fn is_fat(start: &[u8]) -> bool {
-    start.starts_with(FAT_MAGIC) && Bytes(start).big(4).is_ok_and(|count| (1..20).contains(&count))
+    start.starts_with(FAT_MAGIC) && slice_count(start).is_ok_and(|count| (1..20).contains(&count))
+}
+
+fn slice_count(fat: &[u8]) -> Result<u64> {
+    Bytes(fat).be_u32(offset!(FatHeader.nfat_arch))
 }
 
 /// Each processor's part of a file, with its offset.
@@ -24,11 +30,12 @@ pub fn slices(data: &[u8]) -> Result<Vec<(u64, &[u8])>> {
     }
     let bytes = Bytes(data);
     let slice = |index: u64| {
-        let offset = bytes.big(16 + index * 20)?;
-        let size = bytes.big(20 + index * 20)?;
+        let entry = bytes.from(SIZEOF_FAT_HEADER as u64 + index * SIZEOF_FAT_ARCH as u64)?;
+        let offset = entry.be_u32(offset!(FatArch.offset))?;
+        let size = entry.be_u32(offset!(FatArch.size))?;
         Ok((offset, bytes.part(offset, size)?.0))
     };
-    (0..bytes.big(4)?).map(slice).collect()
+    (0..slice_count(data)?).map(slice).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -50,9 +57,15 @@ impl<'a> Command<'a> {
         .contains(&self.kind)
     }
 
-    /// The path in a command that has one.
+    /// The path in a run path's command, or in a library's, which has its offset in the same place.
     pub fn text(&self) -> Result<&'a str> {
-        self.bytes.string(self.bytes.size(8)?)
+        self.bytes.string(wide_field!(self.bytes, RpathCommand.path)?)
+    }
+
+    /// The offset and size in the file of the segment that an `LC_SEGMENT_64` describes.
+    pub fn file_range(&self) -> Result<(u64, u64)> {
+        let offset = field!(self.bytes, SegmentCommand64.fileoff)?;
+        Ok((offset, field!(self.bytes, SegmentCommand64.filesize)?))
     }
 }
 
@@ -67,16 +80,17 @@ impl<'a> MachO<'a> {
             bail!("it is not a 64-bit Mach-O file");
         }
         let bytes = Bytes(slice);
-        let table = bytes.part(0, HEADER_BYTES + bytes.size(20)?)?;
+        let table = bytes.part(0, HEADER_BYTES + wide_field!(bytes, Header64.sizeofcmds)?)?;
         let mut commands = Vec::new();
         let mut offset = HEADER_BYTES;
-        for _ in 0..bytes.u32(16)? {
-            let size = table.size(offset + 4)?;
-            if size < 8 {
+        for _ in 0..field!(bytes, Header64.ncmds)? {
+            let header = table.from(offset)?;
+            let size = wide_field!(header, LoadCommandHeader.cmdsize)?;
+            if size < SIZEOF_LOAD_COMMAND as u64 {
                 bail!("a load command is empty");
             }
             commands.push(Command {
-                kind: table.u32(offset)?,
+                kind: field!(header, LoadCommandHeader.cmd)?,
                 offset,
                 bytes: table.part(offset, size)?,
             });
@@ -89,17 +103,17 @@ impl<'a> MachO<'a> {
         self.commands.iter().filter(move |command| command.kind == kind)
     }
 
-    /// In the order that symbols number them.
+    /// The commands that load a library, in the order that symbols number them.
     pub(super) fn libraries(&self) -> impl Iterator<Item = &Command<'a>> {
         self.commands.iter().filter(|command| command.loads_library())
     }
 
     pub(super) fn segment(&self, name: &str) -> Option<&Command<'a>> {
-        self.all(LC_SEGMENT_64)
-            .find(|command| command.bytes.string(8).is_ok_and(|found| found == name))
+        let name_at = offset!(SegmentCommand64.segname);
+        self.all(LC_SEGMENT_64).find(|command| command.bytes.string(name_at).ok() == Some(name))
     }
 
     pub(super) fn file_type(&self) -> Result<u32> {
-        self.bytes.u32(12)
+        field!(self.bytes, Header64.filetype)
     }
 }

@@ -4,7 +4,9 @@ pub mod archive;
 mod bytes;
 mod elf;
 mod elf_edit;
+mod elf_hash;
 mod elf_symbols;
+mod elf_versions;
 #[cfg(test)]
 mod fuzz;
 mod image;
@@ -20,9 +22,9 @@ use std::path::Path;
 use memmap2::Mmap;
 
 pub use elf_symbols::of_object as object_symbols;
-pub use image::{Image, Kind, Needed, is_image, leaf};
+pub use image::{Image, Import, Kind, Needed, is_image, leaf};
 pub use macho::slices;
-pub use symbols::{Import, Symbols};
+pub use symbols::Symbols;
 
 use crate::error::Result;
 use crate::model::Os;

@@ -2,18 +2,10 @@
 
 use super::elf::{self, Elf};
 use super::elf_symbols::ElfSymbols;
+use super::image::Import;
 use super::macho::MachO;
 use super::macho_symbols::MachOSymbols;
 use crate::error::Result;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Import {
-    /// As C names it: without the underscore that Mach-O adds.
-    pub name: String,
-    pub version: Option<String>,
-    /// The one needed library that it must come from. `None` is any that is loaded.
-    pub library: Option<usize>,
-}
 
 pub enum Symbols<'a> {
     Elf(ElfSymbols<'a>),
@@ -28,7 +20,7 @@ impl<'a> Symbols<'a> {
         })
     }
 
-    /// Without the weak ones, which may stay undefined.
+    /// The symbols that other files must define. Weak ones may stay undefined, and are left out.
     pub fn imports(&self) -> Result<Vec<Import>> {
         match self {
             Self::Elf(symbols) => symbols.imports(),
@@ -66,8 +58,10 @@ impl<'a> Symbols<'a> {
         }
     }
 
+    /// Whether the file defines versions, and `version` is not among them.
     pub fn lacks_version(&self, version: &str) -> bool {
-        matches!(self, Self::Elf(symbols) if !symbols.defined.is_empty() && !symbols.defined.values().any(|name| *name == version))
+        let Self::Elf(ElfSymbols { defined, .. }) = self else { return false };
+        !defined.is_empty() && !defined.values().any(|name| *name == version)
     }
 
     /// Whether even the system's symbols are looked up by name alone.
