@@ -1,15 +1,33 @@
 //! File locks. The kernel drops them when their process dies, so a crash strands nobody.
 //!
-//! Whoever needs several of these takes them in this order:
+//! # The order of the locks
 //!
-//! 1. a project's folder, while its lock file is brought up to date;
-//! 2. `locks/KEY`, while that package is made, mended or deleted; its dependencies are finished first;
-//! 3. the lock of a work folder, then those of the views that its build sees.
+//! This is the one list of the file locks in mlstore. Paths are relative to the home. A process
+//! that needs several of the following takes them in this order, so none can deadlock:
 //!
-//! The others are shared, and may be taken at any time: `locks/gc` for a moment, to start a hold; a file
-//! in `roots/` and `locks/downloads` while the hold lasts; `locks/blobs` while new files are staged.
-//! Only `gc` wants them alone. Once it has `locks/gc` it waits for none of the above: it tries them, and
-//! leaves alone what they guard.
+//! 1. The project's edit lock, on the project's folder, while its files are read and rewritten
+//!    (`ProjectEdit` in mlstore). Solving may install tools, so all the others can follow it.
+//! 2. The key lock, `locks/KEY`, while that package is made, repaired or deleted
+//!    ([`Store::lock_key`]). The package's dependencies are finished before it is taken.
+//! 3. The work folder's lock, `locks/work-PREFIX`, while a build uses the folder.
+//! 4. The locks of the views that the build sees: `locks/make-PREFIX` while a view is made, and
+//!    then `locks/KIND-PREFIX`, exclusive to write the view and shared to use it.
+//! 5. A download's lock, `.locks/SHA256` among the downloads, while that one file is fetched.
+//!
+//! `locks/trust` guards the list of trusted keys, and no other lock is taken under it.
+//!
+//! # The locks that keep `gc` away
+//!
+//! Every process but `gc` takes these shared, so they may be taken at any point of that order:
+//!
+//! - `locks/gc`, for a moment, to start a hold or to register a project ([`Store::pause_gc`]);
+//! - a file in `roots/`, and `locks/downloads`, for as long as a hold lasts ([`Store::hold`]);
+//! - `locks/blobs`, while new files are staged ([`Store::stage`]);
+//! - each scratch folder while it is used, and their parent for a moment while one is made.
+//!
+//! `gc` first waits until it has `locks/gc` exclusively ([`Store::start_gc`]). After that it only
+//! tries the other locks, and leaves alone whatever a busy one guards. The exception is the parent
+//! of the scratch folders, which any sweep waits to have exclusively. Its holders wait for nothing.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -29,7 +47,7 @@ static ON_WAIT: OnceLock<fn(Wait)> = OnceLock::new();
 /// A lock that another process is slow to give up.
 pub struct Wait<'a> {
     pub path: &'a Path,
-    /// Its number and command, where the system tells them.
+    /// The holder's process id and command, where the system tells them.
     pub holder: Option<(u32, String)>,
 }
 
@@ -80,7 +98,7 @@ impl Lock {
         Ok(lock)
     }
 
-    /// False if somebody else has the lock.
+    /// Returns false if another holder has the lock.
     fn attempt(&self, operation: FlockOperation) -> io::Result<bool> {
         match retry_on_intr(|| flock(&self.0, operation)) {
             Err(Errno::WOULDBLOCK) => Ok(false),
