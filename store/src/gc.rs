@@ -145,3 +145,137 @@ impl Store {
         Ok(bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::{Entry, Error, Exports, Origin, PrefixName, Provenance, Tree};
+
+    const USUAL: GcOptions = GcOptions { all: false, dry_run: false };
+    const ALL: GcOptions = GcOptions { all: true, dry_run: false };
+
+    fn empty_store() -> (TempDir, Store) {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(home.path(), |_| Ok(())).unwrap();
+        (home, store)
+    }
+
+    fn set_age(path: &Path, days: u64) {
+        let time = SystemTime::now() - Duration::from_secs(days * 24 * 60 * 60);
+        std::fs::File::open(path).unwrap().set_modified(time).unwrap();
+    }
+
+    /// Adds a package, installed `days` ago, with one file that holds its name.
+    fn install(store: &Store, name: &str, days: u64, references: &[&Record]) -> Record {
+        let staging = store.stage().unwrap();
+        let blob = staging.add_bytes(name.as_bytes(), false).unwrap();
+        let mut tree = Tree::default();
+        tree.insert("file".parse().unwrap(), Entry::File(blob)).unwrap();
+        let key = Digest::of(name);
+        let record = Record {
+            version: Record::VERSION,
+            key,
+            spec: name.into(),
+            prefix: PrefixName::new(&key, name, "1").unwrap(),
+            tree: tree.digest(),
+            size: tree.size(),
+            description: String::new(),
+            references: references.iter().map(|record| record.reference()).collect(),
+            exports: Exports::default(),
+            made: Provenance::new(Origin::Unpack, 0),
+        };
+        staging.lay_out(tree, &record.prefix).unwrap().admit(&record).unwrap();
+        set_age(&store.record_path(&key), days);
+        record
+    }
+
+    /// Runs `gc`, and gives the sorted names of the packages that are then in the store.
+    fn survivors(store: &Store, roots: &[Digest], options: GcOptions) -> Vec<String> {
+        store.gc(roots, options).unwrap();
+        let records = store.records().unwrap();
+        assert_eq!(store.entries(Folder::Prefixes).unwrap().len(), records.len());
+        assert_eq!(store.blob_files().unwrap().len(), records.len());
+        let mut names: Vec<_> = records.into_iter().map(|record| record.spec).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn a_root_keeps_its_closure_but_not_its_users() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        let png = install(&store, "png", 90, &[&zlib]);
+        let opencv = install(&store, "opencv", 90, &[&png]);
+        install(&store, "app", 90, &[&opencv]);
+        for options in [USUAL, ALL] {
+            assert_eq!(survivors(&store, &[opencv.key], options), ["opencv", "png", "zlib"]);
+        }
+    }
+
+    #[test]
+    fn a_package_from_the_last_30_days_stays_with_its_closure_unless_all_must_go() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        install(&store, "recent", 29, &[&zlib]);
+        install(&store, "stale", 31, &[]);
+        assert_eq!(survivors(&store, &[], USUAL), ["recent", "zlib"]);
+        assert!(survivors(&store, &[], ALL).is_empty());
+    }
+
+    #[test]
+    fn a_hold_that_has_ended_counts_as_a_use_for_30_days() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        drop(store.hold(&[zlib.key]).unwrap());
+        assert_eq!(survivors(&store, &[], USUAL), ["zlib"]);
+        set_age(&store.entries(Folder::Roots).unwrap()[0], 31);
+        assert!(survivors(&store, &[], USUAL).is_empty());
+    }
+
+    #[test]
+    fn a_live_hold_keeps_its_package_even_from_all() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        let hold = store.hold(&[zlib.key]).unwrap();
+        assert_eq!(survivors(&store, &[], ALL), ["zlib"]);
+        drop(hold);
+        assert!(survivors(&store, &[], ALL).is_empty());
+    }
+
+    #[test]
+    fn a_dry_run_foretells_the_real_one_and_deletes_nothing() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        let dry_run = GcOptions { dry_run: true, ..USUAL };
+        assert_eq!(survivors(&store, &[], dry_run), ["zlib"]);
+        let foretold = store.gc(&[], dry_run).unwrap();
+        assert_eq!(foretold.removed, [zlib]);
+        assert_eq!(foretold.bytes, store.gc(&[], USUAL).unwrap().bytes);
+    }
+
+    #[test]
+    fn blobs_stay_while_an_install_is_staging_files() {
+        let (_home, store) = empty_store();
+        install(&store, "zlib", 90, &[]);
+        let staging = store.stage().unwrap();
+        assert!(store.gc(&[], ALL).unwrap().blobs_deferred);
+        assert_eq!(store.blob_files().unwrap().len(), 1);
+        drop(staging);
+        assert!(survivors(&store, &[], ALL).is_empty());
+    }
+
+    #[test]
+    fn a_record_in_a_newer_format_stops_gc_before_any_package_goes() {
+        let (_home, store) = empty_store();
+        let zlib = install(&store, "zlib", 90, &[]);
+        let newer = Record { version: Record::VERSION + 1, ..install(&store, "png", 90, &[]) };
+        store.write_record(&newer).unwrap();
+        assert!(matches!(store.gc(&[], ALL), Err(Error::NewerFormat { .. })));
+        assert!(store.has(&zlib.key, &zlib.prefix));
+        assert!(store.has(&newer.key, &newer.prefix));
+    }
+}
