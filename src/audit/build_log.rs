@@ -26,7 +26,8 @@ const CAUSES: [(&str, &str); 8] = [
     ("Read-only file system", "a script writes only to `$out`, its own folder and `$TMPDIR`"),
     (
         "built for newer macOS version",
-        "a dependency is for a newer macOS than this package: raise `host.min-os`, or use another build of it",
+        "a dependency is for a newer macOS than this package: raise `host.min-os`, \
+         or use another build of it",
     ),
     ("Could not resolve host", NO_NETWORK),
     ("Temporary failure in name resolution", NO_NETWORK),
@@ -47,7 +48,8 @@ fn between<'a>(line: &'a str, before: &str, after: &str) -> Option<&'a str> {
         .filter(|name| !name.is_empty())
 }
 
-/// `providers` names the packages that have a file or program. `list` is where in `[deps]` a program for this script would go.
+/// `providers` names the packages that have a file or program. `list` is where in `[deps]` a
+/// program for this script would go.
 pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) -> Vec<String> {
     let mut lacking = Vec::new();
     let mut hints = Vec::new();
@@ -69,8 +71,14 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
     for name in lacking.iter().rev().take(5) {
         let list = if name.contains('.') || name.starts_with("-l") { "run" } else { list };
         hints.push(match &providers(name)[..] {
-            [] => format!("`{name}` is in no declared dependency, and scripts see nothing else: add the package that has it to `[deps]`"),
-            providers => format!("`{name}` is in {}: add {} to `deps.{list}`", words::quoted(providers), if providers.len() == 1 { "it" } else { "one" }),
+            [] => format!(
+                "`{name}` is in no declared dependency, and scripts see nothing else: \
+                 add the package that has it to `[deps]`"
+            ),
+            providers => {
+                let which = if providers.len() == 1 { "it" } else { "one" };
+                format!("`{name}` is in {}: add {which} to `deps.{list}`", words::quoted(providers))
+            }
         });
     }
     let mut seen = std::collections::HashSet::new();

@@ -7,51 +7,21 @@ use std::sync::Arc;
 use mlstore_store::files;
 use rayon::prelude::*;
 
+use super::finding::{Finding, Kind, Severity};
 use super::loader::{Loaded, Loader};
 use super::missing::{explain, is_named_as_library};
-use super::{Finding, Kind, Search, Severity, pkg_config, symbols, system};
+use super::subject::{Audit, Hosts, Subject};
+use super::{pkg_config, symbols, system};
 use crate::binary::{self, Image, Import, leaf, signature};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Arch, Os, Platform, system_version};
-
-/// Where software of one machine lies, and not of the next.
-const HOST_FOLDERS: [&str; 6] =
-    ["/usr/local/", "/opt/homebrew/", "/opt/local/", "/home/", "/Users/", "/tmp/"];
-
-/// What may be in the process before a library is loaded.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Hosts {
-    /// One of the examined programs.
-    Programs,
-    /// Any examined file may supply symbols.
-    Any,
-    /// It is a plugin: its host may also have loaded the libraries that it needs.
-    Plugin,
-}
-
-pub struct Subject {
-    pub path: PathBuf,
-    /// What findings call it.
-    pub name: String,
-    pub hosts: Hosts,
-    /// The oldest macOS or glibc that it is meant for.
-    pub target: Option<String>,
-}
-
-pub struct Audit {
-    pub search: Search,
-    /// More files that a plugin's host may have loaded.
-    pub neighbours: Vec<PathBuf>,
-    /// If given, an absolute path outside it and the system is an error.
-    pub store: Option<String>,
-}
 
 struct Examiner<'a> {
     audit: &'a Audit,
     loader: Loader,
     /// The programs and libraries among the subjects and neighbours.
     images: Vec<(&'a Path, Arc<Loaded>)>,
-    by_name: HashMap<&'a str, &'a Path>,
+    by_name: HashMap<String, &'a Path>,
 }
 
 impl Audit {
@@ -61,74 +31,29 @@ impl Audit {
         let paths: Vec<_> =
             subjects.iter().map(|subject| &subject.path).chain(&self.neighbours).collect();
         let starts: Vec<_> = paths.par_iter().map(|path| binary::magic(path)).collect();
-        let images = paths
-            .par_iter()
-            .zip(&starts)
-            .filter(|(_, start)| start.as_ref().is_ok_and(|start| binary::is_image(start)));
-        let images = images.filter_map(|(path, _)| Some((path.as_path(), loader.open(path).ok()?)));
-        let images: Vec<_> = images
-            .filter(|(_, file)| loader.fits(&file.image) && file.image.kind != binary::Kind::Other)
-            .collect();
-        let names = images.iter().flat_map(|(path, file)| {
-            [files::name(path)]
-                .into_iter()
-                .chain(file.image.name.as_deref().map(leaf))
-                .map(move |name| (name.to_string(), *path))
-        });
-        let names: Vec<_> = names.collect();
-        let examiner = Examiner {
-            audit: self,
-            loader,
-            images,
-            by_name: names.iter().map(|(name, path)| (name.as_str(), *path)).collect(),
+        let open_image = |path: &Path, start: &std::io::Result<Vec<u8>>| {
+            start.as_ref().ok().filter(|start| binary::is_image(start))?;
+            let file = loader.open(path).ok()?;
+            (loader.fits(&file.image) && file.image.kind != binary::Kind::Other).then_some(file)
         };
+        let images: Vec<_> = (paths.par_iter().zip(&starts))
+            .filter_map(|(path, start)| Some((path.as_path(), open_image(path, start)?)))
+            .collect();
+        let mut by_name = HashMap::new();
+        for (path, file) in &images {
+            by_name.insert(files::name(path).to_string(), *path);
+            by_name.extend(file.image.name.as_deref().map(|name| (leaf(name).to_string(), *path)));
+        }
+        let examiner = Examiner { audit: self, loader, images, by_name };
         let results = subjects.par_iter().zip(&starts).filter_map(|(subject, start)| {
             let outcome = match start {
-                Err(error) => Err(crate::error::Error::new(error)),
-                Ok(start) if start.starts_with(binary::archive::MAGIC) || binary::is_image(start) && subject.name.ends_with(".a") => examiner.archive(subject),
-                Ok(start) if binary::is_image(start) => examiner.image(subject),
-                Ok(_) if subject.name.ends_with(".pc") => pkg_config::check(self, subject),
-                Ok(start) if start.starts_with(b"#!") && self.store.is_some() => self.script(subject),
-                Ok(start) if is_named_as_library(&subject.name) && (start.len() < 4 || start.contains(&0)) => Err(crate::error::Error::new("it is neither ELF nor Mach-O")),
-                Ok(_) => return None,
+                Ok(start) => examiner.file(subject, start)?,
+                Err(error) => Err(Error::new(error)),
             };
-            Some(outcome.unwrap_or_else(|error| {
-                let finding = Finding::error(Kind::Malformed, &subject.name, format!("it cannot be read, or is cut short or garbled: {error}"));
-                vec![finding.seen_as("`file too short`, `invalid ELF header`, `not a mach-o file`, or a bus error").remedy("download or build it again")]
-            }))
+            Some(outcome.unwrap_or_else(|error| vec![malformed(subject, &error)]))
         });
         let results: Vec<_> = results.collect();
         (results.iter().flatten().cloned().collect(), results.len())
-    }
-
-    /// `None` if `path` is fine for `subject` to name.
-    pub(super) fn host_reference(
-        &self,
-        subject: &Subject,
-        role: &str,
-        path: &str,
-    ) -> Option<Finding> {
-        let is_systems = ["/lib", "/usr/lib", "/System/", "/bin/", "/usr/bin/", "/usr/include"]
-            .iter()
-            .any(|start| path.starts_with(start));
-        let is_foreign = match &self.store {
-            Some(store) => path.starts_with('/') && !path.starts_with(store) && !is_systems,
-            None => {
-                HOST_FOLDERS.iter().any(|start| path.starts_with(start))
-                    && !path.contains("/store/")
-            }
-        };
-        let finding = Finding::error(
-            Kind::HostReference,
-            &subject.name,
-            format!("its {role} is `{path}`, a place on one machine"),
-        );
-        let finding = finding
-            .seen_as("it works here, and fails or takes another library on the next machine");
-        let finding = finding.remedy("take that from a package in `deps.run`, and drop the path");
-        is_foreign.then(|| {
-            finding.at_most(if self.store.is_some() { Severity::Error } else { Severity::Warning })
-        })
     }
 
     fn script(&self, subject: &Subject) -> Result<Vec<Finding>> {
@@ -138,16 +63,33 @@ impl Audit {
         }
         let data = binary::map(&subject.path)?;
         let line = String::from_utf8_lossy(&data[2..data.len().min(256)]);
-        Ok(line
-            .split_whitespace()
-            .next()
-            .and_then(|program| self.host_reference(subject, "interpreter", program))
-            .into_iter()
-            .collect())
+        let Some(program) = line.split_whitespace().next() else { return Ok(Vec::new()) };
+        Ok(Vec::from_iter(self.host_reference(subject, "interpreter", program)))
     }
 }
 
 impl Examiner<'_> {
+    /// Examines a file by what its first bytes and its name say it is. Gives `None` for a kind of
+    /// file that the audit does not examine.
+    fn file(&self, subject: &Subject, start: &[u8]) -> Option<Result<Vec<Finding>>> {
+        let name = &subject.name;
+        let is_image = binary::is_image(start);
+        let is_text = start.len() >= 4 && !start.contains(&0);
+        if start.starts_with(binary::archive::MAGIC) || is_image && name.ends_with(".a") {
+            Some(self.archive(subject))
+        } else if is_image {
+            Some(self.image(subject))
+        } else if name.ends_with(".pc") {
+            Some(pkg_config::check(self.audit, subject))
+        } else if start.starts_with(b"#!") && self.audit.store.is_some() {
+            Some(self.audit.script(subject))
+        } else if is_named_as_library(name) && !is_text {
+            Some(Err(Error::new("it is neither ELF nor Mach-O")))
+        } else {
+            None
+        }
+    }
+
     fn image(&self, subject: &Subject) -> Result<Vec<Finding>> {
         let file = self.loader.open(&subject.path)?;
         let image = &file.image;
@@ -167,44 +109,43 @@ impl Examiner<'_> {
         if image.kind == binary::Kind::Other {
             return Ok(findings);
         }
-        let paths = image
-            .run_paths
-            .iter()
-            .map(|path| ("run path", path))
-            .chain(image.needed.iter().map(|needed| ("needed library", &needed.name)));
-        let paths = paths.chain(image.interpreter.iter().map(|path| ("loader", path)));
-        findings.extend(
-            paths.filter_map(|(role, path)| self.audit.host_reference(subject, role, path)),
-        );
+        findings.extend(self.host_references(subject, image));
         if image.os == Os::Darwin {
             findings.extend(self.signature(subject, &file));
-            findings.extend(image.refused_run_path().map(|path| {
-                let problem = format!("it has the run path `{path}` twice");
-                Finding::error(Kind::RepeatedRunPath, name, problem)
-                    .seen_as(format!("duplicate LC_RPATH '{path}', from macOS 15.4"))
-                    .remedy("drop one with `install_name_tool -delete_rpath`; for conda packages that an earlier mlstore locked, run `mlstore update`")
-            }));
-        } else if let Some(loader) = image
-            .interpreter
-            .as_ref()
-            .filter(|path| self.is_this_machine() && !Path::new(path).exists())
-        {
-            let finding = Finding::error(
-                Kind::MissingLibrary,
-                name,
-                format!("its loader `{loader}` is not there"),
-            );
-            findings.push(
-                finding
-                    .seen_as("No such file or directory, though the program is there")
-                    .remedy("use a build for this system's C library"),
-            );
+            findings.extend(image.refused_run_path().map(|path| repeated_run_path(name, path)));
+        } else {
+            findings.extend(self.missing_loader(name, image));
         }
+        findings.extend(self.load(subject, &file)?);
+        Ok(findings)
+    }
 
+    fn host_references(&self, subject: &Subject, image: &Image) -> Vec<Finding> {
+        let run_paths = image.run_paths.iter().map(|path| ("run path", path));
+        let needed = image.needed.iter().map(|needed| ("needed library", &needed.name));
+        let loader = image.interpreter.iter().map(|path| ("loader", path));
+        let paths = run_paths.chain(needed).chain(loader);
+        paths.filter_map(|(role, path)| self.audit.host_reference(subject, role, path)).collect()
+    }
+
+    fn missing_loader(&self, name: &str, image: &Image) -> Option<Finding> {
+        let loader = image.interpreter.as_ref()?;
+        (self.is_this_machine() && !Path::new(loader).exists()).then(|| {
+            let problem = format!("its loader `{loader}` is not there");
+            Finding::error(Kind::MissingLibrary, name, problem)
+                .seen_as("No such file or directory, though the program is there")
+                .remedy("use a build for this system's C library")
+        })
+    }
+
+    /// Finds the file's libraries as its loader would, and if all are there, checks its symbols.
+    fn load(&self, subject: &Subject, file: &Arc<Loaded>) -> Result<Vec<Finding>> {
+        let image = &file.image;
+        let name = &subject.name;
         let is_python = name.contains("site-packages/")
             || name.contains(".whl/")
             || name.starts_with("wheel/")
-            || symbols_say_python(&file, &subject.path);
+            || is_python_module(file, &subject.path);
         let is_plugin = is_python || subject.hosts == Hosts::Plugin;
         let preloaded = |name: &str| {
             self.by_name
@@ -215,14 +156,10 @@ impl Examiner<'_> {
         let scope = self.loader.load(&subject.path, file.clone(), &preloaded);
         if !scope.missing.is_empty() {
             let mut seen = HashSet::new();
-            findings.extend(
-                scope
-                    .missing
-                    .iter()
-                    .filter(|missing| seen.insert(&missing.name))
-                    .map(|missing| explain(&self.loader, name, &scope, missing)),
-            );
-            return Ok(findings);
+            let missing = scope.missing.iter().filter(|missing| seen.insert(&missing.name));
+            return Ok(missing
+                .map(|missing| explain(&self.loader, name, &scope, missing))
+                .collect());
         }
         let hosts = |imports: &mut Vec<Import>| {
             let may_host = |(_, host): &&(_, Arc<Loaded>)| {
@@ -230,10 +167,12 @@ impl Examiner<'_> {
             };
             let mut supplier = None;
             for (path, host) in self.images.iter().filter(may_host) {
-                let (Ok(table), before) = (host.symbols(), imports.len()) else { continue };
+                let Ok(table) = host.symbols() else { continue };
+                let before = imports.len();
                 imports.retain(|import| import.library.is_some() || !table.defines(import));
-                supplier = supplier
-                    .or((imports.len() < before).then(|| format!("`{}`", files::name(path))));
+                if supplier.is_none() && imports.len() < before {
+                    supplier = Some(format!("`{}`", files::name(path)));
+                }
             }
             // Every interpreter has the maths library loaded.
             let maths = system::host_candidates("libm.so.6")
@@ -246,8 +185,7 @@ impl Examiner<'_> {
             }
             supplier
         };
-        findings.extend(symbols::check(&self.loader, &scope, name, is_python, &hosts)?);
-        Ok(findings)
+        symbols::check(&self.loader, &scope, name, is_python, &hosts)
     }
 
     fn is_this_machine(&self) -> bool {
@@ -328,7 +266,8 @@ impl Examiner<'_> {
             Os::Darwin => (
                 "macOS",
                 format!(
-                    "`built for newer macOS version ({minimum}) than being linked`, or a missing symbol on an older Mac"
+                    "`built for newer macOS version ({minimum}) than being linked`, \
+                     or a missing symbol on an older Mac"
                 ),
             ),
             Os::Linux => {
@@ -341,7 +280,10 @@ impl Examiner<'_> {
             format!("{who} needs {system} {minimum}, and is meant for {target}"),
         )
         .seen_as(symptom);
-        let finding = finding.remedy(format!("build it for {target}, or use it from {system} {minimum} on; a manifest says so with `host.min-os`"));
+        let finding = finding.remedy(format!(
+            "build it for {target}, or use it from {system} {minimum} on; \
+             a manifest says so with `host.min-os`"
+        ));
         let severity = if subject.target.is_some() { Severity::Error } else { Severity::Warning };
         (system_version(minimum) > system_version(target)).then(|| finding.at_most(severity))
     }
@@ -358,7 +300,23 @@ impl Examiner<'_> {
     }
 }
 
-fn symbols_say_python(file: &Loaded, path: &Path) -> bool {
+fn malformed(subject: &Subject, error: &Error) -> Finding {
+    let problem = format!("it cannot be read, or is cut short or garbled: {error}");
+    Finding::error(Kind::Malformed, &subject.name, problem)
+        .seen_as("`file too short`, `invalid ELF header`, `not a mach-o file`, or a bus error")
+        .remedy("download or build it again")
+}
+
+fn repeated_run_path(name: &str, path: &str) -> Finding {
+    Finding::error(Kind::RepeatedRunPath, name, format!("it has the run path `{path}` twice"))
+        .seen_as(format!("duplicate LC_RPATH '{path}', from macOS 15.4"))
+        .remedy(
+            "drop one with `install_name_tool -delete_rpath`; \
+             for conda packages that an earlier mlstore locked, run `mlstore update`",
+        )
+}
+
+fn is_python_module(file: &Loaded, path: &Path) -> bool {
     let module = files::name(path).split('.').next().unwrap_or_default();
     let entry = Import { name: format!("PyInit_{module}"), version: None, library: None };
     file.symbols().is_ok_and(|symbols| symbols.defines(&entry))

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, files};
 
-use super::{Finding, Kind, system};
+use super::finding::{Finding, Kind};
+use super::system;
 use crate::model::Os;
 
 /// `name` is that of a file in a folder that goes on the loader's path.
@@ -24,7 +25,8 @@ pub fn shadows(os: Os, name: &str) -> Option<Finding> {
 /// Among `paths`, the libraries that have an earlier one's name and other content.
 pub fn duplicates(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Finding> {
     let content = |path: &Path| Digest::of_file(path).ok();
-    let (mut first, mut findings) = (BTreeMap::<String, PathBuf>::new(), Vec::new());
+    let mut first = BTreeMap::<String, PathBuf>::new();
+    let mut findings = Vec::new();
     for path in paths {
         let name = files::name(&path);
         let is_library =
@@ -39,7 +41,10 @@ pub fn duplicates(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Finding> {
                     path.display(),
                     format!("another library of this name is `{}`", earlier.display()),
                 );
-                let finding = finding.seen_as("whichever loads first serves both, and the other's users miss symbols or crash");
+                let finding = finding.seen_as(
+                    "whichever loads first serves both, \
+                     and the other's users miss symbols or crash",
+                );
                 findings.push(finding.remedy("keep one of the two out of the environment"));
             }
         }

@@ -1,3 +1,5 @@
+//! One thing that the audit found wrong, and how it is shown.
+
 use std::fmt;
 
 use serde::Serialize;
@@ -27,14 +29,13 @@ pub struct Finding {
 
 impl Finding {
     pub fn error(kind: Kind, file: impl ToString, problem: impl ToString) -> Self {
-        let (symptom, remedy) = Default::default();
         Self {
             kind,
             severity: Severity::Error,
             file: file.to_string(),
             problem: problem.to_string(),
-            symptom,
-            remedy,
+            symptom: String::new(),
+            remedy: String::new(),
         }
     }
 

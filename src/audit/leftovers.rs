@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use mlstore_store::PrefixName;
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 
-use super::{Finding, Kind};
+use super::finding::{Finding, Kind};
 
 /// Stands for a whole copy of the placeholder, so that what remains of it is a cut-up one.
 const STORE: &str = "\0\x01store\x01";

@@ -90,9 +90,22 @@ pub struct Scope {
     pub has_opaque: bool,
 }
 
+impl Scope {
+    /// Adds `file` unless it is a member already, and gives its index among the members.
+    fn add(&mut self, path: PathBuf, file: Arc<Loaded>, loaded_by: usize) -> usize {
+        let known = self.members.iter().position(|member| Arc::ptr_eq(&member.file, &file));
+        known.unwrap_or_else(|| {
+            self.members.push(Member { path, file, loaded_by: Some(loaded_by), links: Vec::new() });
+            self.members.len() - 1
+        })
+    }
+}
+
 enum Found {
     File(PathBuf, Arc<Loaded>),
+    /// The system has the library, but its symbols cannot be read on this machine.
     Opaque,
+    /// The library is at none of these paths.
     Nowhere(Vec<PathBuf>),
 }
 
@@ -150,46 +163,15 @@ impl Loader {
             scope.members[0].file.image.name.iter().map(|name| (name.clone(), 0)).collect();
         let mut next = 0;
         while let Some(file) = scope.members.get(next).map(|member| member.file.clone()) {
-            for Needed { name, weak, .. } in &file.image.needed {
+            for library in &file.image.needed {
+                let name = &library.name;
                 let link = by_name.get(name).copied().or_else(|| {
-                    let (path, file) = match self.find(&scope, next, name) {
-                        Found::File(path, file) => (path, file),
-                        Found::Opaque => {
-                            scope.has_opaque = true;
-                            return None;
-                        }
-                        Found::Nowhere(tried) => match preloaded(leaf(name))
-                            .and_then(|path| Some((self.open(&path).ok()?, path)))
-                        {
-                            Some((file, path)) => (path, file),
-                            None => {
-                                scope.missing.extend((!weak).then(|| Missing {
-                                    wanted_by: next,
-                                    name: name.clone(),
-                                    tried,
-                                }));
-                                return None;
-                            }
-                        },
-                    };
-                    let at = scope
-                        .members
-                        .iter()
-                        .position(|member| Arc::ptr_eq(&member.file, &file))
-                        .unwrap_or(scope.members.len());
-                    let names = [name]
-                        .into_iter()
-                        .chain(&file.image.name)
-                        .filter(|name| !name.contains("_path/"));
+                    let (path, file) = self.locate(&mut scope, next, library, preloaded)?;
+                    let at = scope.add(path, file.clone(), next);
+                    // A name such as `@loader_path/a` means another file to each library.
+                    let names = [name].into_iter().chain(&file.image.name);
+                    let names = names.filter(|name| !name.contains("_path/"));
                     by_name.extend(names.map(|name| (name.clone(), at)));
-                    if at == scope.members.len() {
-                        scope.members.push(Member {
-                            path,
-                            file,
-                            loaded_by: Some(next),
-                            links: Vec::new(),
-                        });
-                    }
                     Some(at)
                 });
                 scope.members[next].links.push(link);
@@ -199,10 +181,34 @@ impl Loader {
         scope
     }
 
+    /// Gives the file of a needed library. If there is none to read, `scope` notes why.
+    fn locate(
+        &self,
+        scope: &mut Scope,
+        wanted_by: usize,
+        library: &Needed,
+        preloaded: &dyn Fn(&str) -> Option<PathBuf>,
+    ) -> Option<(PathBuf, Arc<Loaded>)> {
+        match self.find(scope, wanted_by, &library.name) {
+            Found::File(path, file) => return Some((path, file)),
+            Found::Opaque => scope.has_opaque = true,
+            Found::Nowhere(tried) => {
+                if let Some(path) = preloaded(leaf(&library.name))
+                    && let Ok(file) = self.open(&path)
+                {
+                    return Some((path, file));
+                } else if !library.weak {
+                    scope.missing.push(Missing { wanted_by, name: library.name.clone(), tried });
+                }
+            }
+        }
+        None
+    }
+
     fn find(&self, scope: &Scope, wanted_by: usize, name: &str) -> Found {
         let Search { platform, system, .. } = &self.search;
         let member = &scope.members[wanted_by];
-        let is_systems = platform.os.is_system_library(name)
+        let is_system_library = platform.os.is_system_library(name)
             || *system != System::Bare
                 && platform.os == Os::Linux
                 && system::MANYLINUX.contains(&name);
@@ -215,12 +221,9 @@ impl Loader {
         let on_host = is_native
             && member.file.image.searches_system
             && !name.contains('/')
-            && (is_systems || *system == System::All);
-        for path in tried
-            .iter()
-            .cloned()
-            .chain(on_host.then(|| system::host_candidates(name)).into_iter().flatten())
-        {
+            && (is_system_library || *system == System::All);
+        let host_paths = if on_host { system::host_candidates(name) } else { Vec::new() };
+        for path in tried.iter().cloned().chain(host_paths) {
             match self.open(&path) {
                 Ok(file) if self.fits(&file.image) && file.image.kind == Kind::Library => {
                     return Found::File(path, file);
@@ -243,7 +246,7 @@ impl Loader {
         }
         tried.dedup();
         let is_desktop = *system == System::Manylinux && system::DESKTOP.contains(&name);
-        if is_desktop || is_systems && !(is_native && *system == System::All) {
+        if is_desktop || is_system_library && !(is_native && *system == System::All) {
             Found::Opaque
         } else {
             Found::Nowhere(tried)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Finding, Kind, Severity};
+use super::finding::{Finding, Kind, Severity};
 use crate::host;
 use crate::model::Os;
 use crate::sandbox::Backend;
@@ -11,7 +11,7 @@ use crate::words;
 
 const LOW_DISK_BYTES: u64 = 5_000_000_000;
 
-const MEDDLING: [(&str, &str); 10] = [
+const INTERFERING_VARIABLES: [(&str, &str); 10] = [
     ("LD_PRELOAD", "loads a library into every program"),
     ("DYLD_INSERT_LIBRARIES", "loads a library into every program"),
     ("LD_LIBRARY_PATH", "goes before the run paths of programs from the store"),
@@ -56,17 +56,18 @@ pub fn check_machine(
             false => disk.at_most(Severity::Note),
         });
     }
-    for (name, effect) in MEDDLING {
+    for (name, effect) in INTERFERING_VARIABLES {
         let is_ours =
             |value: &String| value.split(':').all(|part| Path::new(part).starts_with(home));
         if settings::variable(name).is_some_and(|value| !is_ours(&value)) {
-            let meddling = finding(name, format!("it is set, and {effect}"))
+            let variable = finding(name, format!("it is set, and {effect}"))
                 .seen_as("another version than the pinned one is used");
-            findings.push(meddling.remedy("unset it, or use `--pure`").at_most(Severity::Warning));
+            findings.push(variable.remedy("unset it, or use `--pure`").at_most(Severity::Warning));
         }
     }
     if settings.machine.os == Os::Darwin {
-        findings.push(match host::ask("/usr/sbin/sysctl", &["-n", "sysctl.proc_translated"]).as_deref() {
+        let translated = host::ask("/usr/sbin/sysctl", &["-n", "sysctl.proc_translated"]);
+        findings.push(match translated.as_deref() {
             Some("1") => (finding(
                 "Rosetta",
                 "this mlstore is an x86-64 program on Apple Silicon".into(),

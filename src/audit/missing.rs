@@ -2,8 +2,8 @@
 
 use mlstore_store::files;
 
+use super::finding::{Finding, Kind};
 use super::loader::{Loader, Missing, Scope};
-use super::{Finding, Kind};
 use crate::binary::leaf;
 use crate::model::Os;
 use crate::words;
@@ -70,7 +70,8 @@ pub fn explain(loader: &Loader, file: &str, scope: &Scope, missing: &Missing) ->
         Os::Darwin => format!("Library not loaded: {name}"),
     };
     let general = format!(
-        "put the package that has it in `deps.run` (`deps.build` is not enough), or add its folder to a run path or `{}`",
+        "put the package that has it in `deps.run` (`deps.build` is not enough), \
+         or add its folder to a run path or `{}`",
         member.file.image.os.loader_variable()
     );
     let finding = Finding::error(

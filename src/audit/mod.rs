@@ -1,4 +1,6 @@
-//! Will it load? Findings as data, for ELF and Mach-O on any host. Nothing examined is ever run.
+//! The audit tells whether programs and libraries will load, and gives its findings as data.
+//!
+//! It reads ELF and Mach-O on any host, and never runs what it examines.
 
 mod build_log;
 mod examine;
@@ -12,13 +14,14 @@ mod machine;
 mod missing;
 mod names;
 mod pkg_config;
+mod subject;
 mod symbols;
 mod system;
 
 pub use build_log::advise;
-pub use examine::{Audit, Hosts, Subject};
 pub use exported::{duplicates, shadows};
 pub use finding::{Finding, Kind, Severity};
 pub use leftovers::Leftovers;
 pub use loader::{Search, System};
 pub use machine::{check_machine, missing_cpu_features};
+pub use subject::{Audit, Hosts, Subject};

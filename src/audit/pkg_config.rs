@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Audit, Finding, Kind, Severity, Subject, System, system};
+use super::finding::{Finding, Kind, Severity};
+use super::loader::System;
+use super::subject::{Audit, Subject};
+use super::system;
 use crate::error::Result;
 use crate::model::Os;
 use crate::settings;
@@ -136,8 +139,8 @@ pub fn check(audit: &Audit, subject: &Subject) -> Result<Vec<Finding>> {
         .filter(|path| !path.is_empty())
     {
         findings.extend(audit.host_reference(subject, "folder", path));
-        let is_spare = path.ends_with("/include") && audit.store.is_some();
-        if !(Path::new(path).is_absolute() && Path::new(path).is_dir() || is_spare) {
+        let is_optional = path.ends_with("/include") && audit.store.is_some();
+        if !(Path::new(path).is_absolute() && Path::new(path).is_dir() || is_optional) {
             let remedy =
                 "correct `prefix`, which must be absolute; `export.pkg-config` writes a right file"
                     .into();
@@ -175,7 +178,8 @@ pub fn check(audit: &Audit, subject: &Subject) -> Result<Vec<Finding>> {
         {
             let remedy = match has(foreign) {
                 true => format!(
-                    "there is a `.{foreign}` where a `.{shared}` is wanted: link it as `lib{library}.{shared}`"
+                    "there is a `.{foreign}` where a `.{shared}` is wanted: \
+                     link it as `lib{library}.{shared}`"
                 ),
                 false => "correct the name or `libdir`, or add the package that has it".into(),
             };

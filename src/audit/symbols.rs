@@ -1,7 +1,8 @@
 //! Symbols and symbol versions that nothing in a scope defines.
 
+use super::finding::{Finding, Kind, Severity};
 use super::loader::{Loader, Member, Scope};
-use super::{Finding, Kind, Severity, names};
+use super::names;
 use crate::binary::{self, Import, Symbols, leaf};
 use crate::error::Result;
 use crate::model::Os;
@@ -170,14 +171,19 @@ fn describe(
         let twin = exports.iter().position(|exports| names::has_twin(name, exports));
         let remedy = match twin {
             Some(at) => format!(
-                "`{}` has it under the other C++ string ABI: compile this file with -D_GLIBCXX_USE_CXX11_ABI={}, or use a matching build of that library",
+                "`{}` has it under the other C++ string ABI: \
+                 compile this file with -D_GLIBCXX_USE_CXX11_ABI={}, or use a matching build of that library",
                 scope.members[at].path.display(),
                 u8::from(!names::uses_new_abi(name))
             ),
             None if name.starts_with("_ZN") && !names::demangle(name).contains('(') => {
-                "define it: before C++17, a `static constexpr` member that is used by reference needs a definition outside its class".into()
+                "define it: before C++17, a `static constexpr` member that is used by \
+                 reference needs a definition outside its class"
+                    .into()
             }
-            None => "link the library that defines it, in the version that this was compiled for; for a plugin, examine it together with its host".into(),
+            None => "link the library that defines it, in the version that this was compiled for; \
+                     for a plugin, examine it together with its host"
+                .into(),
         };
         Finding::error(Kind::UndefinedSymbol, file, problem).seen_as(symptom).remedy(remedy)
     };

@@ -10,7 +10,8 @@ use crate::model::Os;
 pub const MANYLINUX: [&str; 5] =
     ["libstdc++.so.6", "libgcc_s.so.1", "libz.so.1", "libexpat.so.1", "libatomic.so.1"];
 
-/// The same standard's libraries for windows on a screen. What they need in turn is the system's affair.
+/// The same standard's libraries for windows on a screen. What they need in turn is the system's
+/// affair.
 pub const DESKTOP: [&str; 6] =
     ["libX11.so.6", "libXext.so.6", "libXrender.so.1", "libICE.so.6", "libSM.so.6", "libGL.so.1"];
 

@@ -12,7 +12,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use super::{Job, helper, namespaces};
+use super::job::Job;
+use super::{child, namespaces};
 use crate::error::{Context, Result};
 
 /// The parts of glibc, which have to match the host's loader.
@@ -57,14 +58,14 @@ pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
         )?;
         Ok(seccompiler::apply_filter(&filter)?)
     };
-    let Some(mut command) = helper::command(job, &[]) else { return confine().map(|()| 0) };
+    let Some(mut command) = child::command(job, &[]) else { return confine().map(|()| 0) };
     // Orphans become our children, so that none can slip away.
     process::set_child_subreaper(Some(process::getpid()))?;
     // SAFETY: this process has one thread when it forks.
     unsafe { command.pre_exec(move || confine().map_err(|_| std::io::Error::last_os_error())) };
-    let child = helper::spawn(&mut command)?;
-    helper::tie(child, parent);
-    let code = helper::wait_for(child);
+    let child = child::spawn(&mut command)?;
+    child::kill_with_parent(child, parent);
+    let code = child::wait_for(child);
     loop {
         for orphan in children()? {
             let _ = process::kill_process(orphan, Signal::KILL);
@@ -96,17 +97,18 @@ fn rules(job: &Job) -> Result<RulesetCreated> {
             .filter(move |item| item.writable == writable)
             .map(|item| item.source.clone())
     };
-    let mut readable: Vec<_> =
-        mounts(false).chain(SYSTEM_FILES.map(PathBuf::from)).chain(system_libraries()?).collect();
+    let mut readable: Vec<_> = mounts(false).collect();
+    readable.extend(SYSTEM_FILES.map(PathBuf::from));
+    readable.extend(system_libraries()?);
     if job.network {
-        readable.extend(
-            namespaces::NETWORK_FILES.into_iter().chain(["/etc/nsswitch.conf"]).map(PathBuf::from),
-        );
+        readable.extend(namespaces::NETWORK_FILES.map(PathBuf::from));
+        readable.push("/etc/nsswitch.conf".into());
     }
     let devices = ["/dev/null", "/dev/zero", "/dev/full"]
         .into_iter()
         .chain(job.interactive.then_some("/dev/tty"));
-    // The folder is the host's own, so a script may not list it, nor run what lies there.
+    // The folder for shared memory is the host's own, so a script may not list it, nor run what
+    // lies there.
     let use_by_name = AccessFs::MakeReg
         | AccessFs::ReadFile
         | AccessFs::WriteFile
@@ -120,10 +122,8 @@ fn rules(job: &Job) -> Result<RulesetCreated> {
         .create()?
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEEDED)))?
         .add_rules(path_beneath_rules(shared_memory(job), use_by_name))?;
-    Ok(rules.add_rules(path_beneath_rules(
-        mounts(true).chain(devices.map(PathBuf::from)),
-        AccessFs::from_all(NEEDED),
-    ))?)
+    let writable = mounts(true).chain(devices.map(PathBuf::from));
+    Ok(rules.add_rules(path_beneath_rules(writable, AccessFs::from_all(NEEDED)))?)
 }
 
 /// The folder where the C library makes semaphores and shared memory.
@@ -137,7 +137,7 @@ fn shared_memory(job: &Job) -> Option<PathBuf> {
     (!holds_ours).then_some(folder)
 }
 
-/// Found beside the C library that the host's programs load.
+/// The files of `SYSTEM_LIBRARIES`, from the folders where the host keeps its C library.
 fn system_libraries() -> Result<Vec<PathBuf>> {
     let triple = format!("{}-linux-gnu", std::env::consts::ARCH);
     let folders =
@@ -160,6 +160,7 @@ fn system_call_filter(network: bool) -> Result<BpfProgram> {
     let denied = always.into_iter().chain((!network).then_some(libc::SYS_socket));
     let rules = denied.map(|call| (call, Vec::new())).collect();
     let refuse = SeccompAction::Errno(libc::EACCES as u32);
-    Ok(SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?
-        .try_into()?)
+    let processor = std::env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, processor)?;
+    Ok(filter.try_into()?)
 }

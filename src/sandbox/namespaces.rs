@@ -10,13 +10,14 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Pid, Signal};
 use rustix::thread::UnshareFlags;
 
-use super::{Job, helper};
+use super::child;
+use super::job::Job;
 use crate::error::{Context, Result};
 
-/// Not root, so that the command holds no capability.
+/// The command does not run as root, so that it holds no capability.
 const USER_ID: u32 = 1000;
 const DEVICES: [&str; 5] = ["null", "zero", "full", "random", "urandom"];
-/// What looking up a host and trusting it takes.
+/// The files that are needed to look up a host and to check its certificate.
 pub const NETWORK_FILES: [&str; 4] = ["/etc/resolv.conf", "/etc/hosts", "/etc/ssl", "/etc/pki"];
 
 pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
@@ -37,9 +38,13 @@ pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
         // This is process 1: when it ends, the kernel kills all the others.
         0 => {
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            furnish(job, root).context(|| "cannot set the sandbox up")?;
-            helper::command(job, &[])
-                .map_or(Ok(0), |mut command| helper::wait_for(helper::spawn(&mut command)?))
+            fill_root(job, root)
+                .and_then(|()| enter_root(job, root))
+                .context(|| "cannot set the sandbox up")?;
+            match child::command(job, &[]) {
+                Some(mut command) => child::wait_for(child::spawn(&mut command)?),
+                None => Ok(0),
+            }
         }
         first => {
             let first = Pid::from_raw(first).context(|| "fork gave no process")?;
@@ -48,12 +53,13 @@ pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
             if process::getppid() != parent {
                 process::kill_process(first, Signal::KILL)?;
             }
-            helper::wait_for(first)
+            child::wait_for(first)
         }
     }
 }
 
-fn furnish(job: &Job, root: &Path) -> Result<()> {
+/// Mounts an empty file system at `root`, and puts in it all that the job may see.
+fn fill_root(job: &Job, root: &Path) -> Result<()> {
     let inside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     let tmpfs = |place: &Path| -> Result<()> {
         files::create_folder(place)?;
@@ -61,14 +67,13 @@ fn furnish(job: &Job, root: &Path) -> Result<()> {
     };
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     tmpfs(root)?;
-    ["tmp", "dev/shm"].into_iter().try_for_each(|folder| tmpfs(&root.join(folder)))?;
-    ["proc", "etc", "bin", "usr/bin"]
-        .into_iter()
-        .try_for_each(|folder| files::create_folder(&root.join(folder)))?;
-    fs_err::write(
-        root.join("etc/passwd"),
-        format!("builder:x:{USER_ID}:{USER_ID}::/tmp:/bin/sh\n"),
-    )?;
+    tmpfs(&root.join("tmp"))?;
+    tmpfs(&root.join("dev/shm"))?;
+    for folder in ["proc", "etc", "bin", "usr/bin"] {
+        files::create_folder(&root.join(folder))?;
+    }
+    let user = format!("builder:x:{USER_ID}:{USER_ID}::/tmp:/bin/sh\n");
+    fs_err::write(root.join("etc/passwd"), user)?;
     fs_err::write(root.join("etc/group"), format!("builder:x:{USER_ID}:\n"))?;
     fs_err::write(root.join("etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n")?;
     for device in DEVICES.into_iter().chain(job.interactive.then_some("tty")) {
@@ -97,6 +102,11 @@ fn furnish(job: &Job, root: &Path) -> Result<()> {
             symlink(system.join(target), root.join(name))?;
         }
     }
+    Ok(())
+}
+
+/// Makes `root` the read-only root of this process, with a `/proc` and a host name of its own.
+fn enter_root(job: &Job, root: &Path) -> Result<()> {
     let restricted = MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     let times = access_time_flags(rustix::fs::statvfs("/proc")?.f_flag);
     mount::mount("proc", root.join("proc"), "proc", restricted | MountFlags::NOEXEC | times, None)

@@ -4,7 +4,8 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::{self, Pid, Signal};
 
-use super::{Job, helper};
+use super::child;
+use super::job::Job;
 use crate::error::Result;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -15,14 +16,14 @@ pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
     if job.command.is_empty() {
         words.push("/usr/bin/true".into());
     }
-    let Some(mut command) = helper::command(job, &words) else { return Ok(0) };
+    let Some(mut command) = child::command(job, &words) else { return Ok(0) };
     if !job.interactive {
         command.process_group(0);
     }
-    let child = helper::spawn(&mut command)?;
-    helper::tie(child, parent);
-    let code = helper::wait_for(child);
-    // It fails once the group is empty.
+    let child = child::spawn(&mut command)?;
+    child::kill_with_parent(child, parent);
+    let code = child::wait_for(child);
+    // The call fails once the group is empty.
     while process::kill_process_group(child, Signal::KILL).is_ok() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
@@ -38,7 +39,8 @@ fn profile(job: &Job) -> Result<String> {
         profile += &format!("(allow {access} file-map-executable process-exec (subpath {path}))\n");
     }
     if job.network {
-        profile += "(allow network* mach-lookup)\n(allow file-read* (subpath \"/private/etc\") (subpath \"/private/var/run\"))\n";
+        profile += "(allow network* mach-lookup)\n";
+        profile += "(allow file-read* (subpath \"/private/etc\") (subpath \"/private/var/run\"))\n";
     }
     if job.interactive {
         profile += "(allow file-read* file-write* file-ioctl (regex #\"^/dev/tty\"))\n";

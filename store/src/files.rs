@@ -85,7 +85,8 @@ pub(crate) fn is_draft(path: &Path) -> bool {
     name(path).starts_with(DRAFT_START)
 }
 
-/// Deletes the drafts in `folder` that no process is writing. What cannot go now waits for next time.
+/// Deletes the drafts in `folder` that no process is writing. What cannot go now waits for next
+/// time.
 pub fn clear_drafts(folder: &Path) {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let plain = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
@@ -119,7 +120,8 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// Gives an open file or folder its mode and the fixed time.
 pub(crate) fn seal(file: &fs_err::File, mode: u32) -> io::Result<()> {
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(FIXED_TIME);
-    // Files are written anew, so they are marked only if the application that started us asks for it.
+    // Files are written anew, so they are marked only if the application that started us asks for
+    // it.
     #[cfg(target_os = "macos")]
     let _ = rustix::fs::fremovexattr(file, "com.apple.quarantine");
     file.set_permissions(Permissions::from_mode(mode))?;

@@ -97,7 +97,7 @@ impl Store {
     }
 
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        self.file(Folder::Blobs, blob.shelf_path())
+        self.file(Folder::Blobs, blob.sharded_path())
     }
 
     /// Whether the blob is there and looks untouched; a write through a link changes its time.
@@ -132,7 +132,8 @@ impl Store {
         Ok(self.record(key)?.filter(|record| self.prefix(&record.prefix).exists()))
     }
 
-    /// Fails unless the store has each package that `record` refers to, with the tree that it names.
+    /// Fails unless the store has each package that `record` refers to, with the tree that it
+    /// names.
     pub fn check_references(&self, record: &Record) -> Result<()> {
         for reference in &record.references {
             let spec = reference.spec.clone();
@@ -150,7 +151,8 @@ impl Store {
         self.record_path(key).exists() && self.prefix(prefix).exists()
     }
 
-    /// A number that changes whenever the key's record is written. `None` if the package is not there.
+    /// A number that changes whenever the key's record is written. `None` if the package is not
+    /// there.
     pub fn record_version(&self, key: &Digest, prefix: &PrefixName) -> Option<i64> {
         let found = std::fs::metadata(self.record_path(key)).ok()?;
         let written = found.mtime().wrapping_mul(1_000_000_000).wrapping_add(found.mtime_nsec());

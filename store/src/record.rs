@@ -86,16 +86,15 @@ pub struct Provenance {
 impl Provenance {
     /// Made in this store, by no script, and not checked.
     pub fn new(origin: Origin, time: u64) -> Self {
-        let (sandbox, host_tools, pulled_from, signers) = Default::default();
         Self {
             origin,
             time,
-            sandbox,
+            sandbox: None,
             checked: false,
             resumed: false,
-            host_tools,
-            pulled_from,
-            signers,
+            host_tools: BTreeMap::new(),
+            pulled_from: None,
+            signers: Vec::new(),
         }
     }
 }

@@ -8,7 +8,8 @@ use memchr::memmem::Finder;
 use crate::{Blob, Hasher, Mark};
 
 /// Random, because compilers turn a repeating filler into fills that no search finds.
-pub const PLACEHOLDER: &str = "/1uw58ew2o2u42ti5zbjwsaexlpdnn9hnzhxvgxruyo9av4co5ydr2dl6rwmnr27noa9lvm3jvrhir2r27av35wx6ldaaa55u365kq54z51kmdlr7l4qn8mgxlx5ohfz";
+pub const PLACEHOLDER: &str = "/1uw58ew2o2u42ti5zbjwsaexlpdnn9hnzhxvgxruyo9av4co5ydr2dl6rwmnr27\
+                               noa9lvm3jvrhir2r27av35wx6ldaaa55u365kq54z51kmdlr7l4qn8mgxlx5ohfz";
 
 const _: () = assert!(PLACEHOLDER.len() == 128);
 const READ_BYTES: usize = 1 << 16;

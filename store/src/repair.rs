@@ -1,7 +1,7 @@
 //! Mending a damaged package where it lies, or deleting it.
 //!
-//! Each step replaces one wrong file by the right one in a single rename, and the record stays. So a
-//! repair can be killed at any moment, and a running program never misses a file that was whole.
+//! Each step replaces one wrong file by the right one in a single rename, and the record stays. So
+//! a repair can be killed at any moment, and a running program never misses a file that was whole.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -20,8 +20,9 @@ pub struct Staging<'a> {
     scratch: Scratch,
     staged: Mutex<HashSet<String>>,
     retained: Mutex<Vec<Blob>>,
-    /// A bit for each folder of blobs that exists. In one folder, threads would wait for each other.
-    shelves: AtomicU64,
+    /// A bit for each folder of blobs that exists. In one folder, threads would wait for each
+    /// other.
+    shards: AtomicU64,
     drafts: AtomicU64,
     pub(crate) disk: flush::Disk,
     /// Keeps `gc` off the stored blobs that this package shares.
@@ -37,7 +38,7 @@ impl Store {
             scratch,
             staged: Mutex::default(),
             retained: Mutex::default(),
-            shelves: 0.into(),
+            shards: 0.into(),
             drafts: 0.into(),
             disk: flush::Disk::holding(self.home())?,
             _blobs,
@@ -56,7 +57,7 @@ impl<'a> Staging<'a> {
     }
 
     fn staged_path(&self, blob: &Blob) -> PathBuf {
-        self.scratch.path().join(blob.shelf_path())
+        self.scratch.path().join(blob.sharded_path())
     }
 
     /// Whether the caller is the one to write this blob. If it fails, the staging is spoilt.
@@ -64,10 +65,10 @@ impl<'a> Staging<'a> {
         if self.store.has_blob(blob) || !locked(&self.staged).insert(blob.file_name()) {
             return Ok(false);
         }
-        let shelf = 1 << (blob.digest.0[0] >> 4);
-        if self.shelves.load(Ordering::Acquire) & shelf == 0 {
+        let shard = 1 << (blob.digest.0[0] >> 4);
+        if self.shards.load(Ordering::Acquire) & shard == 0 {
             files::create_folder(&self.staged_path(blob).with_file_name(""))?;
-            self.shelves.fetch_or(shelf, Ordering::Release);
+            self.shards.fetch_or(shard, Ordering::Release);
         }
 
         Ok(true)
@@ -81,8 +82,8 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// A blob that comes from the store is hashed first: what is made from it gets a hash of its own,
-    /// and damage could then no longer be told.
+    /// A blob that comes from the store is hashed first: what is made from it gets a hash of its
+    /// own, and damage could then no longer be told.
     pub fn open(&self, blob: &Blob) -> Result<fs_err::File> {
         self.check_stored(blob)?;
         Ok(fs_err::File::open(self.locate(blob))?)
@@ -263,13 +264,13 @@ impl<'a> Staging<'a> {
         let mut new: Vec<_> = blobs.filter(|blob| staged.remove(&blob.file_name())).collect();
         new.sort_by_key(|blob| blob.digest);
         files::create_folder(&self.store.folder(Folder::Blobs))?;
-        for shelf in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
-            let [from, to] = [self.staged_path(shelf[0]), self.store.blob_path(shelf[0])]
+        for shard in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
+            let [from, to] = [self.staged_path(shard[0]), self.store.blob_path(shard[0])]
                 .map(|path| path.with_file_name(""));
             // Renaming the whole folder works where the store's is missing or empty.
             if std::fs::rename(from, &to).is_err() {
                 files::create_folder(&to)?;
-                shelf.iter().try_for_each(|blob| {
+                shard.iter().try_for_each(|blob| {
                     fs_err::rename(self.staged_path(blob), self.store.blob_path(blob))
                 })?;
             }

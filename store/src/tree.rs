@@ -42,8 +42,8 @@ impl Blob {
         format!("{}{}", self.digest, if self.executable { "x" } else { "" })
     }
 
-    /// Its place among the folders of blobs.
-    pub(crate) fn shelf_path(&self) -> String {
+    /// The blob's path below the folder of blobs, which has a subfolder for each first digit.
+    pub(crate) fn sharded_path(&self) -> String {
         let name = self.file_name();
         format!("{}/{name}", &name[..1])
     }

@@ -42,16 +42,25 @@ fn text() -> impl Strategy<Value = String> {
     prop::collection::vec(part, 0..8).prop_map(|parts| parts.concat())
 }
 
+fn config() -> Config {
+    let rng_seed = RngSeed::Fixed(1);
+    contextualize_config(Config { rng_seed, failure_persistence: None, ..Config::default() })
+}
+
 proptest! {
-    #![proptest_config(contextualize_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }))]
+    #![proptest_config(config())]
 
     #[test]
-    fn a_tree_survives_its_encoding(entries in prop::collection::vec(("[ab. é\n]{1,2}(/[ab.]{1,2}){0,3}", entry()), 0..20)) {
+    fn a_tree_survives_its_encoding(
+        entries in prop::collection::vec(("[ab. é\n]{1,2}(/[ab.]{1,2}){0,3}", entry()), 0..20),
+    ) {
         let mut tree = Tree::default();
         for (path, entry) in entries {
             let _ = path.parse().and_then(|path| tree.insert(path, entry));
         }
-        prop_assert!(tree.iter().filter_map(|(path, _)| path.parent()).all(|parent| tree.get(parent.as_str()) == Some(&Entry::Folder)));
+        for parent in tree.iter().filter_map(|(path, _)| path.parent()) {
+            prop_assert_eq!(tree.get(parent.as_str()), Some(&Entry::Folder));
+        }
         tree.iter().for_each(|(path, _)| _ = tree.resolve(path.as_str()));
         prop_assert_eq!(Tree::decode(&tree.encode(), &tree.digest()).unwrap(), tree);
     }
@@ -92,7 +101,11 @@ proptest! {
     }
 
     #[test]
-    fn parts_in_any_order_give_the_blob_of_the_whole(text in text(), step in 200..70_000_usize, order in any::<u64>()) {
+    fn parts_in_any_order_give_the_blob_of_the_whole(
+        text in text(),
+        step in 200..70_000_usize,
+        order in any::<u64>(),
+    ) {
         let home = tempfile::tempdir().unwrap();
         let store = Store::open(home.path(), |_| Ok(())).unwrap();
         let staging = store.stage().unwrap();
@@ -100,10 +113,12 @@ proptest! {
         let assembly = staging.assemble(bytes.len() as u64, false).unwrap();
         let mut parts: Vec<_> = bytes.chunks(step).zip((0..).step_by(step)).collect();
         parts.sort_by_cached_key(|(_, offset)| Digest::of(format!("{order} {offset}")));
-        let blobs: Vec<_> = parts.par_iter().filter_map(|(part, offset)| assembly.add(part, *offset).unwrap()).collect();
+        let blobs: Vec<_> =
+            parts.par_iter().filter_map(|(part, offset)| assembly.add(part, *offset).unwrap()).collect();
         prop_assert!(blobs.len() == 1 && staging.read(&blobs[0]).unwrap() == bytes);
         prop_assert_eq!(Entry::File(blobs[0]), file(&bytes, false));
-        prop_assert!(assembly.add(b"again", order % bytes.len() as u64).is_err_and(|error| error.to_string().contains("overlap")));
+        let again = assembly.add(b"again", order % bytes.len() as u64);
+        prop_assert!(again.is_err_and(|error| error.to_string().contains("overlap")));
     }
 
     #[test]

@@ -7,7 +7,8 @@ use crate::error::{Result, bail};
 use crate::model::{PkgConfig, python_series};
 use crate::plan::Node;
 
-/// Read by the catalogue's compilers. `CPATH` and `LIBRARY_PATH` would reach the host's too.
+/// Only the catalogue's compilers read these two variables. `CPATH` and `LIBRARY_PATH` would reach
+/// the host's compilers too.
 pub const LINK_PATH: &str = "MLSTORE_LINK_PATH";
 pub const INCLUDE_PATH: &str = "MLSTORE_INCLUDE_PATH";
 
@@ -27,7 +28,10 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
         .chain(&export.python_path)
         .chain(&export.wheel);
     if let Some(missing) = named.find(|folder| !is_folder(folder.as_str())) {
-        bail!("`[export]` names `{missing}`, which is no folder of the package"; "correct the path, or have the script fill it");
+        bail!(
+            "`[export]` names `{missing}`, which is no folder of the package";
+            "correct the path, or have the script fill it"
+        );
     }
     let has_cmake_files = ["lib", "include", "share"].into_iter().any(is_folder);
     let automatic = [
@@ -69,7 +73,8 @@ fn pkg_config(node: &Node, name: &RelPath, settings: &PkgConfig, libraries: &str
         .collect();
     // The manifest's description is not in the key, so it cannot be in the tree.
     format!(
-        "prefix={PLACEHOLDER}/{}\nlibdir=${{prefix}}/{libraries}\nincludedir=${{prefix}}/include\n\n\
+        "prefix={PLACEHOLDER}/{}\nlibdir=${{prefix}}/{libraries}\n\
+         includedir=${{prefix}}/include\n\n\
          Name: {name}\nDescription: {}\nVersion: {}\n\
          Libs: -L${{libdir}} -Wl,-rpath,${{libdir}}{libs}\nCflags: -I${{includedir}}{cflags}\n",
         node.prefix,

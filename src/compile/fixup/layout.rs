@@ -11,7 +11,7 @@ pub fn apply(layout: &Layout, all: Tree) -> Result<Tree> {
         tree.insert(path, entry)?;
     }
     let mut moved = Vec::new();
-    // Backwards, so that a file leaves before the folder that holds it.
+    // The moves are taken backwards, so that a file leaves before the folder that holds it.
     for (from, to) in layout.moves.iter().rev() {
         let entries = tree.remove(from);
         if entries.is_empty() {
@@ -38,7 +38,10 @@ pub fn apply(layout: &Layout, all: Tree) -> Result<Tree> {
     if let Some((path, target)) =
         layout.link.iter().find(|(path, _)| tree.resolve(path.as_str()).is_none())
     {
-        bail!("`layout.link` points `{path}` at `{target}`, which is not in the package"; "a target starts from the link's own folder");
+        bail!(
+            "`layout.link` points `{path}` at `{target}`, which is not in the package";
+            "a target starts from the link's own folder"
+        );
     }
     Ok(tree)
 }
@@ -48,7 +51,10 @@ pub fn check_case(tree: &Tree) -> Result<()> {
     let mut seen = std::collections::HashMap::new();
     for (path, _) in tree.iter() {
         if let Some(other) = seen.insert(path.as_str().to_lowercase(), path) {
-            bail!("`{other}` and `{path}` differ only in case, and a Mac cannot hold both"; "drop one with `layout.remove`");
+            bail!(
+                "`{other}` and `{path}` differ only in case, and a Mac cannot hold both";
+                "drop one with `layout.remove`"
+            );
         }
     }
     Ok(())

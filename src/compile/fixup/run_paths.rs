@@ -7,7 +7,8 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
 use rayon::prelude::*;
 
-use super::{LINK_PATH, Subject};
+use super::exports::LINK_PATH;
+use super::subject::Subject;
 use crate::binary::{self, Image, Kind, Needed, leaf};
 use crate::error::{Context, Result, bail};
 use crate::model::Os;
@@ -19,28 +20,22 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
         path.parent().is_some_and(|folder| recipe.manifest.export.library_path.contains(&folder))
     };
     // The files of a conda set, or of a wheel, find each other as they are.
-    let is_whole = subject.build_folder.is_none()
+    let is_self_contained = subject.build_folder.is_none()
         && (!recipe.conda_pins().is_empty() || recipe.manifest.export.wheel.is_some());
     let drops_repeats = recipe.spec.platform.os == Os::Darwin
         && recipe.pins.conda.as_ref().is_none_or(|pins| pins.single_run_paths);
     let edit_of = |path: &RelPath| match loads.get(path) {
         Some(libraries) => Some(Edit::Link(libraries)),
-        None if !is_whole || is_exported(path) => Some(Edit::Link(&[])),
+        None if !is_self_contained || is_exported(path) => Some(Edit::Link(&[])),
         None => drops_repeats.then_some(Edit::DropRepeats),
     };
     let files = tree.files().filter_map(|(path, blob)| Some((path, blob, edit_of(path)?)));
     let files: Vec<_> = files.collect();
-    let mut folders = HashMap::<_, Vec<_>>::new();
-    for (path, _) in tree.iter().filter(|(path, _)| {
-        [".so", ".dylib"].iter().any(|ending| path.file_name().contains(ending))
-    }) {
-        folders
-            .entry(path.file_name())
-            .or_default()
-            .push(path.parent().map(String::from).unwrap_or_default());
-    }
+    let folders = library_folders(tree);
     let mut uses = HashMap::new();
-    tree.files().for_each(|(_, blob)| *uses.entry(blob).or_default() += 1);
+    for (_, blob) in tree.files() {
+        *uses.entry(blob).or_default() += 1;
+    }
     let linker = Linker { subject, tree, folders, uses, drops_repeats };
     let edited = files.par_iter().filter_map(|(path, blob, edit)| {
         let draft = linker
@@ -48,7 +43,8 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
             .context(|| format!("cannot set the run paths of `{path}`"));
         draft.map(|draft| Some(((*path).clone(), draft?, blob.executable))).transpose()
     });
-    // Only after all edits: a result may be the very blob that another edit is about to take over.
+    // The drafts become blobs only after all edits, because a result may be the very blob that
+    // another edit is about to take over.
     let edited = edited.collect::<Result<Vec<_>>>()?;
     let changed = edited.into_par_iter().map(|(path, draft, executable)| {
         Ok((path, staging.add_draft(fs_err::File::open(draft)?, executable)?))
@@ -59,12 +55,28 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
     Ok(())
 }
 
-/// `layout.load`, with the links in its paths followed.
+/// For each file name of a shared library in `tree`, the folders that have it.
+fn library_folders(tree: &Tree) -> HashMap<&str, Vec<String>> {
+    let mut folders = HashMap::<_, Vec<_>>::new();
+    for (path, _) in tree.iter() {
+        let name = path.file_name();
+        if name.contains(".so") || name.contains(".dylib") {
+            let folder = path.parent().map(String::from).unwrap_or_default();
+            folders.entry(name).or_default().push(folder);
+        }
+    }
+    folders
+}
+
+/// The manifest's `layout.load`, with the links in its paths followed.
 fn extra_libraries(subject: &Subject, tree: &Tree) -> Result<HashMap<RelPath, Vec<String>>> {
     let mut loads = HashMap::<_, Vec<_>>::new();
     for (path, libraries) in &subject.node.recipe.manifest.layout.load {
         let Some((file, Entry::File(_))) = tree.resolve(path.as_str()) else {
-            bail!("`layout.load` names `{path}`, which is no file of the package"; "give its path after `layout.move`");
+            bail!(
+                "`layout.load` names `{path}`, which is no file of the package";
+                "give its path after `layout.move`"
+            );
         };
         loads.entry(file.clone()).or_default().extend(libraries.iter().cloned());
     }
@@ -90,7 +102,8 @@ struct Linker<'a> {
 }
 
 impl Linker<'_> {
-    /// Gives an edited draft. `None` if the file is right as it is, or is for the audit to complain about.
+    /// Gives the path of an edited copy, or `None` if the file needs no edit. A file that cannot
+    /// be parsed is left as it is, for the audit to report.
     fn relink(
         &self,
         path: &RelPath,
@@ -122,10 +135,11 @@ impl Linker<'_> {
         if let Edit::Link(libraries) = edit {
             let folder = path.parent().map(String::from).unwrap_or_default();
             self.add_libraries(&mut wanted, &folder, libraries)?;
-            wanted = self.wanted(&wanted, path, &folder);
+            wanted = self.with_run_paths(&wanted, path, &folder);
         }
-        if (&wanted.name, &wanted.needed, &wanted.run_paths)
-            == (&image.name, &image.needed, &image.run_paths)
+        if wanted.name == image.name
+            && wanted.needed == image.needed
+            && wanted.run_paths == image.run_paths
         {
             return Ok(None);
         }
@@ -138,14 +152,17 @@ impl Linker<'_> {
 
     fn add_libraries(&self, image: &mut Image, folder: &str, libraries: &[String]) -> Result<()> {
         for name in libraries {
-            let is_systems = image.os.is_system_library(name);
-            if !is_systems && (name.contains('/') || self.find(image, folder, name).is_none()) {
+            let is_system_library = image.os.is_system_library(name);
+            if !is_system_library
+                && (name.contains('/') || self.find(image, folder, name).is_none())
+            {
                 bail!(
-                    "`layout.load` asks for `{name}`, which neither the package nor a run dependency has";
+                    "`layout.load` asks for `{name}`, \
+                     which neither the package nor a run dependency has";
                     "give the library's file name, without a folder"
                 );
             }
-            let by_run_path = image.os == Os::Darwin && !is_systems;
+            let by_run_path = image.os == Os::Darwin && !is_system_library;
             if image.needed.iter().all(|needed| leaf(&needed.name) != leaf(name)) {
                 let start = if by_run_path { "@rpath/" } else { "" };
                 image.needed.push(Needed::plain(format!("{start}{name}")));
@@ -154,32 +171,35 @@ impl Linker<'_> {
         Ok(())
     }
 
-    fn wanted(&self, image: &Image, path: &RelPath, folder: &str) -> Image {
+    /// Gives `image` with the run paths and names by which it finds all its libraries.
+    fn with_run_paths(&self, image: &Image, path: &RelPath, folder: &str) -> Image {
         let mut wanted = image.clone();
         if self.subject.build_folder.is_some() {
             wanted.run_paths.clear();
-            for entry in
-                image.run_paths.iter().filter_map(|entry| self.lasting(image, folder, entry))
+            for entry in image
+                .run_paths
+                .iter()
+                .filter_map(|entry| self.portable_run_path(image, folder, entry))
             {
                 if !wanted.run_paths.contains(&entry) {
                     wanted.run_paths.push(entry);
                 }
             }
         }
-        // A name that is neither a place in the store nor left to the run paths.
-        let is_adrift = |name: &str| {
+        // Such a name is not in the store, not a system library and not left to the run paths.
+        let is_host_path = |name: &str| {
             !name.starts_with('@')
                 && !name.starts_with(PLACEHOLDER)
                 && !image.os.is_system_library(name)
         };
 
-        if image.os == Os::Darwin && image.name.as_deref().is_some_and(is_adrift) {
+        if image.os == Os::Darwin && image.name.as_deref().is_some_and(is_host_path) {
             wanted.name = Some(format!("@rpath/{}", path.file_name()));
         }
         for library in &mut wanted.needed {
             let name = match (image.os, library.name.strip_prefix("@rpath/")) {
                 (Os::Darwin, Some(name)) => name.into(),
-                (Os::Darwin, None) if is_adrift(&library.name) => leaf(&library.name).into(),
+                (Os::Darwin, None) if is_host_path(&library.name) => leaf(&library.name).into(),
                 (Os::Linux, _)
                     if !library.name.contains('/')
                         && !image.os.is_system_library(&library.name) =>
@@ -188,7 +208,7 @@ impl Linker<'_> {
                 }
                 _ => continue,
             };
-            if !wanted.run_paths.iter().any(|entry| self.holds(image, folder, entry, &name)) {
+            if !wanted.run_paths.iter().any(|entry| self.leads_to(image, folder, entry, &name)) {
                 let Some(entry) = self.find(image, folder, &name) else { continue };
                 wanted.run_paths.push(entry);
             }
@@ -200,7 +220,7 @@ impl Linker<'_> {
     }
 
     /// What a built file's run path becomes; `None` if it leads to something that users lack.
-    fn lasting(&self, image: &Image, folder: &str, entry: &str) -> Option<String> {
+    fn portable_run_path(&self, image: &Image, folder: &str, entry: &str) -> Option<String> {
         let Some((prefix, rest)) = in_store(entry) else {
             let is_gone = self.subject.build_folder.is_some_and(|top| entry.starts_with(top));
             return (!is_gone && entry.starts_with(['/', '$', '@'])).then(|| entry.into());
@@ -219,7 +239,8 @@ impl Linker<'_> {
             .tree()
     }
 
-    fn holds(&self, image: &Image, folder: &str, entry: &str, name: &str) -> bool {
+    /// Whether the run path `entry`, of a file in `folder`, leads to the library `name`.
+    fn leads_to(&self, image: &Image, folder: &str, entry: &str, name: &str) -> bool {
         let (tree, path) = match (image.after_origin(entry), in_store(entry)) {
             (Some(rest), _) => (Some(self.tree), format!("{folder}/{rest}")),
             (_, Some((prefix, rest))) if prefix == self.subject.node.prefix.as_str() => {

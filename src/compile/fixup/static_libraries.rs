@@ -17,9 +17,9 @@ pub fn drop_times_and_owners(tree: &mut Tree, staging: &Staging) -> Result<()> {
         let stamps = archive::stamps(&binary::map(&staging.locate(&blob))?);
         if !stamps.is_empty() {
             let draft = staging.draft_from(&blob)?;
-            stamps
-                .into_iter()
-                .try_for_each(|at| draft.file().write_all_at(archive::NO_STAMP, at))?;
+            for offset in stamps {
+                draft.file().write_all_at(archive::NO_STAMP, offset)?;
+            }
             tree.insert(path, Entry::File(staging.add_draft(draft, blob.executable)?))?;
         }
     }

@@ -1,0 +1,140 @@
+//! What a sandbox is to run and what it may see, and starting the helper process that runs it.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use mlstore_store::files;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::settings;
+
+/// The first argument that makes mlstore the helper.
+pub const HELPER_COMMAND: &str = "__sandbox";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backend {
+    Namespaces,
+    Landlock,
+    Seatbelt,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+            Self::Seatbelt => "seatbelt",
+        }
+    }
+
+    /// Whether a folder can appear at another path than its own.
+    pub fn mounts(self) -> bool {
+        self == Self::Namespaces
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: PathBuf,
+    /// The same as `source`, unless the back end mounts.
+    pub target: PathBuf,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub backend: Backend,
+    pub mounts: Vec<Mount>,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Where the command starts.
+    pub folder: PathBuf,
+    /// The prefix with the shell and the basic tools, at the path where the command sees it.
+    pub system: Option<PathBuf>,
+    pub network: bool,
+    /// Whether the command keeps the terminal.
+    pub interactive: bool,
+}
+
+/// Lets a job reach the network as this process does: through its proxy, trusting its CAs.
+pub fn open_network(job: &mut Job) {
+    job.network = true;
+    let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+    for name in proxies.into_iter().flat_map(|name| [name.into(), name.to_lowercase()]) {
+        job.env.extend(settings::variable(&name).map(|value| (name, value)));
+    }
+    let usual = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/cert.pem",
+    ];
+    let mut bundles = settings::path("SSL_CERT_FILE").into_iter().chain(usual.map(PathBuf::from));
+    if let Some(bundle) = bundles.find_map(|path| std::fs::canonicalize(path).ok()) {
+        for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"] {
+            job.env.insert(name.into(), bundle.display().to_string());
+        }
+        job.mounts.push(Mount { source: bundle.clone(), target: bundle, writable: false });
+    }
+}
+
+impl Job {
+    /// Writes the job to a file in `scratch`, and gives the command that starts the helper on it.
+    pub(super) fn helper(&self, scratch: &Path) -> Result<Command> {
+        let description = scratch.join("job.json");
+        let mut file = files::writable().truncate(true).open(&description)?;
+        file.write_all(&serde_json::to_vec(self)?)?;
+        // On Linux this is still the running program after an upgrade has replaced its file.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .arg(HELPER_COMMAND)
+            .arg(description)
+            .arg(std::process::id().to_string());
+        Ok(command)
+    }
+
+    /// Writes all output to `log`, and shows `watch` each line. The job's mounts must not include
+    /// `scratch`.
+    pub fn run(
+        &self,
+        scratch: &Path,
+        log: &mut dyn Write,
+        watch: &dyn Fn(&str),
+    ) -> Result<ExitStatus> {
+        let (mut output, writer) = std::io::pipe()?;
+        let mut child = self
+            .helper(scratch)?
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn()?;
+        let mut buffer = [0; 1 << 14];
+        let mut line = Vec::new();
+        let mut logged = Ok(());
+        while let read @ 1.. = output.read(&mut buffer)? {
+            // Reading goes on after a full disk, so that the script does not block.
+            logged = logged.and_then(|()| log.write_all(&buffer[..read]));
+            for &byte in &buffer[..read] {
+                match byte {
+                    b'\n' | b'\r' => watch(&String::from_utf8_lossy(&std::mem::take(&mut line))),
+                    _ if line.len() < 4096 => line.push(byte),
+                    _ => {}
+                }
+            }
+        }
+        let status = child.wait()?;
+        Ok(logged.map(|()| status)?)
+    }
+
+    pub fn run_on_terminal(&self, scratch: &Path) -> Result<ExitStatus> {
+        Ok(Self { interactive: true, ..self.clone() }.helper(scratch)?.status()?)
+    }
+}
