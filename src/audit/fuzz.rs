@@ -26,8 +26,8 @@ fn pc_files_and_symbol_names() {
             std::fs::write(&subject.path, text).unwrap();
             let _ = (
                 pkg_config::check(&audit, &subject),
-                names::has_twin(text, &[symbol]),
-                names::may_be_systems(text),
+                names::is_exported_under_other_abi(text, &[symbol]),
+                names::may_be_in_system_library(text),
             );
         },
     );

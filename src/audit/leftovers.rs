@@ -26,13 +26,12 @@ impl Leftovers {
     /// `allowed` is the package's own prefix and those of its run dependencies.
     pub fn new<'a>(allowed: impl Iterator<Item = &'a PrefixName>, build_folder: &str) -> Self {
         let finder = |bytes: &[u8]| Finder::new(bytes).into_owned();
-        // The end, because a padded folder starts with the home's own path.
+        // Only the end is looked for, because a padded folder starts with the home's own path.
         let end = &PLACEHOLDER.as_bytes()[PLACEHOLDER.len() - 2 * FRAGMENT_BYTES..];
         let wide = |width: usize| {
-            finder(
-                &end.iter().flat_map(|byte| [*byte, 0, 0, 0][..width].to_vec()).collect::<Vec<_>>()
-                    [..(end.len() - 1) * width],
-            )
+            let bytes: Vec<_> =
+                end.iter().flat_map(|byte| [*byte, 0, 0, 0][..width].to_vec()).collect();
+            finder(&bytes[..(end.len() - 1) * width])
         };
         let fragments = PLACEHOLDER
             .as_bytes()
@@ -56,7 +55,7 @@ impl Leftovers {
         let mut window = Vec::new();
         let mut is_hidden = false;
         let mut folders = BTreeSet::new();
-        let mut strangers = BTreeSet::new();
+        let mut undeclared = BTreeSet::new();
         loop {
             let is_last = (&mut content).take(1 << 20).read_to_end(&mut window)? < 1 << 20;
             is_hidden |= self.fragments.iter().any(|fragment| fragment.find(&window).is_some());
@@ -78,7 +77,7 @@ impl Leftovers {
                 if word.parse::<PrefixName>().is_ok()
                     && !self.allowed.iter().any(|allowed| allowed[..32] == word[..32])
                 {
-                    strangers.insert(word);
+                    undeclared.insert(word);
                 }
             }
             if is_last {
@@ -106,7 +105,7 @@ impl Leftovers {
                 .seen_as("a file that is not found, or a build that differs between machines")
                 .remedy("refer to `$out` or a run dependency in its place")
         });
-        let strangers = strangers.into_iter().map(|prefix| {
+        let undeclared = undeclared.into_iter().map(|prefix| {
             let finding = Finding::error(
                 Kind::UndeclaredReference,
                 name,
@@ -116,6 +115,6 @@ impl Leftovers {
                 .seen_as("it works here, and fails after `gc` or a pull")
                 .remedy("list that package in `deps.run`, or drop the reference")
         });
-        Ok(hidden.into_iter().chain(folders).chain(strangers).collect())
+        Ok(hidden.into_iter().chain(folders).chain(undeclared).collect())
     }
 }

@@ -75,6 +75,13 @@ pub struct Member {
     pub links: Vec<Option<usize>>,
 }
 
+impl Member {
+    /// Each library that the file needs, with its entry in `links`.
+    pub fn libraries(&self) -> impl Iterator<Item = (&Needed, Option<usize>)> {
+        self.file.image.needed.iter().zip(self.links.iter().copied())
+    }
+}
+
 pub struct Missing {
     pub wanted_by: usize,
     pub name: String,

@@ -27,7 +27,7 @@ pub fn demangle(symbol: &str) -> String {
     }
 }
 
-/// The same for a function under either of libstdc++'s string ABIs.
+/// Gives a name that is the same for a function under either of libstdc++'s string ABIs.
 fn without_abi(symbol: &str) -> String {
     let text =
         demangle(symbol).replace("__cxx11::", "").replace("[abi:cxx11]", "").replace(' ', "");
@@ -42,7 +42,7 @@ pub fn uses_new_abi(symbol: &str) -> bool {
 }
 
 /// Whether one of `exports` is `symbol` under the other string ABI.
-pub fn has_twin(symbol: &str, exports: &[&str]) -> bool {
+pub fn is_exported_under_other_abi(symbol: &str, exports: &[&str]) -> bool {
     let plain = without_abi(symbol);
     let function = plain
         .split(['(', '<'])
@@ -57,7 +57,7 @@ pub fn has_twin(symbol: &str, exports: &[&str]) -> bool {
 }
 
 /// Whether the system's C or C++ library could be what defines it.
-pub fn may_be_systems(symbol: &str) -> bool {
+pub fn may_be_in_system_library(symbol: &str) -> bool {
     let Some(rest) = symbol.strip_prefix("_Z") else { return true };
     let rest = ["TV", "TI", "TS", "TT", "GV"]
         .into_iter()

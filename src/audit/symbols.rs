@@ -22,7 +22,7 @@ fn is_defined(scope: &Scope, tables: &[Symbols], at: usize, import: &Import) -> 
     let Some(ordinal) = import.library else {
         let is_unreadable = import.version.is_some()
             || (tables[at].is_flat() || scope.members[at].file.image.os == Os::Linux)
-                && names::may_be_systems(&import.name);
+                && names::may_be_in_system_library(&import.name);
         return tables.iter().any(|table| table.defines(import))
             || scope.has_opaque && is_unreadable;
     };
@@ -33,21 +33,16 @@ fn is_defined(scope: &Scope, tables: &[Symbols], at: usize, import: &Import) -> 
         let Some(link) = link.filter(|link| !tables[*link].defines(import)) else { return true };
         if !seen.contains(&link) {
             seen.push(link);
-            let Member { file, links, .. } = &scope.members[link];
-            pending.extend(
-                file.image
-                    .needed
-                    .iter()
-                    .zip(links)
-                    .filter(|(needed, _)| needed.reexported)
-                    .map(|(_, link)| *link),
-            );
+            let reexported =
+                scope.members[link].libraries().filter(|(needed, _)| needed.reexported);
+            pending.extend(reexported.map(|(_, link)| link));
         }
     }
     false
 }
 
-/// Worked out once for each file, so that a program need not look up all of its libraries' imports.
+/// The imports of `member` that its own libraries do not define. They are worked out once for each
+/// file, so that a program need not look up all of its libraries' imports.
 fn open_imports<'a>(loader: &Loader, member: &'a Member) -> Result<&'a [Import]> {
     let work_out = || {
         let scope = loader.load(&member.path, member.file.clone(), &|_| None);
@@ -74,15 +69,9 @@ pub fn check(
             if at == 0 { "it".into() } else { format!("its library `{}`", member.path.display()) };
         let mut absent = Vec::new();
         for (library, version) in tables[at].needed_versions() {
-            let link = member
-                .file
-                .image
-                .needed
-                .iter()
-                .zip(&member.links)
-                .find(|(needed, _)| needed.name == library);
-            if let Some(found) =
-                link.and_then(|(_, link)| *link).filter(|link| tables[*link].lacks_version(version))
+            let link = member.libraries().find(|(needed, _)| needed.name == library);
+            if let Some((_, Some(found))) = link
+                && tables[found].lacks_version(version)
             {
                 absent.push(version);
                 let problem = format!(
@@ -90,11 +79,9 @@ pub fn check(
                     scope.members[found].path.display()
                 );
                 let finding = Finding::error(Kind::MissingVersion, file, problem)
-                    .seen_as(format!("version `{version}' not found"));
-                findings
-                    .push(finding.remedy(
-                        "use a newer build of that library, or link against the older one",
-                    ));
+                    .seen_as(format!("version `{version}' not found"))
+                    .remedy("use a newer build of that library, or link against the older one");
+                findings.push(finding);
             }
         }
         let is_missing = |import: &&Import| {
@@ -103,37 +90,40 @@ pub fn check(
         };
         let mut missing: Vec<_> =
             open_imports(loader, member)?.iter().filter(is_missing).cloned().collect();
-        if is_library && !missing.is_empty() {
-            let before = missing.len();
-            missing.retain(|import| {
-                !(is_python
-                    && import.library.is_none()
-                    && import.name.trim_start_matches('_').starts_with("Py"))
-            });
-            let host = if missing.is_empty() { None } else { hosts(&mut missing) };
-            if missing.len() < before {
-                let count = words::count(before - missing.len(), "symbol");
-                let by = host.as_deref().unwrap_or("Python");
-                let finding = Finding::error(
-                    Kind::HostSymbol,
-                    file,
-                    format!(
-                        "{who} takes {count} from the process that loads it, such as from {by}"
-                    ),
-                );
-                let finding = finding
-                    .seen_as("an undefined symbol, if it is loaded alone")
-                    .remedy("nothing, if it is a plugin; else link it with that library");
-                findings.push(finding.at_most(if is_python {
-                    Severity::Note
-                } else {
-                    Severity::Warning
-                }));
-            }
+        if is_library {
+            findings.extend(take_host_symbols(&mut missing, file, &who, is_python, hosts));
         }
         findings.extend(describe(scope, &tables, member, &missing, file, &who));
     }
     Ok(findings)
+}
+
+/// Removes from `missing` what the process that loads the library may define, and reports that.
+fn take_host_symbols(
+    missing: &mut Vec<Import>,
+    file: &str,
+    who: &str,
+    is_python: bool,
+    hosts: &FindInHosts,
+) -> Option<Finding> {
+    let before = missing.len();
+    let is_python_api = |import: &Import| {
+        import.library.is_none() && import.name.trim_start_matches('_').starts_with("Py")
+    };
+    if is_python {
+        missing.retain(|import| !is_python_api(import));
+    }
+    let host = if missing.is_empty() { None } else { hosts(missing) };
+    if missing.len() == before {
+        return None;
+    }
+    let count = words::count(before - missing.len(), "symbol");
+    let by = host.as_deref().unwrap_or("Python");
+    let problem = format!("{who} takes {count} from the process that loads it, such as from {by}");
+    let finding = Finding::error(Kind::HostSymbol, file, problem)
+        .seen_as("an undefined symbol, if it is loaded alone")
+        .remedy("nothing, if it is a plugin; else link it with that library");
+    Some(finding.at_most(if is_python { Severity::Note } else { Severity::Warning }))
 }
 
 fn describe(
@@ -168,11 +158,13 @@ fn describe(
                 library.unwrap_or("flat namespace")
             ),
         };
-        let twin = exports.iter().position(|exports| names::has_twin(name, exports));
-        let remedy = match twin {
+        let other_abi =
+            exports.iter().position(|exports| names::is_exported_under_other_abi(name, exports));
+        let remedy = match other_abi {
             Some(at) => format!(
                 "`{}` has it under the other C++ string ABI: \
-                 compile this file with -D_GLIBCXX_USE_CXX11_ABI={}, or use a matching build of that library",
+                 compile this file with -D_GLIBCXX_USE_CXX11_ABI={}, \
+                 or use a matching build of that library",
                 scope.members[at].path.display(),
                 u8::from(!names::uses_new_abi(name))
             ),

@@ -119,7 +119,14 @@ pub fn with_hwcaps(path: PathBuf) -> Vec<PathBuf> {
     paths
 }
 
+/// Reads glibc's list of the paths of each library's name.
 fn read_loader_cache() -> Option<HashMap<String, Vec<PathBuf>>> {
+    const COUNT_AT: usize = 20;
+    const HEADER_BYTES: usize = 48;
+    const ENTRY_BYTES: usize = 24;
+    // An entry has the offsets of its two strings at these places.
+    const NAME_AT: usize = 4;
+    const PATH_AT: usize = 8;
     let whole = std::fs::read("/etc/ld.so.cache").ok()?;
     let data = &whole[memchr::memmem::find(&whole, b"glibc-ld.so.cache1.1")?..];
     let number = |at: usize| Some(u32::from_ne_bytes(*data.get(at..)?.first_chunk()?) as usize);
@@ -127,8 +134,10 @@ fn read_loader_cache() -> Option<HashMap<String, Vec<PathBuf>>> {
         std::ffi::CStr::from_bytes_until_nul(data.get(number(at)?..)?).ok()?.to_str().ok()
     };
     let mut cache = HashMap::<_, Vec<_>>::new();
-    for entry in (0..number(20)?).map(|index| 48 + index * 24) {
-        cache.entry(text(entry + 4)?.into()).or_default().push(text(entry + 8)?.into());
+    for entry in (0..number(COUNT_AT)?).map(|index| HEADER_BYTES + index * ENTRY_BYTES) {
+        let name = text(entry + NAME_AT)?;
+        let path = text(entry + PATH_AT)?;
+        cache.entry(name.into()).or_default().push(path.into());
     }
     Some(cache)
 }

@@ -12,7 +12,7 @@ use crate::{Blob, Result, Staging, files};
 
 pub struct Assembly<'a> {
     staging: &'a Staging<'a>,
-    /// Not kept open: a package may have more large files than a process may have open.
+    /// The file is not kept open: a package may have more large files than a process may have open.
     draft: PathBuf,
     size: u64,
     executable: bool,
@@ -25,7 +25,7 @@ struct Progress {
     /// The offset and length of each part that is written, and not yet hashed.
     waiting: BTreeMap<u64, usize>,
     hashed: u64,
-    /// Whoever has taken it hashes for all.
+    /// The thread that has taken this hashes the parts that the other threads wrote too.
     inspector: Option<Inspector>,
 }
 

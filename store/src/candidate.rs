@@ -10,7 +10,7 @@ pub struct Candidate<'a> {
     staging: Staging<'a>,
     tree: Tree,
     prefix: PathBuf,
-    /// It was admitted, now or before, and so stays.
+    /// Whether the prefix was admitted, now or before, and so stays.
     admitted: bool,
 }
 
@@ -58,7 +58,8 @@ impl Candidate<'_> {
     pub fn admit(mut self, record: &Record) -> Result<()> {
         let store = self.staging.store();
         let listing = self.tree.encode();
-        // Contents first: a blob's name must never outlive a crash that its bytes did not.
+        // The contents are flushed first: a blob's name must never outlive a crash that its bytes
+        // did not.
         self.staging.disk.flush()?;
         self.staging.move_blobs_in(&self.tree)?;
         files::write_atomically(&store.tree_path(&record.tree), listing)?;

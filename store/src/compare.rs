@@ -17,7 +17,7 @@ use crate::{Blob, Digest, Entry, Mark, RelPath, Result, Store, Tree};
 pub(crate) type WholeBlobs = HashMap<Blob, u64>;
 
 pub(crate) struct Difference {
-    /// From the folder's top.
+    /// The path is relative to the top of the folder.
     pub path: PathBuf,
     pub kind: DifferenceKind,
 }
@@ -45,7 +45,7 @@ impl fmt::Display for Difference {
 }
 
 impl Store {
-    /// Hashes the blobs of `tree` that are not in `whole` yet, and adds those that hold.
+    /// Hashes the blobs of `tree` that are not in `whole` yet, and adds those that match.
     pub(crate) fn hash_blobs(&self, tree: &Tree, whole: &mut WholeBlobs) {
         let blobs = tree.files().map(|(_, blob)| *blob);
         let unseen: HashSet<_> = blobs.filter(|blob| !whole.contains_key(blob)).collect();
@@ -63,7 +63,7 @@ impl Store {
 impl Layout<'_> {
     /// All that is not as laying `tree` out at `root` would leave it. Every byte is read.
     pub fn differences(&self, tree: &Tree, root: &Path, whole: &mut WholeBlobs) -> Vec<Difference> {
-        // Beside the hashing, because one large file can be most of both.
+        // This runs beside the hashing of the blobs, because one large file can be most of both.
         let ((rewritten, added), ()) = rayon::join(
             || (self.rightly_rewritten(tree, root), added_to(tree, root)),
             || self.store.hash_blobs(tree, whole),

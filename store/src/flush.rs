@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-/// After this much the disk is set to work, so that little is left for the flush that counts.
+/// A background flush starts after this many bytes, so that little is left for the final one.
 const START_BYTES: u64 = 16 << 20;
 
 /// A file system, opened before the writing starts: Linux reports a failed write only to those who
@@ -16,7 +16,7 @@ impl Disk {
         fs_err::File::open(path).map(Self)
     }
 
-    /// Once for a package costs less than once a file.
+    /// Flushes the whole file system, which costs less than flushing each file of a package.
     pub fn flush(&self) -> io::Result<()> {
         flush_volume(&self.0).map_err(crate::files::naming("flush", self.0.path()))
     }
@@ -54,7 +54,7 @@ pub(crate) fn wrote(folder: &Path, bytes: u64) {
         let _ = std::thread::Builder::new().spawn(move || {
             while WAITING.load(SeqCst) >= START_BYTES {
                 WAITING.store(0, SeqCst);
-                // The flush that counts reports what goes wrong.
+                // The final flush reports what goes wrong.
                 let _ = Disk::holding(&folder).and_then(|disk| disk.flush());
             }
             RUNNING.store(false, SeqCst);

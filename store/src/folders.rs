@@ -169,8 +169,8 @@ impl Store {
 }
 
 /// Something in `home` that mlstore did not put there, if there is any.
-pub(crate) fn find_stranger(home: &Path) -> io::Result<Option<PathBuf>> {
-    // Ours, and what a file system or a file manager makes by itself.
+pub(crate) fn find_foreign_file(home: &Path) -> io::Result<Option<PathBuf>> {
+    // These names are mlstore's own, or are made by a file system or a file manager.
     let is_harmless = |path: &Path| {
         let name = files::name(path);
         name.starts_with('.') && !path.is_dir() && (files::is_draft(path) || name == ".DS_Store")

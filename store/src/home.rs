@@ -50,7 +50,9 @@ impl Store {
         let marker = store.home.join("format.json");
         let Some(bytes) = optional(fs_err::read(&marker))? else {
             // Another mlstore may have made the home, and much in it, in the meantime.
-            if let Some(file) = folders::find_stranger(&store.home)?.filter(|_| !marker.exists()) {
+            if let Some(file) =
+                folders::find_foreign_file(&store.home)?.filter(|_| !marker.exists())
+            {
                 return Err(Error::UsedFolder { home: store.home, file });
             }
             files::create_folder(Path::new(&store.path))?;
@@ -67,7 +69,7 @@ impl Store {
             }),
             (Some(_), Some(was)) => Ok((store, was.into())),
             // It is garbled, or it is the user's own file of that name.
-            _ => match folders::find_stranger(&store.home)? {
+            _ => match folders::find_foreign_file(&store.home)? {
                 None if store.folder(Folder::Prefixes).is_dir() => {
                     Ok((store, "an unknown place".into()))
                 }

@@ -14,7 +14,8 @@
 //!    then `locks/KIND-PREFIX`, exclusive to write the view and shared to use it.
 //! 5. A download's lock, `.locks/SHA256` among the downloads, while that one file is fetched.
 //!
-//! `locks/trust` guards the list of trusted keys, and no other lock is taken under it.
+//! Two locks come last wherever they are taken: `locks/trust`, while the list of trusted keys is
+//! edited, and then the lock on a draft of a file, while it is written ([`files`]).
 //!
 //! # The locks that keep `gc` away
 //!

@@ -21,7 +21,7 @@ pub(crate) fn lock_holder(file: &std::fs::Metadata) -> Option<(u32, String)> {
     let command_line = String::from_utf8_lossy(&command_line);
     let mut words = command_line.split('\0');
     let program = files::name(Path::new(words.next()?));
-    // Only the subcommand: a later argument may hold a password.
+    // Only the subcommand is shown: a later argument may hold a password.
     let subcommand = words.next().filter(|word| word.bytes().all(|byte| byte.is_ascii_lowercase()));
     Some((process, format!("{program} {}", subcommand.unwrap_or_default()).trim().into()))
 }

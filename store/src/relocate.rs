@@ -7,7 +7,8 @@ use memchr::memmem::Finder;
 
 use crate::{Blob, Hasher, Mark};
 
-/// Random, because compilers turn a repeating filler into fills that no search finds.
+/// This stands for the store's path in blobs. It is random, because compilers turn a repeating
+/// filler into fills that no search finds.
 pub const PLACEHOLDER: &str = "/1uw58ew2o2u42ti5zbjwsaexlpdnn9hnzhxvgxruyo9av4co5ydr2dl6rwmnr27\
                                noa9lvm3jvrhir2r27av35wx6ldaaa55u365kq54z51kmdlr7l4qn8mgxlx5ohfz";
 
@@ -27,9 +28,9 @@ pub struct Replace<'a, R> {
     from: Finder<'a>,
     to: &'a [u8],
     buffer: Vec<u8>,
-    /// What of the buffer is still to come.
+    /// This range of the buffer has not been handed out yet.
     unread: std::ops::Range<usize>,
-    /// How much at the start of that is no part of a match.
+    /// This many bytes at the start of that range are not part of a match.
     clean: usize,
     /// What is left of a replacement, which comes first.
     inserted: &'a [u8],

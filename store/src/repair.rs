@@ -18,7 +18,7 @@ impl Store {
         let _lock = self.lock_key(&damage.key, || ())?;
         let record = match self.record(&damage.key) {
             Ok(Some(record)) => record,
-            // `gc` has taken it since.
+            // `gc` has deleted the package since the damage was found.
             Ok(None) => return Ok(true),
             Err(crate::Error::Damaged { .. }) => return Ok(false),
             Err(error) => return Err(error),
@@ -44,7 +44,7 @@ impl Store {
         for (path, blob) in tree.files().filter(|(_, blob)| !whole.contains_key(blob)) {
             let stored = self.blob_path(blob);
             if has_bytes_of(&stored, blob) {
-                // Only its mode or time was changed.
+                // Only the blob's mode or time was changed.
                 files::seal(&fs_err::File::open(&stored)?, blob.mode())?;
             } else if has_bytes_of(&root.join(path), blob) {
                 self.replace_blob(blob, &root.join(path))?;
@@ -102,7 +102,8 @@ impl Store {
 
 impl Layout<'_> {
     fn mend(&self, tree: &Tree, root: &Path, scratch: &Path) -> Result<()> {
-        // Folders first, from the top, so that nothing is read or written through a stray link.
+        // Folders are repaired first, from the top, so that nothing is read or written through a
+        // stray link.
         let folders = tree.iter().filter(|(_, entry)| **entry == Entry::Folder);
         let folders: Vec<PathBuf> =
             [root.into()].into_iter().chain(folders.map(|(path, _)| root.join(path))).collect();

@@ -40,7 +40,8 @@ impl Store {
         files::create_folder(&parent)?;
         let no_new_scratch = Lock::exclusive(&parent, || ())?;
         let claim = |path: PathBuf| {
-            // Not by `Lock::try_exclusive`, which would make a file where the folder has just gone.
+            // `Lock::try_exclusive` is not used, because it would make a file where the folder has
+            // just gone.
             let folder = fs_err::File::open(&path).ok()?;
             folder.file().try_lock().ok()?;
             Some(Scratch { path, _lock: Lock(folder) })

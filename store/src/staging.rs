@@ -20,8 +20,8 @@ pub struct Staging<'a> {
     scratch: Scratch,
     staged: Mutex<HashSet<String>>,
     retained: Mutex<Vec<Blob>>,
-    /// A bit for each folder of blobs that exists. In one folder, threads would wait for each
-    /// other.
+    /// This has a bit for each subfolder of blobs that exists. The blobs are spread over subfolders
+    /// because threads that write to one folder wait for each other.
     shards: AtomicU64,
     drafts: AtomicU64,
     pub(crate) disk: flush::Disk,
@@ -265,8 +265,8 @@ impl<'a> Staging<'a> {
         new.sort_by_key(|blob| blob.digest);
         files::create_folder(&self.store.folder(Folder::Blobs))?;
         for shard in new.chunk_by(|a, b| a.digest.0[0] >> 4 == b.digest.0[0] >> 4) {
-            let [from, to] = [self.staged_path(shard[0]), self.store.blob_path(shard[0])]
-                .map(|path| path.with_file_name(""));
+            let from = self.staged_path(shard[0]).with_file_name("");
+            let to = self.store.blob_path(shard[0]).with_file_name("");
             // Renaming the whole folder works where the store's is missing or empty.
             if std::fs::rename(from, &to).is_err() {
                 files::create_folder(&to)?;

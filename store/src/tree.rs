@@ -15,7 +15,7 @@ const HEADER: &str = "mlstore-tree 1\n";
 /// Whether a file holds the placeholder, and so how it is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mark {
-    /// No placeholder: linked or cloned.
+    /// The file has no placeholder, and is linked or cloned.
     Plain,
     /// The store's path replaces the placeholder.
     Text,

@@ -25,7 +25,7 @@ impl Store {
         let mut report = Verified::default();
         let mut whole = WholeBlobs::new();
         for key in self.keys()? {
-            // For one package at a time, so that neither waits long for the other.
+            // `gc` is paused for one package at a time, so that neither waits long for the other.
             let _no_gc = self.pause_gc().ok();
             let mut damage = Damage { key, record: None, problems: Vec::new() };
             match self.examine(&mut damage, &mut whole) {

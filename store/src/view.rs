@@ -84,7 +84,8 @@ impl Store {
             ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
             ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
         };
-        // One maker at a time, so that nobody waits for a view that is already in use.
+        // One process makes the view at a time, so that nobody waits for a view that is already in
+        // use.
         let _maker = Lock::exclusive(&self.lock_path(format!("make-{}", record.prefix)), || ())?;
         self.with_layout(store_path, sharing, |layout| {
             let mut whole = WholeBlobs::new();
@@ -136,7 +137,7 @@ impl Store {
 }
 
 fn remove_view(path: &Path) -> Result<()> {
-    // Version 0.1.0 takes a view with this mark for whole.
+    // Version 0.1.0 would treat a view with this mark as complete.
     files::remove(&path.with_file_name(format!(".{}", files::name(path))))?;
     Ok(files::remove(path)?)
 }

@@ -113,8 +113,8 @@ proptest! {
         let assembly = staging.assemble(bytes.len() as u64, false).unwrap();
         let mut parts: Vec<_> = bytes.chunks(step).zip((0..).step_by(step)).collect();
         parts.sort_by_cached_key(|(_, offset)| Digest::of(format!("{order} {offset}")));
-        let blobs: Vec<_> =
-            parts.par_iter().filter_map(|(part, offset)| assembly.add(part, *offset).unwrap()).collect();
+        let added = parts.par_iter().map(|(part, offset)| assembly.add(part, *offset).unwrap());
+        let blobs: Vec<_> = added.flatten().collect();
         prop_assert!(blobs.len() == 1 && staging.read(&blobs[0]).unwrap() == bytes);
         prop_assert_eq!(Entry::File(blobs[0]), file(&bytes, false));
         let again = assembly.add(b"again", order % bytes.len() as u64);
