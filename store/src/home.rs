@@ -50,7 +50,9 @@ impl Store {
         let marker = store.home.join("format.json");
         let Some(bytes) = optional(fs_err::read(&marker))? else {
             // Another mlstore may have made the home, and much in it, in the meantime.
-            if let Some(file) = folders::find_stranger(&store.home)?.filter(|_| !marker.exists()) {
+            if let Some(file) =
+                folders::find_foreign_file(&store.home)?.filter(|_| !marker.exists())
+            {
                 return Err(Error::UsedFolder { home: store.home, file });
             }
             files::create_folder(Path::new(&store.path))?;
@@ -67,7 +69,7 @@ impl Store {
             }),
             (Some(_), Some(was)) => Ok((store, was.into())),
             // It is garbled, or it is the user's own file of that name.
-            _ => match folders::find_stranger(&store.home)? {
+            _ => match folders::find_foreign_file(&store.home)? {
                 None if store.folder(Folder::Prefixes).is_dir() => {
                     Ok((store, "an unknown place".into()))
                 }
@@ -97,7 +99,7 @@ impl Store {
     }
 
     pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        self.file(Folder::Blobs, blob.shelf_path())
+        self.file(Folder::Blobs, blob.sharded_path())
     }
 
     /// Whether the blob is there and looks untouched; a write through a link changes its time.
@@ -132,7 +134,8 @@ impl Store {
         Ok(self.record(key)?.filter(|record| self.prefix(&record.prefix).exists()))
     }
 
-    /// Fails unless the store has each package that `record` refers to, with the tree that it names.
+    /// Fails unless the store has each package that `record` refers to, with the tree that it
+    /// names.
     pub fn check_references(&self, record: &Record) -> Result<()> {
         for reference in &record.references {
             let spec = reference.spec.clone();
@@ -150,7 +153,8 @@ impl Store {
         self.record_path(key).exists() && self.prefix(prefix).exists()
     }
 
-    /// A number that changes whenever the key's record is written. `None` if the package is not there.
+    /// A number that changes whenever the key's record is written. `None` if the package is not
+    /// there.
     pub fn record_version(&self, key: &Digest, prefix: &PrefixName) -> Option<i64> {
         let found = std::fs::metadata(self.record_path(key)).ok()?;
         let written = found.mtime().wrapping_mul(1_000_000_000).wrapping_add(found.mtime_nsec());
