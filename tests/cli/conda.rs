@@ -198,6 +198,14 @@ fn noarch_python_goes_to_the_sets_python_and_gets_its_entry_points() {
 }
 
 #[test]
+fn an_entry_point_may_name_extras() {
+    let tool = CondaPackage::new("tool", "1.0").noarch_python(&["daemon = tool:serve [d]"]);
+    let (site, _channel) = offering([python(), tool.depends(&["python"])]);
+    let (site, _) = install(&site, &["tool"]);
+    site.ok("cat $P/bin/daemon").says("sys.exit(serve())");
+}
+
+#[test]
 fn noarch_python_is_refused_in_a_set_without_python() {
     let (site, _channel) = offering([python_code()]);
     ask_for(&site, &["tool"]);
