@@ -209,7 +209,6 @@ impl<'a> Resolver<'a> {
     }
 
     #[inline(never)]
-    #[expect(clippy::boxed_local, reason = "the recipe is unboxed outside the recursion")]
     fn put(&mut self, recipe: Box<Recipe>) {
         self.new.put(*recipe);
     }
