@@ -26,6 +26,8 @@ mod on_a_mac;
 mod output;
 mod ownership;
 mod patches;
+#[cfg(target_os = "linux")]
+mod patches_generated;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]
