@@ -2,6 +2,7 @@
 
 mod install;
 mod metadata;
+mod repodata;
 mod solve;
 
 pub use install::install;

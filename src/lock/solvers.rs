@@ -41,6 +41,7 @@ impl Solvers for Workspace<'_> {
             recipe,
             provided,
             uv: &uv,
+            indexes: &python::Indexes::new(&self.downloader, recipe.manifest.python.index.clone())?,
             downloader: &self.downloader,
             store: &self.store,
             catalogue: &self.catalogue,

@@ -80,6 +80,8 @@ impl Status {
 table! {
     Conda {
         packages: Vec<String>,
+        /// Names or addresses, in order of priority. By default, conda-forge.
+        channels: Vec<String>,
     }
 }
 
@@ -130,6 +132,8 @@ table! {
         cpu: Vec<String>,
         /// The oldest macOS or glibc that it runs on.
         min_os: Option<String>,
+        /// The oldest CUDA that the driver must support.
+        cuda: Option<String>,
         /// The versions of each that it may be built with.
         tools: BTreeMap<HostTool, String>,
         /// The free space that building it takes.

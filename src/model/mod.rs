@@ -11,7 +11,9 @@ pub mod overlay;
 mod pins;
 mod platform;
 mod python;
+mod python_pin;
 mod recipe;
+mod requirement;
 mod source;
 mod spec;
 mod table;
@@ -21,14 +23,14 @@ mod variables;
 pub use audit::FindingKind;
 pub use deps::Edge;
 pub use lockfile::LockFile;
-pub use manifest::{Conda, HostTool, Layout, Manifest, PkgConfig, Script};
+pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};
 pub use names::Variable;
 pub use pins::{CondaPin, CondaPins, Fetched, Observed, Pins};
 pub use platform::{Arch, Os, Platform};
-pub use python::{
-    Distribution, Python, PythonPin, PythonPins, Requirement, Sdist, SdistPins, python_series,
-};
+pub use python::{Python, PythonIndex, PythonPins, Sdist, SdistPins, python_series};
+pub use python_pin::{GitOrigin, PinOrigin, PythonPin};
 pub use recipe::Recipe;
+pub use requirement::{Distribution, Requirement};
 pub use source::{Download, FileMetadata, Location, Published, Source};
 pub use spec::{Id, Spec, compare_versions, is_word};
 pub(crate) use table::{is_default, table};

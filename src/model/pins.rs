@@ -7,7 +7,8 @@ use std::str::FromStr;
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
-use super::python::{PythonPin, PythonPins};
+use super::python::PythonPins;
+use super::python_pin::PythonPin;
 use super::source::Download;
 use super::table::{is_default, table};
 use crate::error::{Error, Result, bail};
@@ -61,10 +62,12 @@ impl Fetched {
     }
 }
 
-/// `channel/subdir/file size sha256`.
+/// `channel/subdir/file size sha256`. The channel is a name, or an address with no login.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CondaPin {
+    pub channel: String,
+    /// `subdir/file`.
     pub path: RelPath,
     pub size: u64,
     pub sha256: Digest,
@@ -89,11 +92,13 @@ impl CondaPin {
 
     /// The package that a line of a `[conda]` table asks for.
     pub fn name_in(request: &str) -> &str {
+        let request = request.rsplit("::").next().unwrap_or(request).trim();
         request.split(|c| " =<>!~[".contains(c)).next().unwrap_or(request)
     }
 
     pub fn download(&self) -> Download {
-        let address = format!("mirror://conda/{}", self.path);
+        let start = if self.channel.contains("://") { "" } else { "mirror://conda/" };
+        let address = format!("{start}{}/{}", self.channel, self.path);
         Download { size: Some(self.size), ..Download::new(vec![address], self.sha256) }
     }
 }
@@ -103,8 +108,18 @@ impl FromStr for CondaPin {
 
     fn from_str(text: &str) -> Result<Self> {
         match text.split(' ').collect::<Vec<_>>()[..] {
-            [path, size, sha256] => {
-                Ok(Self { path: path.parse()?, size: size.parse()?, sha256: sha256.parse()? })
+            [place, size, sha256] if place.matches('/').count() >= 2 => {
+                let at = place.rmatch_indices('/').nth(1).map_or(0, |(at, _)| at);
+                let channel = &place[..at];
+                if !channel.contains("://") {
+                    channel.parse::<RelPath>()?;
+                }
+                Ok(Self {
+                    channel: channel.into(),
+                    path: place[at + 1..].parse()?,
+                    size: size.parse()?,
+                    sha256: sha256.parse()?,
+                })
             }
             _ => bail!("a conda pin is a path, a size and a SHA-256"),
         }
@@ -113,7 +128,7 @@ impl FromStr for CondaPin {
 
 impl fmt::Display for CondaPin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.path, self.size, self.sha256)
+        write!(f, "{}/{} {} {}", self.channel, self.path, self.size, self.sha256)
     }
 }
 

@@ -66,6 +66,7 @@ impl Recipe {
         let mut target = Target::baseline(self.spec.platform);
         target.min_os = host.min_os.clone().unwrap_or(target.min_os);
         target.cpu = host.cpu.clone();
+        target.cuda = host.cuda.clone();
         target
     }
 

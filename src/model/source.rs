@@ -29,6 +29,11 @@ impl Download {
         }
     }
 
+    /// The address of a tar, made by mlstore, that holds a commit with its submodules.
+    pub fn git_address(repository: &str, commit: &str) -> String {
+        format!("git+{repository}/{commit}.tar")
+    }
+
     pub fn name_in(address: &str) -> String {
         let last = address
             .split(['?', '#'])
@@ -185,10 +190,15 @@ impl From<Source> for Written {
 
 fn check_address(address: &str) -> Result<()> {
     let Ok(url) = url::Url::parse(address) else { bail!("`{address}` is not a URL") };
-    if !url.username().is_empty() || url.password().is_some() {
+    // An ssh user is no secret.
+    let has_user = !url.username().is_empty() && !url.scheme().ends_with("ssh");
+    if has_user || url.password().is_some() {
         bail!("a source's URL is copied into locks, so put its credentials in `~/.netrc`");
     }
-    if !matches!(url.scheme(), "https" | "http" | "file" | "mirror") {
+    // Those with a `+` are written by mlstore, for the pins of Python distributions.
+    let kind = url.scheme().split('+').next().unwrap_or_default();
+    let is_generated = url.scheme().contains('+') && matches!(kind, "git" | "index" | "flat");
+    if !is_generated && !matches!(url.scheme(), "https" | "http" | "file" | "mirror") {
         bail!("`{address}` is not an `https:`, `http:`, `file:` or `mirror:` address");
     }
     Ok(())

@@ -10,12 +10,14 @@ pub struct Target {
     pub min_os: String,
     /// Processor features or levels, as compilers name them.
     pub cpu: Vec<String>,
+    /// The oldest CUDA that its driver supports, if it has one.
+    pub cuda: Option<String>,
 }
 
 impl Target {
     /// Any machine of the platform that mlstore supports.
     pub fn baseline(platform: Platform) -> Self {
-        Self { platform, min_os: platform.os.baseline().into(), cpu: Vec::new() }
+        Self { platform, min_os: platform.os.baseline().into(), cpu: Vec::new(), cuda: None }
     }
 }
 

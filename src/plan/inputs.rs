@@ -33,6 +33,7 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     let host = &manifest.host;
     add("host.cpu", json!((!host.cpu.is_empty()).then_some(&host.cpu)));
     add("host.min-os", json!(host.min_os));
+    add("host.cuda", json!(host.cuda));
     add("host.tools", json!((!host.tools.is_empty()).then_some(&host.tools)));
     add("layout", json!(manifest.layout));
     add("export", json!(manifest.export));

@@ -2,8 +2,10 @@
 //! into one interpreter.
 
 mod bytecode;
+mod failure;
 #[cfg(test)]
 mod fuzz;
+mod indexes;
 mod join;
 mod metadata;
 mod packages;
@@ -14,6 +16,7 @@ mod wheel;
 mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
+pub use indexes::Indexes;
 pub use join::{is_joined, join, two_pythons};
 pub use metadata::describe_file;
 pub use packages::{

@@ -38,7 +38,7 @@ fn id(pin: &PythonPin, platform: Platform, tag: String) -> Id {
 }
 
 fn source(pin: &PythonPin) -> Source {
-    let location = Location::Remote(pin.download());
+    let location = Location::Remote(pin.download().unwrap());
     Source { location, strip: 0, patches: Vec::new(), dest: None, unpack: true, substitute: false }
 }
 

@@ -1,12 +1,11 @@
-//! What uv answers: a `pylock.toml` to choose files from, or the reason why there is none.
+//! What uv answers: a `pylock.toml` to choose files from.
 
 use serde::Deserialize;
 
-use super::wheel_name::{Interpreter, WheelName, WheelTag};
-use crate::error::{Context, Error, Result, bail};
-use crate::model::{Distribution, Download, Platform, PythonPin};
-use crate::net::Downloader;
-use crate::words;
+use super::indexes::Indexes;
+use super::wheel_name::{Interpreter, WheelName};
+use crate::error::{Context, Result, bail};
+use crate::model::{Distribution, Download, PythonPin};
 
 #[derive(Deserialize)]
 struct Lock {
@@ -56,7 +55,7 @@ impl Solved {
         &self,
         interpreter: &Interpreter,
         may_be_wheel: bool,
-        downloader: &Downloader,
+        indexes: &Indexes,
     ) -> Result<PythonPin> {
         let wheel = self.best_wheel(interpreter).filter(|_| may_be_wheel);
         let Some(file) = wheel.or(self.sdist.as_ref()) else {
@@ -65,13 +64,10 @@ impl Solved {
         };
         let name = file.name();
         let stated = file.hashes.get("sha256").map(|text| text.parse()).transpose()?;
+        let origin = indexes.origin_of(&self.name, &name)?;
         let (size, sha256) = match file.size.zip(stated) {
             Some(both) => both,
-            None => {
-                let sha256 =
-                    downloader.adopt_from_index(&format!("{}/{name}", self.name), stated)?;
-                (fs_err::metadata(downloader.path(&sha256))?.len(), sha256)
-            }
+            None => indexes.measure(&origin, &self.name, &name, stated)?,
         };
         Ok(PythonPin {
             name: self.name.clone(),
@@ -79,51 +75,15 @@ impl Solved {
             file: name.parse()?,
             size,
             sha256,
+            origin,
         })
     }
-}
-
-/// Puts a missing wheel first: uv tells of it last, after the chain that led there.
-pub fn explain_failure(output: &str, platform: Platform) -> Error {
-    let text = words::printable(output);
-    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    let details: String = lines[lines.len().saturating_sub(40)..]
-        .iter()
-        .map(|line| format!("\n  | {line}"))
-        .collect();
-    let lacking = flat.split("Wheels are available for `").skip(1).find_map(|rest| {
-        let (name, rest) = rest.split_once("` (v")?;
-        let (version, rest) = rest.split_once(") on the following platform")?;
-        let tags = rest.split("hint:").next()?.split('`').skip(1).step_by(2);
-        let tags = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl")));
-        let places = tags.filter_map(|tag| match tag.platform? {
-            same if same == platform => Some(format!("{same} from version {} on", tag.min_os?)),
-            other => Some(other.to_string()),
-        });
-        Some((name, version, places.collect::<std::collections::BTreeSet<_>>()))
-    });
-    let Some((name, version, places)) = lacking else {
-        return Error::new(format!("uv found no solution{details}"))
-            .hint("correct or loosen the requirements that it names");
-    };
-    let elsewhere = if places.is_empty() {
-        "no platform of mlstore's".into()
-    } else {
-        Vec::from_iter(places).join(", ")
-    };
-    let problem =
-        format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}");
-    Error::new(problem + &details).hint(format!(
-        "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
-         `{name} = \"OTHER==VERSION\"`"
-    ))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Target;
+    use crate::model::{Platform, Target};
     use crate::testing::{LINUX, MAC};
 
     /// Of wheels with these tags, the one for Python 3.9 on the oldest system of `platform`.

@@ -5,20 +5,22 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Entry, Staging, Store, Tree, files};
 
+use super::failure::explain_failure;
+use super::indexes::Indexes;
 use super::packages::sdist_template;
 use super::provided::Provided;
-use super::pylock::{self, Solved};
+use super::pylock::Solved;
 use super::wheel_name::Interpreter;
 use crate::archive;
 use crate::catalogue::Catalogue;
 use crate::error::{Context, Result, bail};
 use crate::model::{Arch, Distribution, Os, PythonPin, PythonPins, Recipe, SdistPins};
-use crate::net::{self, Downloader};
+use crate::net::Downloader;
 use crate::text::Text;
 
-const SCRIPT: &str = r#"exec uv pip compile wanted.txt --constraints fixed.txt \
+const SCRIPT: &str = r#"XDG_CONFIG_HOME=$PWD/config exec uv pip compile wanted.txt --constraints fixed.txt \
     --overrides replaced.txt --output-file pylock.toml --python python3 \
-    --no-config --no-progress --color never "$@""#;
+    --no-python-downloads --no-progress --color never "$@""#;
 
 /// A place where uv can run. It must be a sandbox, because uv may run an sdist's code.
 pub trait Uv {
@@ -55,6 +57,7 @@ pub struct Solver<'a> {
     pub recipe: &'a Recipe,
     pub provided: &'a Provided,
     pub uv: &'a dyn Uv,
+    pub indexes: &'a Indexes<'a>,
     pub downloader: &'a Downloader<'a>,
     pub store: &'a Store,
     pub catalogue: &'a Catalogue,
@@ -83,7 +86,7 @@ impl Solver<'_> {
         for solved in self.ask(&question)? {
             if !self.provided.distributions.contains_key(&solved.name) {
                 let may_be_wheel = !python.no_binary.contains(&solved.name);
-                pins.files.push(solved.pin(&self.interpreter(), may_be_wheel, self.downloader)?);
+                pins.files.push(solved.pin(&self.interpreter(), may_be_wheel, self.indexes)?);
             }
         }
         for pin in pins.files.iter().filter(|pin| !pin.is_wheel()) {
@@ -108,7 +111,7 @@ impl Solver<'_> {
         preferred: Vec<PythonPin>,
     ) -> Result<SdistPins> {
         let staging = self.store.stage()?;
-        let file = self.downloader.fetch(&sdist.download(), None)?;
+        let file = self.downloader.fetch(&sdist.download().unwrap(), None)?;
         let tree = archive::unpack(&file, &staging)?.context(|| "it is no archive")?;
         let crates = tree.files().any(|(path, _)| path.file_name() == "Cargo.toml");
 
@@ -128,15 +131,19 @@ impl Solver<'_> {
             Ok(solved) => solved,
             Err(_) => self.ask(&Question { fixed: BTreeMap::new(), ..question })?,
         };
-        let pin = |solved: &Solved| solved.pin(&self.interpreter(), true, self.downloader);
-        Ok(SdistPins { requirements: solved.iter().map(pin).collect::<Result<_>>()?, crates })
+        let pin = |solved: &Solved| solved.pin(&self.interpreter(), true, self.indexes);
+        Ok(SdistPins {
+            requirements: solved.iter().map(pin).collect::<Result<_>>()?,
+            crates,
+            pure: false,
+        })
     }
 
     fn ask(&self, question: &Question) -> Result<Vec<Solved>> {
         let folder = self.uv.folder();
         question.write_to(&folder)?;
         if let Err(output) = self.uv.run(self.command(question)?)? {
-            return Err(pylock::explain_failure(&output, self.recipe.spec.platform));
+            return Err(explain_failure(&output, self.recipe.spec.platform));
         }
         let answer = folder.join("pylock.toml");
         // An sdist's code has run here, and may have left a link.
@@ -149,23 +156,11 @@ impl Solver<'_> {
     }
 
     fn command(&self, question: &Question) -> Result<UvRun> {
-        let settings = self.downloader.settings;
-        let mut indexes = net::indexes_with_logins(settings)?;
-        let mut local_indexes = Vec::new();
-        for index in &indexes {
-            match index.to_file_path() {
-                Ok(path) if index.scheme() == "file" => local_indexes.push(path),
-                _ if settings.offline => bail!(
-                    "they are not locked yet, and mlstore is offline";
-                    "run `mlstore lock` with a network"
-                ),
-                _ => {}
-            }
-        }
-        let mut env = BTreeMap::new();
-        env.extend(indexes.pop().map(|main| ("UV_DEFAULT_INDEX".into(), main.into())));
-        let others: Vec<_> = indexes.iter().map(url::Url::as_str).collect();
-        env.insert("UV_INDEX".into(), others.join(" "));
+        let access = self.indexes.for_uv()?;
+        let local_indexes = access.readable;
+        let mut env = access.env;
+        let config = self.uv.folder().join("config");
+        files::write_unflushed(&config.join("uv/uv.toml"), access.config.to_string().as_bytes())?;
         env.insert("MACOSX_DEPLOYMENT_TARGET".into(), self.recipe.target().min_os);
         let arguments =
             [self.target_flags(), question.flags.clone(), vec!["--quiet".into()]].concat();
