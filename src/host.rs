@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
 
 use crate::error::{Context, Result, bail};
-use crate::model::HostTool;
+use crate::model::{Host, HostTool, Os, system_version};
+use crate::settings;
 
 pub fn free_bytes(path: &Path) -> Result<u64> {
     let disk = rustix::fs::statvfs(path)?;
@@ -88,6 +89,46 @@ fn lacking_in<'a>(listing: &str, wanted: &'a [String]) -> Vec<&'a str> {
         names.any(|name| present.contains(&plain(name)))
     };
     features.filter(|feature| !is_present(feature)).collect()
+}
+
+/// Fails if this machine's system or driver is older than `wanted`, or it has no driver.
+pub fn check_system(wanted: &Host, os: Os) -> Result<()> {
+    if let Some(oldest) = &wanted.min_os {
+        let (name, found) = match os {
+            Os::Darwin => ("macOS", ask("/usr/bin/sw_vers", &["-productVersion"])),
+            Os::Linux => ("glibc", ask("getconf", &["GNU_LIBC_VERSION"])),
+        };
+        let found = found.as_deref().map(|text| text.trim_start_matches("glibc "));
+        if let Some(found) = found.filter(|found| system_version(found) < system_version(oldest)) {
+            bail!(
+                "it needs {name} {oldest}, and this machine has {found}";
+                "upgrade the system, or lower `host.min-os`"
+            );
+        }
+    }
+    let Some(oldest) = &wanted.cuda else { return Ok(()) };
+    let found = match settings::variable("CONDA_OVERRIDE_CUDA").or_else(driver_version) {
+        Some(found) if system_version(&found) >= system_version(oldest) => return Ok(()),
+        Some(found) => format!("this machine's supports {found}"),
+        None => "this machine has none".into(),
+    };
+    bail!(
+        "it needs an NVIDIA driver for CUDA {oldest}, and {found}";
+        "use another environment, or set `CONDA_OVERRIDE_CUDA={oldest}` to go on without a GPU"
+    )
+}
+
+/// The newest CUDA that the machine's driver supports.
+fn driver_version() -> Option<String> {
+    let mut version = 0;
+    // SAFETY: the names end in NUL, and the driver's function has this signature in every version.
+    let status = unsafe {
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY).as_mut()?;
+        let function = libc::dlsym(driver, c"cuDriverGetVersion".as_ptr()).as_mut()?;
+        type GetVersion = unsafe extern "C" fn(*mut libc::c_int) -> libc::c_int;
+        std::mem::transmute::<*mut libc::c_void, GetVersion>(function)(&mut version)
+    };
+    (status == 0).then(|| format!("{}.{}", version / 1000, version % 1000 / 10))
 }
 
 pub struct Tool {

@@ -5,6 +5,11 @@ pub trait Reporter: Sync {
     fn warn(&self, message: &str);
     /// `bytes` is `Some` for a transfer, and zero if its size is not known yet.
     fn start(&self, label: &str, bytes: Option<u64>) -> Box<dyn Task + '_>;
+
+    /// Starts a task that stands for those whose labels name one of `members`.
+    fn start_group(&self, label: &str, _members: Vec<String>) -> Box<dyn Task + '_> {
+        self.start(label, None)
+    }
 }
 
 /// Work in progress, until dropped.

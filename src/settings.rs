@@ -49,6 +49,8 @@ pub struct Settings {
     pub manifests: Vec<PathBuf>,
     /// Projects in or under these folders are used whoever owns them.
     pub safe_projects: Vec<PathBuf>,
+    /// The one of the project's environments that commands mean, unless that is the default.
+    pub environment: Option<String>,
     pub offline: bool,
     pub sandbox: Option<String>,
     pub jobs: Option<u64>,
@@ -99,7 +101,8 @@ impl Settings {
             home,
             manifests: folders("MLSTORE_MANIFESTS", config.manifests),
             safe_projects: folders("MLSTORE_SAFE_PROJECTS", config.safe_projects),
-            offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
+            environment: variable("MLSTORE_ENVIRONMENT"),
+ offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
             sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
             jobs: number("MLSTORE_JOBS")?.or(config.jobs),
             timeout: Duration::from_secs(
@@ -132,7 +135,8 @@ impl Settings {
             home,
             manifests: Vec::new(),
             safe_projects: Vec::new(),
-            offline: false,
+            environment: None,
+ offline: false,
             sandbox: None,
             jobs: None,
             timeout: Duration::from_secs(DEFAULT_TIMEOUT_SECONDS),

@@ -10,6 +10,7 @@ use crate::error::{Context, Error, Result, bail};
 use crate::words;
 
 /// A file's text, the same whichever editor saved it.
+#[derive(Clone)]
 pub struct Text {
     pub name: String,
     pub content: String,
@@ -60,7 +61,9 @@ impl Text {
         {
             return (unknown, Some(suggestion(unknown, known)));
         }
-        let hint = if message.contains("map, expected a sequence") {
+        let hint = if self.has_conflict() {
+            Some("this file has git's conflict marks: resolve the merge")
+        } else if message.contains("map, expected a sequence") {
             Some("a list of tables takes two brackets, as in `[[source]]`")
         } else if self.content.contains('\u{a0}') {
             Some("this file has a no-break space, which TOML does not take for a space")
@@ -68,6 +71,26 @@ impl Text {
             None
         };
         (message, hint.map(String::from))
+    }
+
+    pub fn has_conflict(&self) -> bool {
+        self.content.lines().any(|line| line.starts_with("<<<<<<< "))
+    }
+
+    /// The file as each of the two sides of a merge would have it.
+    pub fn sides_of_conflict(&self) -> [Self; 2] {
+        let mut sides = [String::new(), String::new()];
+        let mut takers = 0..2;
+        for line in self.content.split_inclusive('\n') {
+            match line.get(..7) {
+                Some("<<<<<<<") => takers = 0..1,
+                Some("|||||||") => takers = 0..0,
+                Some("=======") => takers = 1..2,
+                Some(">>>>>>>") => takers = 0..2,
+                _ => sides[takers.clone()].iter_mut().for_each(|side| *side += line),
+            }
+        }
+        sides.map(|content| Self { content, ..self.clone() })
     }
 
     pub fn edit(&self) -> Result<toml_edit::DocumentMut> {

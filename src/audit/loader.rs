@@ -253,7 +253,9 @@ impl Loader {
         }
         tried.dedup();
         let is_desktop = *system == System::Manylinux && system::DESKTOP.contains(&name);
-        if is_desktop || is_system_library && !(is_native && *system == System::All) {
+        // The driver is the machine's own, and its version is checked before a package is used.
+        let is_driver = platform.os == Os::Linux && system::GPU_DRIVER.contains(&name);
+        if is_driver || is_desktop || is_system_library && !(is_native && *system == System::All) {
             Found::Opaque
         } else {
             Found::Nowhere(tried)

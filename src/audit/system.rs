@@ -15,6 +15,9 @@ pub const MANYLINUX: [&str; 5] =
 pub const DESKTOP: [&str; 6] =
     ["libX11.so.6", "libXext.so.6", "libXrender.so.1", "libICE.so.6", "libSM.so.6", "libGL.so.1"];
 
+/// What NVIDIA's driver brings.
+pub const GPU_DRIVER: [&str; 2] = ["libcuda.so.1", "libnvidia-ml.so.1"];
+
 /// Libraries that the system's own programs load, by the start of their names.
 const COMMON: [&str; 22] = [
     "z", "bz2", "lzma", "ssl", "crypto", "curl", "expat", "xml2", "sqlite3", "ffi", "iconv",

@@ -44,6 +44,10 @@ impl Catalogue {
         self.folders.iter().find_map(|folder| find_in(Some(folder), spec))
     }
 
+    pub fn find(&self, spec: &Spec) -> Result<ManifestFile> {
+        self.find_in_folders(spec).map_or_else(|| self.find_built_in(spec), Ok)
+    }
+
     pub fn find_built_in(&self, spec: &Spec) -> Result<ManifestFile> {
         find_in(None, spec).map_or_else(|| self.explain_unknown(spec), Ok)
     }

@@ -6,8 +6,14 @@ mod import;
 pub mod local_files;
 mod manifests;
 mod project;
+mod project_edit;
+mod project_file;
+pub mod project_sources;
+mod pyproject;
 mod toml_list;
 
 pub use import::Imported;
 pub use manifests::{Catalogue, ManifestFile, read_lock};
 pub use project::Project;
+pub use project_file::{DEFAULT_ENVIRONMENT, ProjectFile};
+pub use pyproject::{PyProject, without_dots};

@@ -1,40 +1,30 @@
-//! `mlstore.toml`: finding it, reading it, and editing it with its comments kept.
+//! `mlstore.toml`: finding it, reading it and saving it.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use mlstore_store::Lock;
-use toml_edit::{Array, Item, Table, Value};
+use toml_edit::{Array, DocumentMut};
 
-use super::import::Imported;
-use super::local_files;
-use super::toml_list::{append, remove};
+use super::project_file::{DEFAULT_ENVIRONMENT, ProjectFile};
+use super::pyproject::PyProject;
 use crate::error::{Context, Result, bail};
-use crate::model::{
-    Conda, CondaPin, Id, Manifest, Platform, Python, Recipe, Requirement, Spec, Variable, table,
-};
-use crate::settings::{CacheEntry, Settings};
+use crate::model::Platform;
+use crate::settings::Settings;
 use crate::text::{self, Text};
+use crate::words;
 
 const FILE_NAME: &str = "mlstore.toml";
-const LOCK_NAME: &str = "mlstore.lock";
-
-table! {
-    ProjectFile {
-        packages: Vec<Spec>,
-        platforms: Vec<Platform>,
-        env: BTreeMap<Variable, String>,
-        conda: Conda,
-        python: Python,
-        cache: Vec<CacheEntry>,
-    }
-}
+pub const LOCK_NAME: &str = "mlstore.lock";
 
 pub struct Project {
     pub folder: PathBuf,
+    /// With its overlays still apart.
     pub file: ProjectFile,
-    text: Text,
+    pub(super) text: Text,
+    /// Its `pyproject.toml`, if that was edited and is not saved yet.
+    pub(super) unsaved: Option<PyProject>,
 }
 
 impl Project {
@@ -77,8 +67,11 @@ impl Project {
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        let text = Text::read(&folder.join(FILE_NAME))?;
-        Ok(Self { folder: folder.into(), file: text.toml()?, text })
+        Self::of_text(folder, Text::read(&folder.join(FILE_NAME))?)
+    }
+
+    fn of_text(folder: &Path, text: Text) -> Result<Self> {
+        Ok(Self { folder: folder.into(), file: parse(&text)?, text, unsaved: None })
     }
 
     /// A project that is not saved yet.
@@ -89,164 +82,88 @@ impl Project {
         }
         let platforms = Array::from_iter(platforms.iter().map(Platform::to_string));
         let content = format!("packages = []\nplatforms = {platforms}\n");
-        let text = Text::new(path.display().to_string(), content.as_bytes())?;
-        Ok(Self { folder: folder.into(), file: text.toml()?, text })
+        Self::of_text(folder, Text::new(path.display().to_string(), content.as_bytes())?)
     }
 
     pub fn lock_path(&self) -> PathBuf {
         self.folder.join(LOCK_NAME)
     }
 
+    /// The default one first.
+    pub fn environments(&self) -> impl Iterator<Item = &str> {
+        [DEFAULT_ENVIRONMENT].into_iter().chain(self.file.environment.keys().map(String::as_str))
+    }
+
+    /// The environment that the user has picked.
+    pub fn environment<'a>(&self, settings: &'a Settings) -> Result<&'a str> {
+        let name = settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
+        if self.environments().all(|known| known != name) {
+            bail!(
+                "this project has no environment `{name}`";
+                "it has {}; `[environment.{name}]` in `{FILE_NAME}` would add it",
+                words::quoted(self.environments())
+            );
+        }
+        Ok(name)
+    }
+
     /// A project that names none is for `machine`.
-    pub fn platforms(&self, machine: Platform) -> Vec<Platform> {
-        match self.file.platforms.len() {
-            0 => vec![machine],
-            _ => self.file.platforms.clone(),
-        }
+    pub fn platforms(&self, environment: &str, machine: Platform) -> Vec<Platform> {
+        let layers = self.file.environment.get(environment).into_iter().chain([&self.file]);
+        let mut named = layers.map(|layer| &layer.platforms);
+        named.find(|platforms| !platforms.is_empty()).cloned().unwrap_or(vec![machine])
     }
 
-    /// The packages that the project's own `[conda]` and `[python]` tables become.
-    pub fn own_recipes(&self, platform: Platform) -> Result<Vec<Recipe>> {
-        let recipe = |name: &str, source: &str| {
-            let id = Id { name: name.into(), platform, version: "0".into(), variants: [].into() };
-            Recipe::new(
-                id,
-                Manifest {
-                    description: format!("A project's own packages from {source}"),
-                    ..Manifest::default()
-                },
-            )
-        };
-        let mut recipes = Vec::new();
-        if !self.file.conda.packages.is_empty() {
-            let mut conda = recipe("project-conda", "conda-forge");
-            conda.manifest.conda = self.file.conda.clone();
-            recipes.push(conda);
-        }
-        if !self.file.python.requirements.is_empty() {
-            let mut python =
-                Recipe { folder: Some(self.folder.clone()), ..recipe("project-python", "PyPI") };
-            python.manifest.python = self.file.python.clone();
-            python.manifest.deps.run = self
-                .file
-                .packages
-                .iter()
-                .cloned()
-                .chain(recipes.iter().map(|conda| conda.spec.clone().into()))
-                .collect();
-            local_files::hash(&mut python)?;
-            recipes.push(python);
-        }
-        Ok(recipes)
+    /// The file with its overlays laid over it.
+    pub fn resolve(&self, environment: &str, platform: Platform) -> Result<ProjectFile> {
+        ProjectFile::resolve(self.text.toml()?, environment, platform).context(|| &self.text.name)
     }
 
-    pub fn env(&self) -> BTreeMap<String, String> {
+    /// The `[env]` of `file`, with its values filled in.
+    pub fn variables(&self, file: &ProjectFile) -> BTreeMap<String, String> {
         let folder = self.folder.to_string_lossy();
-        let values = self.file.env.iter();
+        let values = file.env.iter();
         values
             .map(|(name, value)| (name.to_string(), value.replace("{project}", &folder)))
             .collect()
     }
 
-    /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
-    pub fn add(&mut self, wanted: &str) -> Result<()> {
-        let entry = Listing::parse(wanted)?;
-        self.edit(&entry, |list| {
-            let same = list.iter().position(|value| entry.is_same_package(value));
-            match same {
-                Some(at) => drop(list.replace(at, entry.text)),
-                None => append(list, entry.text),
-            }
-        })
-    }
-
-    /// Unlike `add`, it keeps two entries of one name: they may have different markers.
-    pub fn take_over(&mut self, imported: &Imported) -> Result<()> {
-        let conda = imported.conda.iter().map(|text| (Kind::Conda, text.clone()));
-        for (kind, text) in
-            conda.chain(imported.pypi.iter().map(|text| (Kind::Pypi, text.to_string())))
-        {
-            self.edit(&Listing { text: &text, kind }, |list| {
-                if list.is_empty() {
-                    list.set_trailing("\n");
-                }
-                append(list, &text);
-            })?;
+    /// The `pyproject.toml` that `file` follows, if any.
+    pub fn pyproject(&self, file: &ProjectFile) -> Result<Option<PyProject>> {
+        let Some(path) = &file.python.project else { return Ok(None) };
+        let found = PyProject::read(&self.folder.join(path))?;
+        if !found.exists() {
+            bail!("`python.project` names `{path}`, which has no `pyproject.toml`");
         }
-        Ok(())
+        Ok(Some(self.unsaved.clone().filter(|own| own.folder == found.folder).unwrap_or(found)))
     }
 
-    pub fn remove(&mut self, unwanted: &str) -> Result<()> {
-        let entry = Listing::parse(unwanted)?;
-        let before = self.file.clone();
-        self.edit(&entry, |list| {
-            while let Some(at) = { list.iter().position(|value| entry.is_same_package(value)) } {
-                remove(list, at);
-            }
-        })?;
-        if self.file == before {
-            bail!(
-                "`{}` does not list `{unwanted}`", self.text.name;
-                "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`"
-            );
-        }
-        Ok(())
-    }
-
-    fn edit(&mut self, entry: &Listing, change: impl FnOnce(&mut Array)) -> Result<()> {
+    /// Changes the file's text, with its comments kept.
+    pub fn edit(&mut self, change: impl FnOnce(&mut DocumentMut) -> Result<()>) -> Result<()> {
         let mut document = self.text.edit()?;
-        let mut item = document.as_item_mut();
-        let (table, key) = match entry.kind {
-            Kind::Package => (None, "packages"),
-            Kind::Conda => (Some("conda"), "packages"),
-            Kind::Pypi => (Some("python"), "requirements"),
-        };
-        if let Some(table) = table {
-            item = item[table].or_insert(Item::Table(Table::new()));
-        }
-        let list = item[key].or_insert(toml_edit::value(Array::new()));
-        change(list.as_array_mut().context(|| format!("`{key}` is not a list"))?);
+        change(&mut document)?;
         self.text.content = document.to_string();
-        self.file = self.text.toml()?;
+        self.file = parse(&self.text)?;
         Ok(())
     }
 
-    pub fn save(&self) -> Result<()> {
-        text::save(&self.folder.join(FILE_NAME), &self.text.styled(&self.text.content))
-    }
-}
-
-/// One item of a `packages` list.
-struct Listing<'a> {
-    text: &'a str,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Package,
-    Conda,
-    Pypi,
-}
-
-impl<'a> Listing<'a> {
-    fn parse(text: &'a str) -> Result<Self> {
-        match text.split_once(':') {
-            Some(("conda", text)) => Ok(Self { text, kind: Kind::Conda }),
-            Some(("pypi", text)) => {
-                text.parse::<Requirement>().map(|_| Self { text, kind: Kind::Pypi })
+    /// Returns the files that it has changed.
+    pub fn save(&self) -> Result<Vec<PathBuf>> {
+        let own = (self.folder.join(FILE_NAME), &self.text);
+        let pyproject = self.unsaved.iter().map(|file| (file.path(), &file.text));
+        let mut written = Vec::new();
+        for (path, text) in [own].into_iter().chain(pyproject) {
+            if !Text::read(&path).is_ok_and(|old| old.content == text.content) {
+                text::save(&path, &text.styled(&text.content))?;
+                written.push(path);
             }
-            _ => text.parse::<Spec>().map(|_| Self { text, kind: Kind::Package }),
         }
+        Ok(written)
     }
+}
 
-    fn is_same_package(&self, value: &Value) -> bool {
-        let identity =
-            |text: &str| match (self.kind, text.parse::<Spec>(), text.parse::<Requirement>()) {
-                (Kind::Package, Ok(spec), _) => (spec.name, spec.platform),
-                (Kind::Pypi, _, Ok(requirement)) => (requirement.name.into(), None),
-                _ => (CondaPin::name_in(text).into(), None),
-            };
-        value.as_str().is_some_and(|text| identity(text) == identity(self.text))
-    }
+fn parse(text: &Text) -> Result<ProjectFile> {
+    let file: ProjectFile = text.toml()?;
+    file.check().context(|| &text.name)?;
+    Ok(file)
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::arguments::{ForPlatform, Wanted};
 use super::output;
 use crate::compile::build_script::WorkPolicy;
+use crate::environment::{self, Environment};
 use crate::error::{Error, Result};
 use crate::lock::{self, Request};
 use crate::plan::Plan;
@@ -40,6 +41,10 @@ pub struct Build {
 impl Build {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let request = Request { read_only: self.dry_run, ..self.wanted.request(self.platform) };
+        // A machine with no GPU may still fill a cache.
+        if let Err(error) = environment::check_machine(workspace, request) {
+            workspace.reporter.warn(&error.to_string());
+        }
         let plan = lock::plan(workspace, request)?;
         for node in plan.root_nodes() {
             let note = &node.recipe.manifest.note;
@@ -51,7 +56,16 @@ impl Build {
         if self.dry_run {
             return self.show_survey(workspace, &plan, options);
         }
+        let _hold = workspace.hold(&plan)?;
         let steps = realise::build(workspace, &plan, options, self.check)?;
+        let machine = workspace.settings.machine;
+        // For the project's stable place. Its packages are built all the same.
+        if request.specs.is_empty()
+            && request.platform.is_none_or(|platform| platform == machine)
+            && let Err(error) = Environment::assemble(workspace, &plan, request)
+        {
+            workspace.reporter.warn(&format!("the environment cannot be entered: {error}"));
+        }
         if self.json {
             return show_json(workspace, &plan, &steps, &|_| None);
         }

@@ -1,12 +1,10 @@
 //! `init`, `add` and `remove`.
 
-use crate::catalogue::{Imported, Project};
+use crate::catalogue::DEFAULT_ENVIRONMENT;
 use crate::error::Result;
 use crate::lock;
 use crate::model::Platform;
 use crate::workspace::Workspace;
-
-const DEFAULT_PYTHON: &str = "python =3.10";
 
 /// Start a project in this folder
 #[derive(clap::Args)]
@@ -18,7 +16,7 @@ pub struct Init {
     /// A platform to lock for; by default, this machine's
     #[arg(long)]
     platform: Vec<Platform>,
-    /// Take over the packages of a requirements.txt or an environment.yml
+    /// Take over the packages of a pyproject.toml, a requirements.txt or an environment.yml
     #[arg(long, value_name = "FILE")]
     from: Option<std::path::PathBuf>,
 }
@@ -43,41 +41,30 @@ pub struct Remove {
 
 impl Init {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let machine = [workspace.settings.machine];
-        let platforms = if self.platform.is_empty() { &machine[..] } else { &self.platform };
-        lock::init(workspace, &std::env::current_dir()?, platforms, |project| {
-            self.fill(workspace, project)
-        })
-    }
-
-    fn fill(&self, workspace: &Workspace, project: &mut Project) -> Result<()> {
-        self.packages.iter().try_for_each(|package| project.add(package))?;
-        let Some(path) = &self.from else { return Ok(()) };
-        let mut imported = Imported::read(path)?;
-        for line in &imported.left {
-            workspace.reporter.warn(&format!("not carried over: {line}"));
-        }
-        if self.packages.is_empty() && imported.conda.is_empty() {
-            workspace.reporter.note(&format!(
-                "the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; \
-                 a SPEC would choose another"
-            ));
-            imported.conda.push(DEFAULT_PYTHON.into());
-        }
-        project.take_over(&imported)
+        let start = lock::Start {
+            packages: &self.packages,
+            platforms: &self.platform,
+            from: self.from.as_deref(),
+        };
+        lock::init(workspace, &std::env::current_dir()?, &start)
     }
 }
 
 impl Add {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         lock::edit(workspace, |project| {
-            self.packages.iter().try_for_each(|package| project.add(package))
+            // Adding to an environment that does not exist makes it.
+            let environment = workspace.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
+            self.packages.iter().try_for_each(|package| project.add(environment, package))
         })
     }
 }
 
 impl Remove {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        lock::edit(workspace, |project| self.names.iter().try_for_each(|name| project.remove(name)))
+        lock::edit(workspace, |project| {
+            let environment = project.environment(workspace.settings)?;
+            self.names.iter().try_for_each(|name| project.remove(environment, name))
+        })
     }
 }

@@ -41,6 +41,9 @@ struct Entry {
     /// Drop the inherited environment
     #[arg(long)]
     pure: bool,
+    /// Where to look for the project, in place of the current folder.
+    #[arg(skip)]
+    project: Option<std::path::PathBuf>,
 }
 
 impl Shell {
@@ -63,11 +66,19 @@ impl Shell {
 }
 
 impl Run {
-    /// `run -- CMD…`, which is read without clap: setting that up takes as long as all the rest.
-    pub fn if_plain(mut arguments: impl Iterator<Item = OsString>) -> Option<Self> {
-        let is_plain = arguments.nth(1)? == "run" && arguments.next()? == "--";
-        Some(Self { entry: Entry::default(), command: arguments.collect() })
-            .filter(|run| is_plain && !run.command.is_empty())
+    /// `run -- CMD…`, which is read without clap: setting that up takes as long as all the rest. Or
+    /// the call of a project's stable Python, which comes with its environment's name.
+    pub fn if_plain(mut arguments: impl Iterator<Item = OsString>) -> Option<(Self, Option<String>)> {
+        let first = arguments.nth(1)?;
+        if first == environment::PYTHON_COMMAND {
+            let entry = Entry { project: Some(arguments.next()?.into()), ..Entry::default() };
+            let name = arguments.next()?.into_string().ok()?;
+            let command = ["python".into()].into_iter().chain(arguments).collect();
+            return Some((Self { entry, command }, Some(name)));
+        }
+        let is_plain = first == "run" && arguments.next()? == "--";
+        let run = Self { entry: Entry::default(), command: arguments.collect() };
+        (is_plain && !run.command.is_empty()).then_some((run, None))
     }
 
     pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
@@ -92,8 +103,8 @@ impl Entry {
             request: self.wanted.request(ForPlatform::default()),
             options: &|| self.wanted.options(settings),
         };
-        let environment =
-            environment::prepare(settings, &store, &super::current_folder()?, &wanted, terminal)?;
+        let folder = self.project.clone().map_or_else(super::current_folder, Ok)?;
+let environment = environment::prepare(settings, &store, &folder, &wanted, terminal)?;
         let mut command = make_command(&environment, &store)?;
         let cause = environment::exec(&environment, &mut command, self.pure)?;
         Err(explain_failure(&command.get_program().to_string_lossy(), cause, settings, terminal))

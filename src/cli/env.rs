@@ -1,12 +1,14 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::arguments::{ForPlatform, Wanted};
 use super::output;
+use super::terminal::Terminal;
 use crate::catalogue::Project;
-use crate::environment::{self, Dialect, Environment};
+use crate::environment::{self, Dialect, Environment, inputs};
 use crate::error::Result;
-use crate::workspace::Workspace;
-use crate::{lock, settings};
+use crate::lock;
+use crate::settings::{self, Settings};
 
 /// Print the packages' environment, for a shell to evaluate
 #[derive(clap::Args)]
@@ -31,12 +33,20 @@ pub struct Env {
 }
 
 impl Env {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let Workspace { settings, store, .. } = workspace;
+    pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
+        // First, so that direnv tries again once an error in one of them is mended.
+        let folder = Project::folder_for(&super::current_folder()?, settings).ok().flatten();
+        if let Some(folder) = folder.filter(|_| self.direnv) {
+            watch(Project::files_in(&folder).into())?;
+            watch(inputs::of_folder(&folder, settings))?;
+        }
+        let workspace = &super::open_workspace(settings, terminal)?;
+        let store = &workspace.store;
         let request = self.wanted.request(self.platform);
+        environment::check_machine(workspace, request)?;
         let plan = lock::plan(workspace, request)?;
         let wanted = environment::Wanted { request, options: &|| self.wanted.options(settings) };
-        let (mut environment, _) = Environment::realise(workspace, &plan, &wanted)?;
+        let mut environment = Environment::realise(workspace, &plan, &wanted)?;
         environment.adapt_to_caller(settings, store.home())?;
         if self.github {
             return environment::write_for_github(environment.variables);
@@ -52,13 +62,18 @@ impl Env {
             return output::json(&BTreeMap::from_iter(texts));
         }
         if let Some(project) = workspace.project.as_ref().filter(|_| self.direnv) {
-            for file in Project::files_in(&project.folder) {
-                output::bytes(&[b"watch_file ", &Dialect::Bash.quote(file)[..], b";\n"].concat())?;
-            }
+            watch(inputs::of_plan(project, &plan)?)?;
         }
         let users = settings::path("SHELL")
             .and_then(|program| Dialect::of_program(&program))
             .filter(|_| !self.direnv);
         output::bytes(&self.shell.or(users).unwrap_or(Dialect::Bash).exports(&variables))
     }
+}
+
+fn watch(paths: Vec<PathBuf>) -> Result<()> {
+    // In one call, since direnv starts a process for each.
+    let words = paths.iter().map(|path| Dialect::Bash.quote(path));
+    let words: Vec<_> = [b"watch_file".to_vec()].into_iter().chain(words).collect();
+    if paths.is_empty() { Ok(()) } else { output::bytes(&[words.join(&b' '), b";\n".into()].concat()) }
 }

@@ -1,5 +1,6 @@
 //! `lock` and `update`.
 
+use super::output;
 use crate::error::Result;
 use crate::lock;
 use crate::model::Spec;
@@ -21,9 +22,12 @@ pub struct Lock {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore update cmake")]
 pub struct Update {
-    /// The packages to move; by default, all
+    /// What to move: a package, conda:NAME or pypi:NAME; by default, all
     #[arg(value_name = "NAME")]
-    names: Vec<Spec>,
+    names: Vec<lock::Name>,
+    /// Only list what is outdated
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Lock {
@@ -37,6 +41,10 @@ impl Lock {
 
 impl Update {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        lock::update(workspace, &self.names)
+        let outdated = lock::update(workspace, &self.names, self.dry_run)?;
+if self.dry_run && outdated.is_empty() {
+    workspace.reporter.note("nothing is outdated");
+}
+outdated.iter().try_for_each(output::line)
     }
 }

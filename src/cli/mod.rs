@@ -48,6 +48,9 @@ use crate::{environment, realise, sandbox};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// The one of the project's environments to use
+    #[arg(long, short, global = true, value_name = "NAME")]
+    environment: Option<String>,
     /// Use no network
     #[arg(long, global = true)]
     offline: bool,
@@ -102,8 +105,9 @@ enum Command {
 }
 
 pub fn main(machine: Platform) -> ExitCode {
-    let plain = |run| Arguments {
+    let plain = |(run, environment)| Arguments {
         command: Command::Run(run),
+ environment,
         offline: false,
         caches: Vec::new(),
         verbose: false,
@@ -138,7 +142,8 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         let settings = Settings::load(machine)?;
         let caches =
             Some(arguments.caches.clone()).filter(|named| !named.is_empty()).or(settings.caches);
-        Ok(Settings { offline: settings.offline || arguments.offline, caches, ..settings })
+        let environment = arguments.environment.clone().or(settings.environment);
+Ok(Settings { environment, offline: settings.offline || arguments.offline, caches, ..settings })
     };
     let in_workspace = |run: &dyn Fn(&Workspace) -> Result<()>| {
         run(&open_workspace(&settings()?, terminal)?).map(|()| 0)
@@ -154,7 +159,7 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         Command::Build(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Env(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Env(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Init(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Add(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Remove(command) => in_workspace(&|workspace| command.run(workspace)),

@@ -18,13 +18,15 @@ pub struct Terminal {
     verbose: bool,
     draws: bool,
     bars: OnceLock<MultiProgress>,
+    /// The packages whose tasks get no line of their own.
+    grouped: Mutex<Vec<String>>,
 }
 
 impl Terminal {
     pub fn new(verbose: bool) -> Self {
         let draws = io::stderr().is_terminal()
             && settings::variable("TERM").is_some_and(|name| name != "dumb");
-        Self { verbose, draws, bars: OnceLock::new() }
+        Self { verbose, draws, bars: OnceLock::new(), grouped: Mutex::default() }
     }
 
     fn print(&self, text: &str) {
@@ -49,6 +51,11 @@ impl Reporter for Terminal {
         self.print(&format!("warning: {message}"));
     }
 
+    fn start_group(&self, label: &str, members: Vec<String>) -> Box<dyn Task + '_> {
+        locked(&self.grouped).extend(members);
+        self.start(label, None)
+    }
+
     fn start(&self, label: &str, bytes: Option<u64>) -> Box<dyn Task + '_> {
         let bar = self.draws.then(|| {
             let template = match bytes {
@@ -70,6 +77,7 @@ impl Reporter for Terminal {
         });
         match (&bar, bytes) {
             (Some(_), _) => {}
+            _ if !self.verbose && locked(&self.grouped).iter().any(|name| label.contains(name)) => {}
             (None, Some(bytes @ 1..)) => self.print(&format!("{label} ({})", words::size(bytes))),
             (None, _) => self.print(label),
         }

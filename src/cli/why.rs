@@ -1,9 +1,9 @@
 use super::output;
+use crate::environment;
 use crate::error::{Result, bail};
-use crate::lock::{self, Request};
-use crate::model::{Distribution, Edge, Spec};
+use crate::lock::{self, Name, Request};
+use crate::model::{Edge, Spec, python_package_name};
 use crate::plan::{Plan, shortest_chain};
-use crate::python;
 use crate::workspace::Workspace;
 
 /// Show the chain that needs a package, or draw the whole graph
@@ -13,8 +13,7 @@ use crate::workspace::Workspace;
 pub struct Why {
     /// The package that is needed: a spec, conda:NAME or pypi:NAME
     #[arg(required_unless_present = "dot")]
-    #[arg(value_parser = package)]
-    name: Option<Spec>,
+    name: Option<Name>,
     /// Where to start; by default, the project's packages
     #[arg(value_name = "SPEC")]
     roots: Vec<Spec>,
@@ -26,24 +25,38 @@ pub struct Why {
 impl Why {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let Some(name) = self.name.as_ref().filter(|_| !self.dot) else {
-            let roots: Vec<_> = self.name.iter().chain(&self.roots).cloned().collect();
+            let roots = self.name.iter().map(spec_of).chain(self.roots.iter().cloned().map(Ok));
+let roots = roots.collect::<Result<Vec<_>>>()?;
             return draw(&lock::plan(workspace, Request::read_only(&roots))?);
         };
         let plan = lock::plan(workspace, Request::read_only(&self.roots))?;
+        let spec = spec_of(name)?;
         let chains: Vec<_> =
-            plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, name)).collect();
+            plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, &spec)).collect();
         if chains.is_empty() {
             bail!("nothing here needs `{name}`"; "name where to start: `mlstore why NAME SPEC`");
         }
-        chains.iter().try_for_each(output::line)
+        chains.iter().try_for_each(output::line)?;
+        let mut meanings = vec![name.clone()];
+        if let Name::Package(Spec { name, .. }) = name {
+            meanings = vec![Name::Pypi(name.parse()?), Name::Conda(name.clone())];
+        }
+        for name in &meanings {
+            let mut needed = plan.closure(&plan.roots, &[Edge::Run]).into_iter().rev();
+            if let Some(holder) = needed.find(|&id| name.is_in(&plan[id].recipe)) {
+                let lines = environment::needed_by(workspace, &plan[holder].recipe, name)?;
+                return lines.iter().try_for_each(output::line);
+            }
+        }
+        Ok(())
     }
 }
 
-fn package(text: &str) -> Result<Spec> {
-    match text.split_once(':') {
-        Some(("conda", name)) => name.parse(),
-        Some(("pypi", name)) => python::package_name(name.parse::<Distribution>()?).parse(),
-        _ => text.parse(),
+fn spec_of(name: &Name) -> Result<Spec> {
+    match name {
+        Name::Package(spec) => Ok(spec.clone()),
+        Name::Conda(name) => Ok(Spec::named(name)),
+        Name::Pypi(name) => python_package_name(name).parse(),
     }
 }
 

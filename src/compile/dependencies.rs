@@ -55,7 +55,7 @@ impl<'a> Dependencies<'a> {
         reporter: &dyn Reporter,
     ) -> Result<Vec<Record>> {
         let mut records = records.into_iter().map(Arc::unwrap_or_clone).collect();
-        let hold = python::join(&mut records, self.store, reporter)?;
+        let hold = python::join(&mut records, python::Purpose::Script, self.store, reporter)?;
         locked(&self.holds).extend(hold);
         Ok(records)
     }

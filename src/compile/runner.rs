@@ -9,6 +9,7 @@ use mlstore_store::{Record, Store, View, ViewKind, files};
 use super::dependencies::Dependencies;
 use super::log;
 use super::script_env::{self, Places};
+use crate::conda::activation::Set;
 use crate::error::Result;
 use crate::host::{self, Tool};
 use crate::model::{Edge, HostTool, Os, Script, Variables};
@@ -79,7 +80,7 @@ impl<'a> Runner<'a> {
     }
 
     /// A work folder, as a script sees it.
-    pub(super) fn seen_work_folder(&self, real: &Path) -> Result<String> {
+    pub fn seen_work_folder(&self, real: &Path) -> Result<String> {
         Ok(match self.backend()?.mounts() {
             true => MOUNTED_WORK_FOLDER.into(),
             false => real.display().to_string(),
@@ -163,11 +164,12 @@ impl<'a> Runner<'a> {
             });
             env.extend(tool.env);
         }
-        for (name, value) in self.variables(node, script, &records, &places)?.over(|_| None) {
+        let variables = self.variables(node, script, &records, &places)?;
+        for (name, value) in variables.over(|_| None) {
             env.insert(name, value.to_string_lossy().into());
         }
 
-        let mut code = script.script.clone();
+        let mut code = self.activation(&records, &store, &variables)? + &script.script;
         // macOS takes this variable away from its own shell, so the script sets it again.
         let loader = Os::Darwin.loader_variable();
         if let Some(value) = env.get(loader) {
@@ -188,6 +190,23 @@ impl<'a> Runner<'a> {
             network: false,
             interactive: false,
         })
+    }
+
+    /// One line of Bash that activates the conda sets among `records`. `variables` stay as they are.
+    fn activation(&self, records: &[Record], seen_store: &str, variables: &Variables) -> Result<String> {
+        let nodes = self.plan.nodes().iter();
+        let sets: Vec<_> = nodes.filter(|node| node.recipe.activates_builds()).map(|node| node.key).collect();
+        let mut code = String::new();
+        // The nearest comes last, and so wins.
+        for record in records.iter().rev().filter(|record| sets.contains(&record.key)) {
+            let set = Set { record, store: &self.workspace.store };
+            code += &set.code_for_build(&format!("{seen_store}/{}", record.prefix))?;
+        }
+        let has_sets = !code.is_empty();
+        for (name, value) in variables.values.iter().filter(|_| has_sets) {
+            code += &format!("export {name}={}; ", shlex::try_quote(value)?);
+        }
+        Ok(code)
     }
 
     /// Where a script on Linux finds its shell and C library. The base set is checked with itself.

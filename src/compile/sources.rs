@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, RelPath, Staging, Tree};
 
 use super::runner::Runner;
 use crate::archive::{self, Unpacker, patch};
-use crate::catalogue::local_files;
+use crate::catalogue::{local_files, project_sources};
 use crate::error::{Context, Result, bail};
 use crate::model::{Download, Edge, Location, Recipe, Source};
 use crate::net::{CONNECTIONS, Downloader};
@@ -63,7 +63,15 @@ pub fn assemble(
 
     let read = |source: &Source| {
         let download = match &source.location {
-            Location::Path(path) => return read_local(recipe, source, path, staging),
+            Location::Path(path) => {
+    let listed = local_files::stage(recipe, path, staging)?;
+    let place = recipe.folder.as_ref().map(|folder| folder.join(path));
+    return read_local(source, listed, place, staging);
+}
+            Location::Project { .. } => {
+                let (top, listed) = project_sources::stage(recipe, source, staging)?;
+                return read_local(source, listed, Some(top), staging);
+            }
             Location::Remote(_) | Location::Published(_) => {
                 recipe.download_of(source).context(|| "a source has no hash")?
             }
@@ -96,11 +104,10 @@ fn placed(source: &Source, path: &RelPath) -> String {
     source.dest.as_ref().map_or_else(|| path.to_string(), |dest| format!("{dest}/{path}"))
 }
 
-fn read_local(recipe: &Recipe, source: &Source, path: &RelPath, staging: &Staging) -> Result<Tree> {
-    let listed = local_files::stage(recipe, path, staging)?;
-    let file = recipe.folder.as_ref().map(|folder| folder.join(path)).filter(|file| file.is_file());
-    if let (Some(file), Some((_, blob))) = (file, listed.files().next()) {
-        let download = Download::new(vec![path.to_string()], blob.digest);
+/// `listed` is the content of the file or folder at `place`.
+fn read_local(source: &Source, listed: Tree, place: Option<PathBuf>, staging: &Staging) -> Result<Tree> {
+    if let (Some(file), Some((name, blob))) = (place.filter(|it| it.is_file()), listed.files().next()) {
+        let download = Download::new(vec![name.to_string()], blob.digest);
         if source.unpack && download.is_named_as_archive() {
             return read_file(&file, &download, source, staging, &|_| true);
         }

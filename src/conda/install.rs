@@ -1,6 +1,7 @@
 //! Pinned conda archives → one tree, the same on any host. No link script is run.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace, pad};
 use mlstore_store::{Blob, Entry, PrefixName, RelPath, Staging, Tree};
@@ -8,6 +9,7 @@ use rattler_conda_types::package::{FileMode, HasPrefixEntry, IndexJson, PackageF
 use rayon::prelude::*;
 
 use crate::archive::{self, Unpacker};
+use crate::clashes::Clashes;
 use crate::error::{Context, Result, bail};
 use crate::model::{Recipe, python_series};
 use crate::net::{CONNECTIONS, Downloader};
@@ -48,13 +50,17 @@ pub fn install(
     })?;
     parts.sort_by_key(|(package, _)| *package);
     let python = parts.iter().find(|((name, _), _)| *name == "python");
-    let python = python.map(|((_, version), _)| python_series(version));
+    let python = python.map(|((_, version), part)| SetPython::of(version, part, staging)).transpose()?;
     let installer = Installer { staging, prefix, python };
     let installed = parts.into_par_iter().map(|((name, _), part)| {
-        installer.place(part).context(|| format!("cannot install the conda package `{name}`"))
+        let files = installer.place(part);
+        let files = files.context(|| format!("cannot install the conda package `{name}`"))?;
+        Ok(files.into_iter().map(move |(path, entry)| (name, path, entry)))
     });
     let mut tree = Tree::default();
-    for (path, entry) in installed.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+    let mut owners = HashMap::new();
+    let mut clashes = Clashes::default();
+    for (name, path, entry) in installed.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         // As in conda, a package may put files under another's link to a folder.
         let path = match path.parent().and_then(|parent| tree.resolve(parent.as_str())) {
             Some((real_parent, _)) => real_parent.join(path.file_name())?,
@@ -62,20 +68,55 @@ pub fn install(
         };
         let is_there = entry == Entry::Folder && tree.get(path.as_str()).is_some();
         if keep(path.as_str()) && !is_there {
-            tree.insert(path, entry)?;
+            let earlier = tree.insert(path.clone(), entry.clone())?;
+            if let Some(loser) = owners.insert(path.clone(), name)
+                && earlier != Some(entry)
+            {
+                clashes.add(name, loser, path.as_str());
+            }
         }
     }
-    if let Some(version) = &installer.python {
-        python::settle_bytecode(&mut tree, &format!("lib/python{version}/site-packages"), staging)?;
+    for warning in clashes.warnings() {
+        downloader.reporter.warn(&format!("{}: {warning}", recipe.spec));
+    }
+    if let Some(python) = &installer.python {
+        python::settle_bytecode(&mut tree, &python.site_packages, staging)?;
     }
     Ok(tree)
+}
+
+/// The scripts that conda would have run after unpacking the set.
+pub fn skipped_link_scripts(tree: &Tree) -> impl Iterator<Item = &RelPath> {
+    let is_script = |name: &str| {
+        name.starts_with('.') && (name.ends_with("-post-link.sh") || name.ends_with("-pre-link.sh"))
+    };
+    tree.under("bin").map(|(path, _)| path).filter(move |path| is_script(path.file_name()))
+}
+
+/// The set's own Python.
+struct SetPython {
+    /// As `3.9`.
+    series: String,
+    site_packages: String,
+}
+
+impl SetPython {
+    fn of(version: &str, package: &Tree, staging: &Staging) -> Result<Self> {
+        let series = python_series(version);
+        let index: serde_json::Value = match package.get("info/index.json") {
+            Some(Entry::File(blob)) => serde_json::from_slice(&staging.read(blob)?)?,
+            _ => Default::default(),
+        };
+        let stated = index["python_site_packages_path"].as_str().map(String::from);
+        let site_packages = stated.unwrap_or(format!("lib/python{series}/site-packages"));
+        Ok(Self { series, site_packages })
+    }
 }
 
 struct Installer<'a> {
     staging: &'a Staging<'a>,
     prefix: &'a PrefixName,
-    /// The set's Python, as `3.9`.
-    python: Option<String>,
+    python: Option<SetPython>,
 }
 
 impl Installer<'_> {
@@ -102,12 +143,11 @@ impl Installer<'_> {
         if !is_python {
             return Ok(part.into_iter().collect());
         }
-        let version =
-            self.python.as_ref().context(|| "it is Python code, and the set has no Python")?;
+        let SetPython { series, site_packages } = self.python.as_ref().context(|| "it is Python code, and the set has no Python")?;
         let mut entries = Vec::new();
         for (path, entry) in part {
             let path = match path.as_str().split('/').next() {
-                Some("site-packages") => format!("lib/python{version}/{path}").parse()?,
+                Some("site-packages") => path.as_str().replacen("site-packages", site_packages, 1).parse()?,
                 Some("python-scripts") => {
                     path.as_str().replacen("python-scripts", "bin", 1).parse()?
                 }
@@ -115,7 +155,7 @@ impl Installer<'_> {
             };
             entries.push((path, entry));
         }
-        let interpreter = format!("{PLACEHOLDER}/{}/bin/python{version}", self.prefix);
+        let interpreter = format!("{PLACEHOLDER}/{}/bin/python{series}", self.prefix);
         for line in entry_points {
             let (name, script) = python::entry_point(&line, &interpreter)?;
             entries.push((name, Entry::File(self.staging.add_bytes(script.as_bytes(), true)?)));

@@ -1,10 +1,14 @@
 //! All that is special to conda: solving a set of packages, and unpacking it as one tree.
 
+pub mod activation;
+mod distributions;
 mod install;
+mod link_flags;
 mod metadata;
 mod repodata;
 mod solve;
 
-pub use install::install;
-pub use metadata::describe_file;
-pub use solve::solve;
+pub use distributions::distributions;
+pub use install::{install, skipped_link_scripts};
+pub use metadata::{dependencies_of, describe_file};
+pub use solve::{request, solve};

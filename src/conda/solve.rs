@@ -1,50 +1,174 @@
 //! A `[conda]` table → pins, with rattler.
 
 use mlstore_store::Digest;
-use rattler_conda_types::{GenericVirtualPackage, MatchSpec, ParseStrictness};
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord,
+};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use super::repodata;
+use super::{distributions, repodata};
 use crate::error::{Context, Result, bail};
-use crate::model::{Arch, CondaPin, Os, Platform, Recipe};
+use crate::model::{Arch, CondaPin, Os, Recipe, Target};
 use crate::net::Downloader;
+use crate::words;
 
-pub fn solve(recipe: &Recipe, downloader: &Downloader) -> Result<Vec<CondaPin>> {
+const DEFAULT_CHANNEL: &str = "conda-forge";
+
+/// All that can change the solution. A lock keeps it, to tell when its pins are stale.
+pub fn request(recipe: &Recipe) -> Vec<String> {
+    let manifest = &recipe.manifest;
+    let mut request = manifest.conda.packages.clone();
+    request.sort();
+    request.extend(manifest.conda.channels.iter().map(|name| format!("from the channel {name}")));
+    request.extend(manifest.host.cuda.iter().map(|version| format!("for CUDA {version}")));
+    request.extend(manifest.host.min_os.iter().map(|version| format!("from system {version}")));
+    request
+}
+
+/// The `earlier` pins stay where they can. The `upgraded` packages take their newest versions, even
+/// if others must then move.
+pub fn solve(
+    recipe: &Recipe,
+    earlier: &[CondaPin],
+    upgraded: &[String],
+    downloader: &Downloader,
+) -> Result<Vec<CondaPin>> {
     let _task = downloader.reporter.start(&format!("solving {}", recipe.spec), None);
-    let platform = recipe.spec.platform;
-    let mut specs = Vec::new();
-    for text in &recipe.manifest.conda.packages {
-        let spec =
-            MatchSpec::from_str(text, ParseStrictness::Lenient).context(|| format!("`{text}`"))?;
-        specs.push(MatchSpec { channel: None, ..spec });
-    }
-    let mut channels = recipe.manifest.conda.channels.clone();
-    if channels.is_empty() {
-        channels.push("conda-forge".into());
-    }
-    let available = repodata::query(&channels, platform, &specs, downloader)?;
-    let task = SolverTask {
-        specs,
-        virtual_packages: system_packages(platform)?,
-        ..SolverTask::from_iter([&available])
-    };
+    let failure = || format!("cannot solve the conda packages of `{}`", recipe.spec);
+    let problem = Problem::of(recipe, downloader).context(failure)?;
+    let records = problem.solve(earlier, upgraded).context(failure).map_err(|error| {
+        let platform = recipe.spec.platform;
+        let text = error.to_string();
+        error.hint(match ["__cuda", "__osx", "__glibc"].map(|name| text.contains(name)) {
+            [true, ..] => "if the machines have a GPU, set `host.cuda`, such as \"12.9\"".into(),
+            [_, true, _] | [_, _, true] => format!(
+                "if the machines have a newer system, set `host.min-os` under \
+                 `[platform.{platform}]`"
+            ),
+            _ => format!(
+                "check the names and versions; \
+                 if conda-forge lacks one for {platform}, take that out of `platforms`"
+            ),
+        })
+    })?;
     let mut pins = Vec::new();
-    for record in resolvo::Solver.solve(task)?.records {
-        let file = record.identifier.to_string();
-        let package = record.package_record;
-        let (Some(sha256), Some(size)) = (package.sha256, package.size) else {
-            bail!("the channel gives no SHA-256 or size for `{file}`");
-        };
-        let path = format!("{}/{file}", package.subdir).parse()?;
-        let channel = record.channel.unwrap_or_default();
-        pins.push(CondaPin { channel, path, size, sha256: Digest(sha256.into()) });
+    for record in &records {
+        let pin = pin_of(record)?;
+        let is_python = |spec: &String| CondaPin::name_in(spec) == "python";
+        if !record.package_record.depends.iter().any(is_python) {
+            distributions::note_none_in(&pin, &downloader.settings.home);
+        }
+        pins.push(pin);
     }
     pins.sort_by(|a, b| a.package().cmp(&b.package()));
     Ok(pins)
 }
 
+fn pin_of(record: &RepoDataRecord) -> Result<CondaPin> {
+    let file = record.identifier.to_string();
+    let package = &record.package_record;
+    let (Some(sha256), Some(size)) = (package.sha256, package.size) else {
+        bail!("the channel gives no SHA-256 or size for `{file}`");
+    };
+    Ok(CondaPin {
+        channel: record.channel.clone().unwrap_or_default(),
+        path: format!("{}/{file}", package.subdir).parse()?,
+        size,
+        sha256: Digest(sha256.into()),
+    })
+}
+
+fn name_of(record: &RepoDataRecord) -> &str {
+    record.package_record.name.as_normalized()
+}
+
+struct Problem {
+    specs: Vec<MatchSpec>,
+    available: Vec<RepoDataRecord>,
+    system: Vec<GenericVirtualPackage>,
+}
+
+impl Problem {
+    fn of(recipe: &Recipe, downloader: &Downloader) -> Result<Self> {
+        let conda = &recipe.manifest.conda;
+        let mut channels = conda.channels.clone();
+        if channels.is_empty() {
+            channels.push(DEFAULT_CHANNEL.into());
+        }
+        let mut specs = Vec::new();
+        let mut tied = Vec::new();
+        for text in &conda.packages {
+            let (channel, rest) = text.rsplit_once("::").map_or((None, &**text), |(a, b)| (Some(a), b));
+            let spec = parse(rest)?;
+            let is_listed = |name: &str| channels.iter().any(|listed| listed == name);
+            if spec.url.is_some() || spec.channel.is_some() || !channel.is_none_or(is_listed) {
+                bail!(
+                    "`{text}` names another channel than {}", channels.join(", ");
+                    "list it in `channels`, under `[conda]`"
+                );
+            }
+            tied.extend(channel.map(|channel| (CondaPin::name_in(rest), channel)));
+            specs.push(spec);
+        }
+        let mut available = repodata::query(&channels, recipe.spec.platform, &specs, downloader)?;
+        // A name comes from the first channel that has it, so a later one cannot take it over.
+        let mut source: std::collections::HashMap<_, _> =
+            tied.into_iter().map(|(name, channel)| (name.to_string(), Some(channel.into()))).collect();
+        available.retain(|record| {
+            *source.entry(name_of(record).into()).or_insert(record.channel.clone()) == record.channel
+        });
+        tracing::debug!("{} offer {}", words::quoted(channels), words::count(available.len(), "file"));
+        Ok(Self { specs, available, system: system_packages(&recipe.target())? })
+    }
+
+    fn solve(&self, earlier: &[CondaPin], upgraded: &[String]) -> Result<Vec<RepoDataRecord>> {
+        let mut specs = self.specs.clone();
+        if !upgraded.is_empty() {
+            let newest = self.attempt(&specs, &[], &[])?;
+            for record in newest.iter().filter(|it| upgraded.iter().any(|name| name == name_of(it))) {
+                specs.push(parse(&format!("{} =={}", name_of(record), record.package_record.version))?);
+            }
+        }
+        let may_stay = |record: &&RepoDataRecord| {
+            let hash = record.package_record.sha256.map(|sha256| Digest(sha256.into()));
+            let name = &record.package_record.name;
+            let mut its_specs = specs.iter().filter(|spec| spec.name.matches(name));
+            earlier.iter().any(|pin| Some(pin.sha256) == hash)
+                && its_specs.all(|spec| spec.matches(&record.package_record))
+        };
+        let mut kept: Vec<_> = self.available.iter().filter(may_stay).collect();
+        kept.retain(|record| upgraded.iter().all(|name| name != name_of(record)));
+        if !kept.is_empty() && let Ok(records) = self.attempt(&specs, &kept, &[]) {
+            return Ok(records);
+        }
+        self.attempt(&specs, &[], &kept)
+    }
+
+    /// The `fixed` records are the only ones of their names, and the `preferred` are tried first.
+    fn attempt(
+        &self,
+        specs: &[MatchSpec],
+        fixed: &[&RepoDataRecord],
+        preferred: &[&RepoDataRecord],
+    ) -> Result<Vec<RepoDataRecord>> {
+        let task = SolverTask {
+            specs: specs.to_vec(),
+            pinned_packages: fixed.to_vec(),
+            locked_packages: preferred.to_vec(),
+            virtual_packages: self.system.clone(),
+            ..SolverTask::from_iter([&self.available])
+        };
+        Ok(resolvo::Solver.solve(task)?.records)
+    }
+}
+
+fn parse(text: &str) -> Result<MatchSpec> {
+    MatchSpec::from_str(text, ParseStrictness::Lenient).context(|| format!("`{text}`"))
+}
+
 /// The oldest system that the set must run on, never the one that happens to solve it.
-fn system_packages(platform: Platform) -> Result<Vec<GenericVirtualPackage>> {
+fn system_packages(target: &Target) -> Result<Vec<GenericVirtualPackage>> {
+    let platform = target.platform;
     let processor = match (platform.os, platform.arch) {
         (_, Arch::X86_64) => "x86_64",
         (Os::Linux, Arch::Arm64) => "aarch64",
@@ -53,10 +177,11 @@ fn system_packages(platform: Platform) -> Result<Vec<GenericVirtualPackage>> {
     let mut packages = vec![("__unix", "0", "0"), ("__archspec", "1", processor)];
     match platform.os {
         Os::Linux => {
-            packages.extend([("__linux", "4.18", "0"), ("__glibc", platform.os.baseline(), "0")])
+            packages.extend([("__linux", "4.18", "0"), ("__glibc", target.min_os.as_str(), "0")])
         }
-        Os::Darwin => packages.push(("__osx", platform.os.baseline(), "0")),
+        Os::Darwin => packages.push(("__osx", target.min_os.as_str(), "0")),
     }
+    packages.extend(target.cuda.as_deref().map(|version| ("__cuda", version, "0")));
     let package = |(name, version, build): (&str, &str, &str)| {
         Ok(GenericVirtualPackage {
             name: name.parse()?,

@@ -1,17 +1,23 @@
 //! From a plan to an environment.
 
-use mlstore_store::{Hold, Record, files};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use super::cargo;
+use mlstore_store::{Digest, Hold, Record, files};
+
+use super::{cargo, place};
 use crate::audit::{self, Severity};
+use crate::catalogue::{Project, project_sources};
+use crate::conda::activation::{self, Set};
 use crate::error::{Error, Result};
 use crate::lock::Request;
-use crate::model::Variables;
+use crate::model::{OWN_CONDA, Variables};
 use crate::plan::Plan;
-use crate::python;
+use crate::python::{self, Purpose};
 use crate::realise::{self, Options};
 use crate::settings::Settings;
 use crate::workspace::Workspace;
+use crate::{derived, host};
 
 /// Which packages an environment is to have, and how they may be got.
 pub struct Wanted<'a> {
@@ -23,36 +29,143 @@ pub struct Wanted<'a> {
 /// Its packages are in the store, and stay there while this value lives.
 pub struct Environment {
     pub variables: Variables,
+    /// In the order of its search paths. One that comes from a stamp lists none.
+    pub records: Vec<Record>,
     pub(super) holds: Vec<Hold>,
+    /// Nothing in it has failed that may work the next time.
+    pub(super) is_whole: bool,
+}
+
+/// The project, if the request is for its packages.
+fn project_of<'a>(workspace: &'a Workspace, request: Request) -> Option<&'a Project> {
+    workspace.project.as_ref().filter(|_| request.specs.is_empty())
+}
+
+/// Fails if the project asks more of this machine than it has.
+pub fn check_machine(workspace: &Workspace, request: Request) -> Result<()> {
+    let settings = workspace.settings;
+    let is_here = request.platform.is_none_or(|platform| platform == settings.machine);
+    let Some(project) = project_of(workspace, request).filter(|_| is_here) else { return Ok(()) };
+    let name = project.environment(settings)?;
+    let file = project.resolve(name, settings.machine)?;
+    let outcome = host::check_system(&file.host, settings.machine.os);
+    outcome.map_err(|error| error.context(format!("the environment `{name}` cannot run here")))
 }
 
 impl Environment {
-    /// Realises the plan. Also returns the environment's packages, in the order of its search
-    /// paths.
-    pub fn realise(
-        workspace: &Workspace,
-        plan: &Plan,
-        wanted: &Wanted,
-    ) -> Result<(Self, Vec<Record>)> {
-        let Workspace { store, reporter, .. } = workspace;
+    pub fn realise(workspace: &Workspace, plan: &Plan, wanted: &Wanted) -> Result<Self> {
         let (hold, _) = realise::realise(workspace, plan, (wanted.options)()?)?;
+        let mut environment = Self::assemble(workspace, plan, wanted.request)?;
+        environment.holds.push(hold);
+        Ok(environment)
+    }
+
+    /// The plan's roots are in the store, and the caller holds them. A project's stable place is
+    /// brought up to date.
+    pub fn assemble(workspace: &Workspace, plan: &Plan, request: Request) -> Result<Self> {
+        let Workspace { store, settings, reporter, .. } = workspace;
         let mut records = store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
             Error::new("a package is missing from the store").hint("run `mlstore verify --repair`")
         })?;
-        let mut holds = vec![hold];
-        holds.extend(python::join(&mut records, store, *reporter)?);
+        let joined = python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
+        let python = records.first().filter(|_| joined.is_some()).cloned();
+        for warning in python.iter().flat_map(|record| python::warnings(record, store)) {
+            reporter.warn(&warning);
+        }
+        let holds = Vec::from_iter(joined);
+        let mut environment = Self { variables: Variables::default(), records, holds, is_whole: true };
+        let sets = environment.activate_sets(workspace, plan)?;
+        let platform = request.platform.unwrap_or(settings.machine);
+        let mut settled = BTreeMap::new();
+        let project = project_of(workspace, request);
+        if let Some(project) = project {
+            settled = project.variables(&project.resolve(project.environment(settings)?, platform)?);
+        }
+        environment.variables = Variables::new(&environment.records, store.path(), settled)?;
+        let main = environment.add_conda_variables(workspace, &sets, python.as_ref())?;
+        if let Some(project) = project.filter(|_| platform == settings.machine) {
+            let python = python.map(|record| store.prefix(&record.prefix));
+            let place = place::Place::of(project, settings)?;
+            place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
+        }
+        warn_of_duplicate_libraries(workspace, &environment.variables);
+        Ok(environment)
+    }
 
-        let project = workspace.project.as_ref().filter(|_| wanted.request.specs.is_empty());
-        let settled = project.map(|project| project.env()).unwrap_or_default();
-        let variables = Variables::new(&records, store.path(), settled)?;
-        warn_of_duplicate_libraries(workspace, &variables);
-        Ok((Self { variables, holds }, records))
+    /// Puts each conda set's activation before it. Returns the sets, nearest first.
+    fn activate_sets(&mut self, workspace: &Workspace, plan: &Plan) -> Result<Vec<Record>> {
+        let Workspace { store, settings, reporter, .. } = workspace;
+        let mut sets = Vec::new();
+        for record in std::mem::take(&mut self.records) {
+            let node = plan.nodes().iter().find(|node| node.key == record.key);
+            let is_set = |node: &&crate::plan::Node| {
+                !node.recipe.conda_pins().is_empty() && node.recipe.manifest.build.is_none()
+            };
+            if let Some(node) = node.filter(is_set) {
+                let set = Set { record: &record, store };
+                // They may run the set's programs, which only its own system can.
+                let is_native = node.id().platform.os == settings.machine.os;
+                let made = set.activate(is_native, settings).or_else(|error| {
+                    reporter.warn(&format!("the activation scripts of `{}` are left out: {error}", record.spec));
+                    self.is_whole = false;
+                    set.activate(false, settings)
+                });
+                if !is_native && set.has_scripts() {
+                    reporter.warn(&format!("the activation scripts of `{}` run only on its own system", record.spec));
+                }
+                if let Some((activation, hold)) = made? {
+                    self.records.push(activation);
+                    self.holds.push(hold);
+                }
+                sets.push(record.clone());
+            }
+            self.records.push(record);
+        }
+        Ok(sets)
+    }
+
+    /// Returns the prefix that stands for conda's one environment, if any does.
+    fn add_conda_variables(
+        &mut self,
+        workspace: &Workspace,
+        sets: &[Record],
+        python: Option<&Record>,
+    ) -> Result<Option<PathBuf>> {
+        let store = &workspace.store;
+        for record in self.records.iter().filter(|it| derived::Kind::Activation.describes(it)) {
+            activation::apply(record, store, &mut self.variables)?;
+        }
+        let has_python = |set: &&Record| set.exports.python.interpreter.is_some();
+        let own = sets.iter().find(|set| set.spec.starts_with(OWN_CONDA));
+        let main = own.or(sets.iter().find(has_python)).map(|set| python.filter(|_| has_python(&set)).unwrap_or(set));
+        let main = main.map(|record| store.prefix(&record.prefix));
+        let values = &mut self.variables.values;
+        if let Some((set, joined)) = sets.iter().find(has_python).zip(python) {
+            let [bare, joined] = [set, joined].map(|it| format!("{}/bin/python", store.prefix(&it.prefix).display()));
+            values.values_mut().for_each(|value| *value = value.replace(&bare, &joined));
+        }
+        if let Some(prefix) = &main {
+            values.entry(activation::PREFIX_VARIABLE.into()).or_insert(prefix.display().to_string());
+        }
+        Ok(main)
     }
 
     /// Adds the variables that depend on the caller's own, and so are never kept in a stamp.
-    pub fn adapt_to_caller(&mut self, settings: &Settings, home: &std::path::Path) -> Result<()> {
+    pub fn adapt_to_caller(&mut self, settings: &Settings, home: &Path) -> Result<()> {
         cargo::add_run_paths(&mut self.variables, settings.machine.os, home)
     }
+}
+
+/// The key of each editable package → the folder that its code is read from.
+fn editable_folders(plan: &Plan) -> Result<BTreeMap<Digest, PathBuf>> {
+    let mut folders = BTreeMap::new();
+    for node in plan.root_nodes() {
+        let path = node.recipe.project_paths().find(|(_, editable)| *editable);
+        if let Some(((path, _), project)) = path.zip(node.recipe.project.as_ref()) {
+            folders.insert(node.key, project_sources::locate(&project.folder, path)?);
+        }
+    }
+    Ok(folders)
 }
 
 fn warn_of_duplicate_libraries(workspace: &Workspace, variables: &Variables) {

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::scripts;
 use super::syntax::Dialect;
+use crate::compile::fixup::LINK_PATH;
 use crate::error::Result;
 use crate::model::{Os, Variables};
 use crate::settings;
@@ -16,16 +17,14 @@ const USERS_VARIABLE: &str = "MLSTORE_USER_RUSTC_WRAPPER";
 const NAME: &str = "mlstore-rustc";
 
 pub fn add_run_paths(variables: &mut Variables, os: Os, home: &Path) -> Result<()> {
-    let flag = |folder| Dialect::Bash.quote(format!("-Clink-arg=-Wl,-rpath,{folder}"));
-    let flags: Vec<_> = variables.folders(os.loader_variable()).iter().map(flag).collect();
-    if flags.is_empty() || variables.values.contains_key(VARIABLE) {
+    let [always, linked] = [os.loader_variable(), LINK_PATH].map(|name| variables.folders(name).join(":"));
+    if always.is_empty() && linked.is_empty() || variables.values.contains_key(VARIABLE) {
         return Ok(());
     }
-    let script = format!(
-        "#!/bin/sh\ncase \" $* \" in\n  *' --target wasm'*) ;;\n  *) set -- \"$@\" {} ;;\nesac\n\
-         exec ${{{USERS_VARIABLE}:+\"${USERS_VARIABLE}\"}} \"$@\"\n",
-        String::from_utf8(flags.join(&b' '))?
-    );
+    let mut script = String::from(include_str!("mlstore-rustc.sh"));
+    for (mark, folders) in [("'@ALWAYS@'", always), ("'@LINKED@'", linked)] {
+        script = script.replace(mark, str::from_utf8(&Dialect::Bash.quote(folders))?);
+    }
     let wrapper = scripts::keep(home, &[(NAME, &script)])?.join(NAME);
     if let Some(users) = settings::variable(VARIABLE).filter(|path| !path.ends_with(NAME)) {
         variables.values.insert(USERS_VARIABLE.into(), users);

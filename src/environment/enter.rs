@@ -3,10 +3,13 @@
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::SystemTime;
 
 use mlstore_store::{Hold, Store};
 
-use super::assemble::{Environment, Wanted};
+use super::assemble::{Environment, Wanted, check_machine};
+use super::inputs;
+use super::place::Place;
 use super::stamp::Stamp;
 use crate::error::{Result, bail};
 use crate::report::Reporter;
@@ -28,10 +31,11 @@ pub fn prepare(
 ) -> Result<Environment> {
     let may_use_stamp = wanted.request.specs.is_empty() && !wanted.request.locked;
     // Taken before the project is read, so that an edit in between leaves it stale.
+    let started = SystemTime::now();
     let stamp = may_use_stamp.then(|| Stamp::of_project(settings, store, folder)).flatten();
     let mut environment = match stamp.as_ref().and_then(|stamp| stamp.recall(store)) {
         Some(recalled) => recalled,
-        None => plan_afresh(&Workspace::open(settings, folder, reporter)?, folder, wanted, stamp)?,
+        None => plan_afresh(&Workspace::open(settings, folder, reporter)?, folder, wanted, stamp, started)?,
     };
     environment.adapt_to_caller(settings, store.home())?;
     Ok(environment)
@@ -42,8 +46,10 @@ fn plan_afresh(
     folder: &Path,
     wanted: &Wanted,
     stamp: Option<Stamp>,
+    started: SystemTime,
 ) -> Result<Environment> {
     let Workspace { settings, store, .. } = workspace;
+    check_machine(workspace, wanted.request)?;
     let plan = lock::plan(workspace, wanted.request)?;
     if let Some(foreign) = plan.root_nodes().find(|node| node.id().platform != settings.machine) {
         bail!(
@@ -51,15 +57,15 @@ fn plan_afresh(
             "`mlstore env` shows its variables"
         );
     }
-    let (environment, records) = Environment::realise(workspace, &plan, wanted)?;
-    let mut recipes = plan.nodes().iter().map(|node| &node.recipe);
-    let reads_files = recipes.any(|recipe| recipe.folder.is_some() && !recipe.paths.is_empty());
+    let environment = Environment::realise(workspace, &plan, wanted)?;
     // Planning may have rewritten the lock.
-    if let Some(stamp) = stamp
-        && !reads_files
+    if let Some((stamp, project)) = stamp.zip(workspace.project.as_ref())
+        && environment.is_whole
         && Stamp::of_project(settings, store, folder).as_ref() == Some(&stamp)
     {
-        stamp.keep(store, &records, &environment.variables);
+        let mut watched = inputs::of_folder(&project.folder, settings);
+        watched.extend(inputs::of_plan(project, &plan)?);
+        stamp.keep(store, &environment, watched, Place::of(project, settings)?.folder, started);
     }
     Ok(environment)
 }

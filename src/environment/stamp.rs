@@ -1,26 +1,30 @@
 //! The last environment of a project, kept so that entering it again needs no plan.
 //!
-//! A stamp goes by the content of all that the plan was made from. Projects with manifests or
-//! patches of their own get none: telling whether those changed is what planning does.
+//! A stamp goes by the content of `mlstore.toml` and the lock, and by the size and times of every
+//! other file that the plan was made from.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use mlstore_store::{Digest, Folder, Hasher, PrefixName, Record, Store, files};
 use serde::{Deserialize, Serialize};
 
 use super::assemble::Environment;
-use crate::catalogue::Project;
+use crate::catalogue::{DEFAULT_ENVIRONMENT, Project};
 use crate::lock;
 use crate::model::Variables;
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 
 #[derive(Serialize, Deserialize)]
 struct Content {
     inputs: Digest,
     packages: Vec<Package>,
     variables: Variables,
+    watched: Vec<PathBuf>,
+    /// Their state.
+    states: Digest,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,19 +47,17 @@ impl Stamp {
     /// `None` if `start` lies in no project that can have one.
     pub fn of_project(settings: &Settings, store: &Store, start: &Path) -> Option<Self> {
         let folder = Project::folder_for(start, settings).ok()??;
-        if folder.join("manifests").exists() || settings.manifests.iter().any(|path| path.exists())
-        {
-            return None;
-        }
         let program = std::env::current_exe().ok()?.metadata().ok()?;
         let version = (program.len(), program.mtime(), program.mtime_nsec());
         let mut hasher = Hasher::default();
-        hasher.update(format!("{} {version:?}", store.path()).as_bytes());
+        let context = (store.path(), version, &settings.manifests, settings::user_home());
+hasher.update(format!("{context:?}").as_bytes());
         let [file, lock] = Project::files_in(&folder);
         for path in [&file, &lock] {
             hasher.update(&Digest::of(std::fs::read(path).ok()?).0);
         }
-        let name = Digest::of(folder.as_os_str().as_bytes()).short();
+        let place = folder.join(settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT));
+let name = Digest::of(place.as_os_str().as_bytes()).short();
         Some(Self { path: store.file(Folder::Stamps, name), lock, inputs: hasher.finish() })
     }
 
@@ -65,7 +67,7 @@ impl Stamp {
         let (_, body) =
             bytes.split_first_chunk().filter(|(hash, body)| Digest::of(body).0 == **hash)?;
         let content: Content = serde_json::from_slice(body).ok()?;
-        if content.inputs != self.inputs {
+        if content.inputs != self.inputs || content.states != states_of(&content.watched) {
             return None;
         }
         // A `gc` may have forgotten the project while it was away.
@@ -76,18 +78,51 @@ impl Stamp {
             store.record_version(key, prefix).filter(|version| version == record_version)?;
         }
         tracing::debug!("the project has not changed, so its last environment is used");
-        Some(Environment { variables: content.variables, holds: vec![hold] })
+        let variables = content.variables;
+Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: true })
     }
 
-    /// If this fails, the next run only takes longer.
-    pub fn keep(&self, store: &Store, records: &[Record], variables: &Variables) -> Option<()> {
+    /// `watched` were read since `started`, and `written` was written then. If this fails, the next
+    /// run only takes longer.
+    pub fn keep(
+        &self,
+        store: &Store,
+        environment: &Environment,
+        mut watched: Vec<PathBuf>,
+        written: PathBuf,
+        started: SystemTime,
+    ) -> Option<()> {
+        let Environment { records, variables, .. } = environment;
+        let read = watched.len();
+        watched.extend([written.join("bin/python"), written]);
+        let states = states_of(&watched);
+        if watched[..read].iter().any(|path| may_have_changed_since(path, started)) {
+            return None;
+        }
         let package = |Record { key, prefix, .. }: &Record| {
             let record_version = store.record_version(key, prefix)?;
             Some(Package { key: *key, prefix: prefix.clone(), record_version })
         };
         let packages = records.iter().map(package).collect::<Option<_>>()?;
-        let content = Content { inputs: self.inputs, packages, variables: variables.clone() };
+        let content = Content { inputs: self.inputs, packages, variables: variables.clone(), watched, states };
         let body = serde_json::to_vec(&content).ok()?;
         files::write_atomically(&self.path, [&Digest::of(&body).0[..], &body].concat()).ok()
     }
+}
+
+fn states_of(paths: &[PathBuf]) -> Digest {
+    let mut hasher = Hasher::default();
+    for found in paths.iter().map(std::fs::metadata) {
+        let state = found.map(|it| [it.ino() as i64, it.len() as i64, it.ctime(), it.ctime_nsec()]);
+        hasher.update(state.unwrap_or_default().map(i64::to_le_bytes).as_flattened());
+    }
+    hasher.finish()
+}
+
+fn may_have_changed_since(path: &Path, time: SystemTime) -> bool {
+    let Ok(found) = path.metadata() else { return false };
+    // A file's clock is coarse, and on some file systems it counts whole seconds.
+    let margin = Duration::from_millis(if found.ctime_nsec() == 0 { 2000 } else { 20 });
+    let changed = Duration::new(found.ctime().unsigned_abs(), found.ctime_nsec() as u32);
+    time.duration_since(UNIX_EPOCH).is_ok_and(|since| changed + margin >= since)
 }

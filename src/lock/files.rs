@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, Folder, Lock, Store, files};
 
+use super::{changes, drift, merge};
 use crate::catalogue::{Catalogue, Project, read_lock};
 use crate::error::{Error, Result};
 use crate::model::{LockFile, Manifest, Pins, Recipe};
-use crate::text;
+use crate::text::{self, Text};
 use crate::workspace::Workspace;
 
 /// A project that no other command can edit for as long as this value lives.
@@ -17,6 +18,8 @@ pub(super) struct ProjectEdit {
     pub project: Project,
     /// Its lock, if it has one.
     pub old: Option<LockFile>,
+    /// `old` has the pins of both sides of a merge.
+    has_conflict: bool,
     _alone: Option<Lock>,
 }
 
@@ -29,15 +32,22 @@ impl ProjectEdit {
     pub fn start(folder: &Path, open: impl FnOnce(&Path) -> Result<Project>) -> Result<Self> {
         let _alone = Project::lock_for_edit(folder);
         let project = open(folder)?;
-        let old = read_lock(&project.lock_path())?;
-        Ok(Self { project, old, _alone })
+        let path = project.lock_path();
+        let conflicted = Text::read(&path).ok().filter(Text::has_conflict);
+        let old = conflicted.as_ref().map_or_else(|| read_lock(&path), |text| Ok(Some(merge::both_sides(text))))?;
+        Ok(Self { project, old, has_conflict: conflicted.is_some(), _alone })
     }
 
     /// Writes the lock if it has changed.
     pub fn finish(self, workspace: &Workspace, new: &LockFile) -> Result<()> {
         let path = self.project.lock_path();
-        if self.old.as_ref() != Some(new) {
+        if self.has_conflict || self.old.as_ref() != Some(new) {
             text::save(&path, &new.to_text()?)?;
+            // A first lock has moved nothing.
+            for line in self.old.iter().flat_map(|old| changes::between(old, new)) {
+                workspace.reporter.note(&line);
+            }
+            drift::warn(workspace, new);
             workspace.reporter.note(&format!("wrote {}", path.display()));
         }
         register(&workspace.store, &path);

@@ -1,15 +1,23 @@
 //! A project and its old lock → a new lock. This is the only caller of the solvers, and the only
 //! writer of locks. It sits above `realise`, because solving Python needs uv in the store.
 
+mod changes;
+mod drift;
 mod edit;
 mod files;
+mod init;
+mod merge;
+mod own_packages;
 mod planning;
 mod record;
 mod resolve;
 mod solvers;
+mod update;
 mod uv;
 
-pub use edit::{edit, init, update};
+pub use edit::edit;
 pub use files::{register, registered};
+pub use init::{Start, init};
 pub use planning::{Request, key_of, plan};
 pub use record::{record_manifests, record_project};
+pub use update::{Name, update};

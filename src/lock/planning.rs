@@ -5,9 +5,9 @@ use mlstore_store::Digest;
 use super::files::{ProjectEdit, register};
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
-use crate::catalogue::{Project, read_lock};
+use crate::catalogue::{DEFAULT_ENVIRONMENT, Project, project_sources, read_lock};
 use crate::error::{Error, Result, bail};
-use crate::model::{LockFile, Platform, Spec};
+use crate::model::{Id, LockFile, Platform, Recipe, Spec};
 use crate::plan::{self, Plan};
 use crate::words;
 use crate::workspace::Workspace;
@@ -46,7 +46,7 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
     };
     if !request.specs.is_empty() {
         let roots = resolver.add_all(request.specs, platform)?;
-        return plan::of_lock(&resolver.new, &roots);
+        return plan_with_project_files(workspace, &resolver.new, &roots);
     }
 
     let project = workspace.project()?;
@@ -85,7 +85,7 @@ fn write_stale_lock(
     Ok(plan)
 }
 
-/// The lock has all of the project's platforms, and the plan only the one.
+/// The lock has all of the project's environments and platforms, and the plan only the one.
 fn plan_project(
     workspace: &Workspace,
     mut resolver: Resolver,
@@ -93,16 +93,35 @@ fn plan_project(
     platform: Platform,
 ) -> Result<(Plan, LockFile)> {
     let machine = workspace.settings.machine;
-    let platforms = project.platforms(machine);
+    let environment = project.environment(workspace.settings)?;
+    let platforms = project.platforms(environment, machine);
     if !platforms.contains(&platform) {
         let asker = if platform == machine { "this machine" } else { "`--platform`" };
+        let subject = match environment {
+            DEFAULT_ENVIRONMENT => "this project".into(),
+            name => format!("the environment `{name}`"),
+        };
         bail!(
-            "this project is for {}, and {asker} is `{platform}`", words::quoted(platforms);
+            "{subject} is for {}, and {asker} is `{platform}`", words::quoted(platforms);
             "add it to `platforms` in `mlstore.toml`"
         );
     }
-    let roots = resolver.add_project(project)?;
-    Ok((plan::of_lock(&resolver.new, &roots[&platform])?, resolver.new))
+    let mut roots = resolver.add_project(project)?.remove(&(environment.into(), platform));
+    let lock = resolver.new;
+    // What is editable is of use only on the machine that has its folder.
+    let is_of_use = |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
+    roots.iter_mut().for_each(|roots| roots.retain(is_of_use));
+    Ok((plan_with_project_files(workspace, &lock, &roots.unwrap_or_default())?, lock))
+}
+
+fn plan_with_project_files(workspace: &Workspace, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
+    if !lock.recipes().iter().any(Recipe::reads_project) {
+        return plan::of_lock(lock, roots);
+    }
+    let mut lock = lock.clone();
+    let folder = workspace.project.as_ref().map(|project| project.folder.as_path());
+    project_sources::attach(&mut lock, folder)?;
+    plan::of_lock(&lock, roots)
 }
 
 /// The key that `word` names: the start of a key, a prefix, or else a spec.

@@ -13,7 +13,7 @@ use crate::workspace::Workspace;
 pub fn record_project(workspace: &Workspace) -> Result<()> {
     let edit = ProjectEdit::of_current(workspace)?;
     let old = edit.old.clone().unwrap_or_default();
-    let (mut plan, mut new) =
+    let (mut plan, mut new, _) =
         plan_all_platforms(workspace, resolver(workspace, &old), &edit.project)?;
     for id in plan.ids() {
         observe(workspace, &mut plan, id)?;

@@ -2,28 +2,36 @@
 //! need.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::files::keep_pins;
-use crate::catalogue::{Catalogue, Project};
+use super::own_packages;
+use crate::catalogue::{Catalogue, Project, PyProject};
 use crate::error::{Context, Result, bail};
 use crate::model::{
-    CondaPin, CondaPins, Edge, Id, LockFile, Os, Pins, Platform, PythonPins, Recipe, Spec,
+    CondaPin, CondaPins, Distribution, Edge, Id, LockFile, Os, Pins, Platform, PythonPin,
+    PythonPins, Recipe, Spec,
 };
 use crate::plan::{self, Chain};
-use crate::python::{self, Provided};
-use crate::words;
+use crate::python::{self, Problem, Provided};
+use crate::{conda, words};
 
 /// What turns a recipe's `[conda]` and `[python]` tables into pins.
 pub trait Solvers {
-    fn conda(&self, recipe: &Recipe) -> Result<Vec<CondaPin>>;
+    /// Stays with the `earlier` files where it can, and takes the newest of the `upgraded`.
+    fn conda(&self, recipe: &Recipe, earlier: &[CondaPin], upgraded: &[String]) -> Result<Vec<CondaPin>>;
 
-    /// Stays with the `earlier` versions where it can.
-    fn python(
-        &self,
-        recipe: &Recipe,
-        provided: &Provided,
-        earlier: &PythonPins,
-    ) -> Result<PythonPins>;
+    fn python(&self, problem: &Problem) -> Result<PythonPins>;
+}
+
+/// An environment's name and a platform → the packages that the project lists there.
+pub type Roots = BTreeMap<(String, Platform), Vec<Id>>;
+
+/// The conda packages and distributions that are to take their newest versions.
+#[derive(Clone, Default)]
+pub struct Upgrades {
+    pub conda: Vec<String>,
+    pub pypi: Vec<Distribution>,
 }
 
 pub struct Resolver<'a> {
@@ -34,6 +42,9 @@ pub struct Resolver<'a> {
     old: &'a LockFile,
     /// Picks the manifests in folders that are solved again, whatever their locks say.
     pub refresh: &'a dyn Fn(&Id) -> bool,
+    pub upgrades: Upgrades,
+    /// What is solved for a manifest is written beside it.
+    pub keeps_pins: bool,
     /// A recipe enters it once all that it needs is there.
     pub new: LockFile,
     chain: Chain,
@@ -47,20 +58,46 @@ impl<'a> Resolver<'a> {
         old: &'a LockFile,
     ) -> Self {
         let new = LockFile::default();
-        Self { catalogue, solvers, machine, old, refresh: &|_| false, new, chain: Chain::default() }
+        Self { catalogue, solvers, machine, old, refresh: &|_| false, upgrades: Upgrades::default(), keeps_pins: true, new, chain: Chain::default() }
     }
 
-    /// Returns the project's own packages on each of its platforms.
-    pub fn add_project(&mut self, project: &Project) -> Result<BTreeMap<Platform, Vec<Id>>> {
-        let mut roots = BTreeMap::new();
-        for platform in project.platforms(self.machine) {
-            let mut ids = self.add_all(&project.file.packages, platform)?;
-            for recipe in project.own_recipes(platform)? {
-                ids.push(self.add_recipe(recipe)?);
+    pub fn add_project(&mut self, project: &Project) -> Result<Roots> {
+        let mut roots = Roots::new();
+        for environment in project.environments() {
+            for platform in project.platforms(environment, self.machine) {
+                let ids = self.add_environment(project, environment, platform)?;
+                roots.insert((environment.into(), platform), ids);
             }
-            roots.insert(platform, ids);
         }
         Ok(roots)
+    }
+
+    fn add_environment(&mut self, project: &Project, name: &str, platform: Platform) -> Result<Vec<Id>> {
+        let mut file = project.resolve(name, platform)?;
+        own_packages::join_conda_sets(&mut file, platform, self.catalogue);
+        let mut ids = self.add_all(&file.packages, platform)?;
+        let mut beside = file.packages.clone();
+        if let Some(recipe) = own_packages::conda(&file, name, platform) {
+            let id = self.add_own(recipe, None)?;
+            beside.push(id.clone().into());
+            ids.push(id);
+        }
+        if let Some(recipe) = own_packages::python(&file, name, platform, &project.folder, beside)? {
+            let id = self.add_own(recipe, project.pyproject(&file)?.as_ref())?;
+            ids.push(id.clone());
+            ids.extend(self.add_editable_packages(&id, &project.folder)?);
+        }
+        Ok(ids)
+    }
+
+    /// Environments that ask for the same share one package.
+    fn add_own(&mut self, mut recipe: Recipe, pyproject: Option<&PyProject>) -> Result<Id> {
+        let is_same = |other: &&Recipe| is_sibling(other, &recipe) && other.manifest == recipe.manifest;
+        if let Some(other) = self.new.recipes().iter().find(is_same) {
+            return Ok(other.spec.clone());
+        }
+        self.pin(&mut recipe, &[], pyproject)?;
+        self.add_pinned(recipe)
     }
 
     pub fn add_all(&mut self, specs: &[Spec], platform: Platform) -> Result<Vec<Id>> {
@@ -85,7 +122,11 @@ impl<'a> Resolver<'a> {
 
     /// Adds a recipe that has no manifest file.
     pub fn add_recipe(&mut self, mut recipe: Recipe) -> Result<Id> {
-        self.pin(&mut recipe, &[])?;
+        self.pin(&mut recipe, &[], None)?;
+        self.add_pinned(recipe)
+    }
+
+    fn add_pinned(&mut self, recipe: Recipe) -> Result<Id> {
         let id = self.insert(recipe.into())?;
         self.new.resolved.insert(id.clone().into(), id.clone());
         Ok(id)
@@ -117,14 +158,14 @@ impl<'a> Resolver<'a> {
             recipe.spec,
             file.folder.as_deref().unwrap_or("the built-in catalogue".as_ref()).display()
         );
-        if self.pin(&mut recipe, &locks)? {
+        if self.pin(&mut recipe, &locks, None)? && self.keeps_pins {
             keep_pins(self.catalogue, &recipe)?;
         }
         Ok(recipe.into())
     }
 
     /// Fills in the pins from the first lock that is current. True if it had to solve.
-    fn pin(&mut self, recipe: &mut Recipe, manifest_locks: &[LockFile]) -> Result<bool> {
+    fn pin(&mut self, recipe: &mut Recipe, manifest_locks: &[LockFile], pyproject: Option<&PyProject>) -> Result<bool> {
         let locks = [self.old].into_iter().chain(manifest_locks);
         let known: Vec<&Pins> =
             locks.filter_map(|lock| Some(&lock.recipe(&recipe.spec)?.pins)).collect();
@@ -141,42 +182,80 @@ impl<'a> Resolver<'a> {
         let is_refreshed = recipe.folder.is_some() && (self.refresh)(&recipe.spec);
         let usable = if is_refreshed { &[] } else { &known[..] };
         let solved_conda = self.pin_conda(recipe, usable)?;
-        let solved_python = self.pin_python(recipe, usable)?;
+        let solved_python = self.pin_python(recipe, usable, pyproject)?;
         Ok(solved_conda || solved_python)
     }
 
+    /// The pins from which the solution of a recipe that has none may start: those of another
+    /// environment, or those that it had as one.
+    fn pins_of_sibling(&self, recipe: &Recipe) -> Option<&Pins> {
+        let mut all = self.new.recipes().iter().chain(self.old.recipes());
+        let sibling = all.find(|other| is_sibling(other, recipe) && other.spec != recipe.spec);
+        sibling.filter(|_| recipe.is_own()).map(|other| &other.pins)
+    }
+
     fn pin_conda(&self, recipe: &mut Recipe, known: &[&Pins]) -> Result<bool> {
-        let mut request = recipe.manifest.conda.packages.clone();
-        request.sort();
-        let mut earlier = known.iter().filter_map(|pins| pins.conda.as_ref());
-        recipe.pins.conda = earlier.find(|pins| pins.request == request).cloned();
-        if recipe.pins.conda.is_some() || request.is_empty() {
+        if recipe.manifest.conda.packages.is_empty() {
             return Ok(false);
         }
-        let files = self.solvers.conda(recipe)?;
+        let request = conda::request(recipe);
+        // Version 1 solved for the oldest system, whatever a manifest said.
+        let mut older = request.clone();
+        older.retain(|line| !line.starts_with("from system ") || recipe.is_own());
+        let is_current = |pins: &&CondaPins| pins.request == request || !pins.activates && pins.request == older;
+        let mut earlier = known.iter().filter_map(|pins| pins.conda.as_ref());
+        recipe.pins.conda = earlier.clone().find(is_current).cloned();
+        if recipe.pins.conda.is_some() {
+            return Ok(false);
+        }
+        let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.conda.as_ref());
+        let earlier = earlier.map_or(&[][..], |pins| &pins.files);
+        let files = self.solvers.conda(recipe, earlier, &self.upgrades.conda)?;
         let single_run_paths = recipe.spec.platform.os == Os::Darwin;
-        recipe.pins.conda = Some(CondaPins { request, files, single_run_paths });
+        recipe.pins.conda = Some(CondaPins { request, files, single_run_paths, activates: true });
         Ok(true)
     }
 
-    fn pin_python(&mut self, recipe: &mut Recipe, known: &[&Pins]) -> Result<bool> {
-        if recipe.manifest.python.requirements.is_empty() {
+    fn pin_python(&mut self, recipe: &mut Recipe, known: &[&Pins], pyproject: Option<&PyProject>) -> Result<bool> {
+        if !recipe.manifest.python.asks_for_any() {
             return Ok(false);
         }
         self.chain.enter(&recipe.spec)?;
         let provided = self.provided_to(recipe);
         self.chain.leave();
         let provided = provided?;
-
-        let request = provided.request(recipe);
+        let request = provided.request(recipe, pyproject)?;
+        let before = self.old.recipe(&provided.interpreter.spec);
+        let is_same_set = before.is_none_or(|set| set.conda_pins() == provided.interpreter.conda_pins());
+        let is_current = |pins: &&PythonPins| {
+            pins.request == request && python::are_folders_current(recipe, &pins.files, pyproject)
+                || is_same_set && provided.fits_version_1(recipe, &pins.request)
+        };
         let mut earlier = known.iter().filter_map(|pins| pins.python.as_ref());
-        recipe.pins.python = earlier.clone().find(|pins| pins.request == request).cloned();
+        recipe.pins.python = earlier.clone().find(is_current).cloned();
         if recipe.pins.python.is_some() {
             return Ok(false);
         }
+        let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.python.as_ref());
+        let start = match (earlier, pyproject.filter(|_| !(self.refresh)(&recipe.spec))) {
+            (Some(pins), _) => pins.files.iter().map(|pin| (pin.name.clone(), pin.version.clone())).collect(),
+            (None, Some(file)) => file.versions_in_uv_lock()?,
+            (None, None) => Vec::new(),
+        };
+        let earlier = earlier.cloned().unwrap_or_default();
+        let mut upgraded = self.upgrades.pypi.clone();
+        upgraded.retain(|name| earlier.files.iter().any(|pin| pin.name == *name));
+        let problem = Problem {
+            recipe,
+            provided: &provided,
+            pyproject,
+            earlier: &earlier,
+            preferred: &start,
+            upgraded: &upgraded,
+        };
         let pins = self
             .solvers
-            .python(recipe, &provided, &earlier.next().cloned().unwrap_or_default())
+            .python(&problem)
             .context(|| format!("cannot solve the Python requirements of `{}`", recipe.spec))?;
         recipe.pins.python = Some(PythonPins { request, ..pins });
         Ok(true)
@@ -224,18 +303,31 @@ impl<'a> Resolver<'a> {
         self.add_python_packages(recipe)
     }
 
-    /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says
-    /// today.
     #[inline(never)]
     fn add_python_packages(&mut self, owner: &Recipe) -> Result<()> {
-        let has_sdist = python::pinned_dependencies(owner).any(|(_, pin)| !pin.is_wheel());
+        let pins = python::pinned_dependencies(owner).map(|(_, pin)| pin);
+        self.add_pins(owner, &Vec::from_iter(pins)).map(drop)
+    }
+
+    fn add_editable_packages(&mut self, owner: &Id, folder: &Path) -> Result<Vec<Id>> {
+        let owner = self.new.recipe(owner).cloned().context(|| "the lock lacks the project")?;
+        let owner = Recipe { folder: Some(folder.into()), ..owner };
+        let pins = owner.pins.python.iter().flat_map(|pins| &pins.files);
+        self.add_pins(&owner, &Vec::from_iter(pins.filter(|pin| pin.is_editable())))
+    }
+
+    /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says
+    /// today.
+    fn add_pins(&mut self, owner: &Recipe, pins: &[&PythonPin]) -> Result<Vec<Id>> {
+        let has_sdist = pins.iter().any(|pin| !pin.is_wheel());
         let provided = has_sdist.then(|| self.provided_to(owner)).transpose()?;
-        for (_, pin) in python::pinned_dependencies(owner) {
+        let mut ids = Vec::new();
+        for pin in pins {
             let fresh = match &provided {
                 Some(provided) if !pin.is_wheel() => {
                     python::sdist_recipe(pin, owner, &provided.interpreter.spec, self.catalogue)?
                 }
-                _ => python::wheel_recipe(pin, owner.spec.platform)?,
+                _ => pin.wheel_recipe(owner.spec.platform)?,
             };
             let mut recipe = self.old.recipe(&fresh.spec).unwrap_or(&fresh).clone();
             // An owner in a folder has the patches, and its excuses may have changed.
@@ -243,8 +335,18 @@ impl<'a> Resolver<'a> {
                 recipe.folder = fresh.folder;
                 recipe.manifest.audit = fresh.manifest.audit;
             }
-            self.insert(recipe.into())?;
+            // The same file may come from another index now.
+            if pin.is_wheel() && recipe.manifest.source != fresh.manifest.source {
+                recipe.manifest.source = fresh.manifest.source;
+                recipe.manifest.description = fresh.manifest.description;
+            }
+            ids.push(self.insert(recipe.into())?);
         }
-        Ok(())
+        Ok(ids)
     }
+}
+
+/// Whether the two differ at most in their variants, as the packages of two environments do.
+fn is_sibling(one: &Recipe, other: &Recipe) -> bool {
+    (&one.spec.name, one.spec.platform) == (&other.spec.name, other.spec.platform)
 }

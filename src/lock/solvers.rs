@@ -6,7 +6,7 @@ use crate::conda;
 use crate::error::{Error, Result};
 use crate::model::{CondaPin, Id, LockFile, PythonPins, Recipe, Spec};
 use crate::plan::{self, Plan};
-use crate::python::{self, Provided};
+use crate::python::{self, Problem, Provided};
 use crate::workspace::Workspace;
 
 /// The package that solves `[python]` tables.
@@ -23,35 +23,37 @@ pub(super) fn locked_resolver<'a>(workspace: &'a Workspace, old: &'a LockFile) -
 }
 
 impl Solvers for Workspace<'_> {
-    fn conda(&self, recipe: &Recipe) -> Result<Vec<CondaPin>> {
-        conda::solve(recipe, &self.downloader)
+    fn conda(&self, recipe: &Recipe, earlier: &[CondaPin], upgraded: &[String]) -> Result<Vec<CondaPin>> {
+        conda::solve(recipe, earlier, upgraded, &self.downloader)
     }
 
-    fn python(
-        &self,
-        recipe: &Recipe,
-        provided: &Provided,
-        earlier: &PythonPins,
-    ) -> Result<PythonPins> {
-        let tools = plan_python_tools(self, provided)?;
+    fn python(&self, problem: &Problem) -> Result<PythonPins> {
+        let Problem { recipe, provided, pyproject, .. } = problem;
+        let tools = plan_python_tools(self, recipe, provided)?;
         let uv = SandboxedUv::install(self, &tools)?;
+        let mut installed = conda::distributions(&provided.interpreter, &self.downloader, &self.store)?;
+        // Another package's wheel hides what conda has.
+        installed.retain(|distribution| !provided.distributions.contains_key(&distribution.name));
         let label = format!("solving the Python requirements of {}", recipe.spec);
         let _task = self.reporter.start(&label, None);
+        let named_indexes = python::named_indexes(recipe, *pyproject);
         let solver = python::Solver {
-            recipe,
-            provided,
+            problem,
+            installed: &installed,
             uv: &uv,
-            indexes: &python::Indexes::new(&self.downloader, recipe.manifest.python.index.clone())?,
+            named_indexes: &named_indexes,
+            indexes: &python::Indexes::new(&self.downloader, named_indexes.clone())?,
             downloader: &self.downloader,
             store: &self.store,
             catalogue: &self.catalogue,
         };
-        solver.solve(earlier)
+        solver.solve()
     }
 }
 
-/// uv, then the Python with which it reads an sdist's requirements. Both must run on this machine.
-fn plan_python_tools(workspace: &Workspace, provided: &Provided) -> Result<Plan> {
+/// uv, then the Python with which it reads an sdist's requirements, then what the recipe says that
+/// its sdists need. All must run on this machine.
+fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided) -> Result<Plan> {
     let machine = workspace.settings.machine;
     let mut known = LockFile::default();
     known.put(provided.interpreter.clone());
@@ -63,21 +65,27 @@ fn plan_python_tools(workspace: &Workspace, provided: &Provided) -> Result<Plan>
     } else {
         let same_package = Id { platform: machine, ..id.clone() };
         resolver.add(&same_package.into(), machine).or_else(|_| {
-            resolver.add_recipe(python::interpreter_recipe(&provided.version, machine))
+            resolver.add_recipe(python::interpreter_recipe(provided, machine))
         })?
     };
-    plan::of_lock(&resolver.new, &[uv, python])
+    let mut roots = vec![uv, python];
+    for deps in recipe.manifest.python.sdist.values().map(|sdist| &sdist.deps) {
+        // One that exists only for another platform cannot help here.
+        let specs = deps.build.iter().chain(&deps.run);
+        roots.extend(specs.filter_map(|spec| resolver.add(spec, machine).ok()));
+    }
+    plan::of_lock(&resolver.new, &roots)
 }
 
 struct Refusing;
 
 impl Solvers for Refusing {
-    fn conda(&self, recipe: &Recipe) -> Result<Vec<CondaPin>> {
+    fn conda(&self, recipe: &Recipe, _: &[CondaPin], _: &[String]) -> Result<Vec<CondaPin>> {
         Err(refusal(recipe))
     }
 
-    fn python(&self, recipe: &Recipe, _: &Provided, _: &PythonPins) -> Result<PythonPins> {
-        Err(refusal(recipe))
+    fn python(&self, problem: &Problem) -> Result<PythonPins> {
+        Err(refusal(problem.recipe))
     }
 }
 

@@ -2,57 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::recipe::Recipe;
 use super::spec::{Id, Spec};
-use super::table::is_default;
-use crate::error::{Result, bail};
-use crate::text::Text;
 
-const VERSION: u32 = 1;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LockFile {
-    version: u32,
     /// What each spec that anybody asked for stands for.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub resolved: BTreeMap<Spec, Id>,
     /// Sorted by spec.
-    #[serde(default, skip_serializing_if = "is_default")]
     package: Vec<Recipe>,
 }
 
-impl Default for LockFile {
-    fn default() -> Self {
-        Self { version: VERSION, resolved: BTreeMap::new(), package: Vec::new() }
-    }
-}
-
 impl LockFile {
-    pub fn parse(text: &Text) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let mut outcome = text.toml::<Self>();
-        if let Ok(lock @ Self { version: VERSION, .. }) = &mut outcome {
-            lock.package.sort_by(|a, b| a.spec.cmp(&b.spec));
-        } else if let Ok(Versioned { version }) = text.toml()
-            && version != VERSION
-        {
-            bail!(
-                "`{}` has format version {version}; this mlstore reads version {VERSION}",
-                text.name;
-                "upgrade mlstore"
-            );
-        }
-        outcome.map_err(|error| error.hint("restore the lock, or delete it and run `mlstore lock`"))
+    pub(super) fn of(resolved: BTreeMap<Spec, Id>, sorted: Vec<Recipe>) -> Self {
+        Self { resolved, package: sorted }
     }
 
-    pub fn to_text(&self) -> Result<String> {
-        Ok(format!("# Written by `mlstore lock`.\n{}", toml::to_string_pretty(self)?))
+    /// The caller leaves their specs as they are.
+    pub fn recipes_mut(&mut self) -> &mut [Recipe] {
+        &mut self.package
     }
 
     pub fn recipes(&self) -> &[Recipe] {

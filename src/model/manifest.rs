@@ -12,6 +12,7 @@ use super::platform::Platform;
 use super::python::Python;
 use super::source::Source;
 use super::table::table;
+use crate::error::{Result, bail};
 
 table! {
     /// A whole manifest, or one overlay of it.
@@ -82,6 +83,8 @@ table! {
         packages: Vec<String>,
         /// Names or addresses, in order of priority. By default, conda-forge.
         channels: Vec<String>,
+        /// In a project with a `[conda]` table, these join that set, in place of this package.
+        joins: bool,
     }
 }
 
@@ -89,6 +92,16 @@ table! {
     Script {
         script: String,
         env: BTreeMap<Variable, String>,
+    }
+}
+
+impl Script {
+    /// Tells the Python build tools that would ask git for the version. A build sees no repository.
+    pub fn pretend_version(&mut self, version: &str) -> Result<()> {
+        for name in ["SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"] {
+            self.env.entry(name.parse()?).or_insert(version.into());
+        }
+        Ok(())
     }
 }
 
@@ -138,6 +151,18 @@ table! {
         tools: BTreeMap<HostTool, String>,
         /// The free space that building it takes.
         disk_gb: Option<u64>,
+    }
+}
+
+impl Host {
+    pub fn check(&self) -> Result<()> {
+        let is_version = |text: &str| text.split('.').all(|part| part.parse::<u32>().is_ok());
+        match &self.cuda {
+            Some(cuda) if !is_version(cuda) => {
+                bail!("`host.cuda` is `{cuda}`"; "write a version, such as \"12.9\"")
+            }
+            _ => Ok(()),
+        }
     }
 }
 

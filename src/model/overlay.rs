@@ -173,6 +173,10 @@ fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
             bail!("`[{name}]` has no `script`"; "write one, or remove the table");
         }
     }
+    if manifest.python.project.is_some() {
+        bail!("`python.project` belongs in `mlstore.toml`, not in a manifest");
+    }
+    manifest.host.check()?;
     if manifest.fetch.is_some() && manifest.build.is_none() {
         bail!("`[fetch]` gathers files for `[build]`, which is missing");
     }
@@ -200,14 +204,14 @@ fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
     Ok(())
 }
 
-fn take_table(table: &mut Table, key: &str) -> Table {
+pub fn take_table(table: &mut Table, key: &str) -> Table {
     match table.remove(key) {
         Some(Value::Table(inner)) => inner,
         _ => Table::new(),
     }
 }
 
-fn take_platform(table: &mut Table, platform: Platform) -> Result<Option<Table>> {
+pub fn take_platform(table: &mut Table, platform: Platform) -> Result<Option<Table>> {
     let mut all = take_table(table, "platform");
     let names: Vec<_> =
         all.keys().filter(|key| key.parse().ok() == Some(platform)).cloned().collect();
@@ -217,11 +221,11 @@ fn take_platform(table: &mut Table, platform: Platform) -> Result<Option<Table>>
     Ok(names.first().map(|name| take_table(&mut all, name)))
 }
 
-fn take_unset(layer: &mut Table) -> Vec<String> {
+pub fn take_unset(layer: &mut Table) -> Vec<String> {
     layer.remove("unset").and_then(|keys| keys.try_into().ok()).unwrap_or_default()
 }
 
-fn unset(table: &mut Table, key: &str) {
+pub fn unset(table: &mut Table, key: &str) {
     match key.split_once('.') {
         Some((first, rest)) if !table.contains_key(key) => {
             if let Some(Value::Table(inner)) = table.get_mut(first) {
@@ -232,7 +236,7 @@ fn unset(table: &mut Table, key: &str) {
     }
 }
 
-fn merge(base: &mut Table, layer: Table) {
+pub fn merge(base: &mut Table, layer: Table) {
     for (key, value) in layer {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(inner)), Value::Table(layer)) => merge(inner, layer),

@@ -33,6 +33,9 @@ table! {
         /// Repeated run paths that dyld would refuse are dropped from the set's files. Sets that
         /// were locked without this keep their keys and trees.
         single_run_paths: bool,
+        /// Builds that depend on the set run its activation scripts. Those on sets that were locked
+        /// without this keep their keys and trees.
+        activates: bool,
     }
 }
 
@@ -81,13 +84,14 @@ impl CondaPin {
         (parts.next().unwrap_or_default(), version)
     }
 
+    pub fn build(&self) -> &str {
+        let last = self.path.file_name().rsplit('-').next().unwrap_or_default();
+        last.trim_end_matches(".conda").trim_end_matches(".tar.bz2")
+    }
+
     /// conda-forge puts `py` in the build string of each package that has Python code.
     pub fn is_python_code(&self) -> bool {
-        self.path
-            .file_name()
-            .rsplit('-')
-            .next()
-            .is_some_and(|build| build.contains("py") && !build.contains("cpython"))
+        self.build().contains("py") && !self.build().contains("cpython")
     }
 
     /// The package that a line of a `[conda]` table asks for.

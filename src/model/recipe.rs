@@ -10,6 +10,7 @@ use super::deps::Edge;
 use super::manifest::Manifest;
 use super::pins::{CondaPin, Pins};
 use super::platform::Os;
+use super::python_pin::PythonPin;
 use super::source::{Download, Location, Source};
 use super::spec::{Id, Spec};
 use super::table::is_default;
@@ -17,6 +18,9 @@ use super::target::Target;
 
 /// The package that scripts on Linux run with. On macOS the system provides the same.
 const BASE_SET: &str = "base";
+/// The packages that a project's own tables become.
+pub const OWN_CONDA: &str = "project-conda";
+pub const OWN_PYTHON: &str = "project-python";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -32,15 +36,26 @@ pub struct Recipe {
     pub files: BTreeMap<RelPath, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pins: Pins,
+    /// Filled in for a plan, and never in a lock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Option<ProjectFiles>,
     /// Where the manifest lies on this machine.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
 }
 
-/// The folder is left out, so that a recipe equals what a lock has stored of it.
+/// The project whose files are among a recipe's sources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProjectFiles {
+    pub folder: PathBuf,
+    /// The hash of each source's path.
+    pub digests: BTreeMap<String, Digest>,
+}
+
+/// What is of this machine is left out, so that a recipe equals what a lock has stored of it.
 impl PartialEq for Recipe {
     fn eq(&self, other: &Self) -> bool {
-        let Self { spec, manifest, paths, files, pins, folder: _ } = self;
+        let Self { spec, manifest, paths, files, pins, project: _, folder: _ } = self;
         *spec == other.spec
             && *manifest == other.manifest
             && *paths == other.paths
@@ -57,8 +72,18 @@ impl Recipe {
             paths: BTreeMap::new(),
             files: BTreeMap::new(),
             pins: Pins::default(),
-            folder: None,
+            project: None,
+ folder: None,
         }
+    }
+
+    /// Whether it stands for a project's own `[conda]` or `[python]` table.
+    pub fn is_own(&self) -> bool {
+        [OWN_CONDA, OWN_PYTHON].contains(&self.spec.name.as_str())
+    }
+
+    pub fn python_pins(&self) -> &[PythonPin] {
+        self.pins.python.as_ref().map_or(&[], |pins| &pins.files)
     }
 
     pub fn target(&self) -> Target {
@@ -106,6 +131,19 @@ impl Recipe {
         is_exported.then_some(version)
     }
 
+    pub fn has_free_threaded_python(&self) -> bool {
+        let is_it = |pin: &CondaPin| {
+            let abi = pin.build().rsplit('_').next().unwrap_or_default();
+            pin.package().0 == "python" && abi.starts_with("cp3") && abi.ends_with('t')
+        };
+        self.conda_pins().iter().any(is_it)
+    }
+
+    /// Whether builds that depend on it run its conda set's activation scripts.
+    pub fn activates_builds(&self) -> bool {
+        self.pins.conda.as_ref().is_some_and(|pins| pins.activates)
+    }
+
     /// `None` for a path, and while a publisher's hash is not recorded.
     pub fn download_of(&self, source: &Source) -> Option<Download> {
         match &source.location {
@@ -114,7 +152,7 @@ impl Recipe {
                 let sha256 = self.pins.checksums.get(&file.checksums_key())?;
                 Some(Download::new(file.addresses.clone(), *sha256))
             }
-            Location::Path(_) => None,
+            Location::Path(_) | Location::Project { .. } => None,
         }
     }
 
@@ -122,6 +160,23 @@ impl Recipe {
     pub fn downloads(&self) -> Vec<Download> {
         let sources = self.manifest.source.iter().filter_map(|source| self.download_of(source));
         sources.chain(self.conda_pins().iter().map(CondaPin::download)).collect()
+    }
+
+    /// The sources that lie in the project, each with whether it is editable.
+    pub fn project_paths(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.manifest.source.iter().filter_map(|source| match &source.location {
+            Location::Project { path, editable } => Some((path.as_str(), *editable)),
+            _ => None,
+        })
+    }
+
+    pub fn reads_project(&self) -> bool {
+        self.project_paths().next().is_some()
+    }
+
+    /// Its key leaves out the code that is read from the project, so it is never shared.
+    pub fn is_editable(&self) -> bool {
+        self.project_paths().any(|(_, editable)| editable)
     }
 
     /// The patches and `path` sources, which lie beside the manifest.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
 
+/// Starts a `path` that lies in the project, and not beside the manifest.
+const PROJECT: &str = "{project}";
 const ARCHIVE_ENDINGS: [&str; 13] = [
     ".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2", ".tar.zst", ".tzst", ".zip",
     ".whl", ".deb", ".crate",
@@ -90,6 +92,12 @@ pub enum Location {
     Published(Published),
     /// A file or folder beside the manifest.
     Path(RelPath),
+    /// Files of the project, from its folder.
+    Project {
+        path: String,
+        /// They are a Python package whose code is read where it lies.
+        editable: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +111,13 @@ pub struct Source {
     pub substitute: bool,
 }
 
+impl Source {
+    /// All of it, unpacked at the top.
+    pub fn at(location: Location) -> Self {
+        Self { location, strip: 0, patches: Vec::new(), dest: None, unpack: true, substitute: false }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected an address or a list of addresses")]
 enum Addresses {
@@ -114,7 +129,8 @@ enum Addresses {
 #[serde(deny_unknown_fields)]
 struct Written {
     url: Option<Addresses>,
-    path: Option<RelPath>,
+    path: Option<String>,
+    editable: Option<bool>,
     sha256: Option<Digest>,
     #[serde(rename = "sha256-url")]
     checksums: Option<String>,
@@ -149,7 +165,13 @@ impl TryFrom<Written> for Source {
                     Some(checksums) => Location::Published(Published { addresses, checksums }),
                     None => bail!("a source with a `url` needs its `sha256`"),
                 },
-                (None, Some(path), None) => Location::Path(path),
+                (None, Some(path), None) => match path.strip_prefix(PROJECT) {
+    Some(rest) if rest.is_empty() || rest.starts_with('/') => Location::Project {
+        path: Some(rest.trim_matches('/')).filter(|rest| !rest.is_empty()).unwrap_or(".").into(),
+        editable: written.editable.unwrap_or_default(),
+    },
+    _ => Location::Path(path.parse()?),
+},
 
                 (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
                 _ => bail!("a source needs either a `url` or a `path`"),
@@ -175,7 +197,12 @@ impl From<Source> for Written {
             Location::Published(file) => {
                 Self { checksums: Some(file.checksums), ..listed(file.addresses) }
             }
-            Location::Path(path) => Self { path: Some(path), ..Self::default() },
+            Location::Path(path) => Self { path: Some(path.into()), ..Self::default() },
+Location::Project { path, editable } => Self {
+    path: Some(if path == "." { PROJECT.into() } else { format!("{PROJECT}/{path}") }),
+    editable: editable.then_some(true),
+    ..Self::default()
+},
         };
         Self {
             strip: Some(source.strip).filter(|strip| *strip > 0),

@@ -17,7 +17,12 @@ pub struct Variables {
     /// Folders that go in front of what a variable already holds.
     pub search: BTreeMap<String, Vec<String>>,
     pub values: BTreeMap<String, String>,
+    /// What some of `values` are instead if the variable has a value, for which `INHERITED` stands.
+    #[serde(default)]
+    pub inheriting: BTreeMap<String, String>,
 }
+
+pub const INHERITED: &str = "@MLSTORE_INHERITED@";
 
 impl Variables {
     /// Earlier records win in search paths. `settled` overrides what any package exports.
@@ -68,13 +73,22 @@ impl Variables {
         if let Some((name, _)) = values.iter().find(|(_, value)| value.contains('\0')) {
             bail!("the value of `{name}` holds a NUL, which no variable can"; "remove it");
         }
-        Ok(Self { search, values })
+        Ok(Self { search, values, ..Self::default() })
     }
 
     /// The variables that change, given those that are inherited.
     pub fn over(&self, inherited: impl Fn(&str) -> Option<OsString>) -> Assignments {
         let mut variables: Assignments =
             self.values.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+        for (name, template) in &self.inheriting {
+            let Some(old) = inherited(name).and_then(|old| old.into_string().ok()) else { continue };
+            // Entering the environment a second time adds nothing.
+            let is_entered = self.values.get(name).is_some_and(|own| old.contains(own.trim()));
+            if !old.is_empty() {
+                let value = if is_entered { old } else { template.replace(INHERITED, &old) };
+                variables.insert(name.clone(), value.into());
+            }
+        }
         for (name, folders) in &self.search {
             let old = inherited(name).filter(|value| !value.is_empty());
             let old = old.iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b':'));

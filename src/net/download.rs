@@ -93,6 +93,14 @@ impl<'a> Downloader<'a> {
         let mut transfer = Transfer::new(&self.http, download, task);
         let mut failures = Vec::new();
         for address in &download.addresses {
+            if address.starts_with("git+") {
+                match self.adopt_commit(address) {
+                    Ok(sha256) if sha256 == download.sha256 => return Ok(path),
+                    Ok(sha256) => failures.push(Error::new(format!("git gave other files: {sha256}"))),
+                    Err(error) => failures.push(error),
+                }
+                continue;
+            }
             for (base, rest) in self.candidates(address)? {
                 let is_index = address.starts_with("mirror://pypi/");
                 tracing::debug!("asking {} for `{}`", base.join(&rest), download.name);
@@ -121,6 +129,18 @@ impl<'a> Downloader<'a> {
         hints.push("`mlstore fetch --from DIR` takes a copy that you got another way");
         let error = Error::new(format!("cannot get `{}`{lines}", download.name));
         Err(hints.iter().fold(error, Error::hint))
+    }
+
+    /// Takes in the file at an address that is not pinned yet, and gives its hash.
+    pub fn adopt_unpinned(&self, address: &str, expected: Option<Digest>) -> Result<Digest> {
+        if address.starts_with("git+") {
+            return self.adopt_commit(address);
+        }
+        let address = Redacted::new(address);
+        if self.settings.offline && !address.is_file() {
+            bail!("`{address}` is on the network, and mlstore is offline");
+        }
+        self.adopt_address(&address.url()?, expected).context(|| format!("cannot get `{address}`"))
     }
 
     /// Takes in a local file, and gives its hash.

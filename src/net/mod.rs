@@ -1,6 +1,7 @@
 //! The network: one HTTP client, logins, retries, mirrors, and downloads kept under their hash.
 
 mod download;
+mod git;
 pub mod http;
 pub mod mirrors;
 mod netrc;

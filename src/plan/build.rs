@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
     fn python_package(&mut self, pin: &PythonPin, owner: &Recipe) -> Result<Id> {
         let platform = owner.spec.platform;
         if pin.is_wheel() {
-            return Ok(python::wheel_id(pin, platform));
+            return Ok(pin.wheel_id(platform));
         }
         let specs = owner.manifest.deps.run.iter();
         let beside =

@@ -22,6 +22,8 @@ pub struct Node {
     pub inputs: Vec<u8>,
     /// What it needs and why, in the manifest's order.
     pub edges: Vec<(Edge, NodeId)>,
+    /// It, or what it needs to run, has a conda set that builds activate.
+    activates: bool,
 }
 
 impl Node {
@@ -96,11 +98,14 @@ impl Plan {
             edge,
             name: &self[other].id().name,
             key: self[other].key,
+ activates: self[other].activates,
         };
         let inputs = inputs::encode(&recipe, &edges.iter().map(describe).collect::<Vec<_>>())?;
         let key = Digest::of(&inputs);
         let prefix = PrefixName::new(&key, &recipe.spec.name, &recipe.spec.version)?;
-        self.nodes.push(Node { recipe, key, prefix, inputs, edges });
+        let passes_on = |&(edge, other): &(Edge, NodeId)| edge == Edge::Run && self[other].activates;
+let activates = recipe.activates_builds() || edges.iter().any(passes_on);
+self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates });
         Ok(NodeId(self.nodes.len() - 1))
     }
 

@@ -20,6 +20,8 @@ pub struct Dependency<'a> {
     pub edge: Edge,
     pub name: &'a str,
     pub key: Digest,
+    /// It, or what it needs to run, has a conda set that builds activate.
+    pub activates: bool,
 }
 
 pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
@@ -41,6 +43,10 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
         let mut add = |name: &str, value| add(&format!("source {}: {name}", index + 1), value);
         match &source.location {
             Location::Path(path) => add("content", json!(recipe.paths.get(path))),
+            Location::Project { path, editable } => {
+                let digest = recipe.project.as_ref().and_then(|project| project.digests.get(path));
+                add(if *editable { "build inputs" } else { "content" }, json!(digest));
+            }
             Location::Published(file) => add("publisher's hash of", json!(file.checksums_key())),
             Location::Remote(file) => {
                 add("sha256", json!(file.sha256));
@@ -69,6 +75,11 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     } else {
         &[Edge::Run]
     };
+    let is_seen = |dependency: &&Dependency| Edge::SEEN_BY_BUILDS.contains(&dependency.edge);
+    let activates = dependencies.iter().filter(is_seen).any(|dependency| dependency.activates);
+    add("activation", json!((activates && manifest.build.is_some()).then_some(true)));
+    // Such a set used to get its pure Python code in the wrong folder.
+    add("free-threaded", json!(recipe.has_free_threaded_python().then_some(true)));
     for kind in kinds {
         let mut names = Vec::new();
         for dependency in dependencies.iter().filter(|dependency| dependency.edge == *kind) {

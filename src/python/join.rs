@@ -1,42 +1,100 @@
 //! One Python for an environment: its wheels and the packages' own code, joined in one prefix.
 //!
-//! The prefix is links to blobs that the store has already, so it is made here and never pushed.
+//! The prefix is links to what the store has already, so it is made here and never pushed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{
-    Digest, Entry, Exports, Hold, Mark, Origin, PrefixName, Provenance, Record, Staging, Store,
-    Tree,
-};
+use mlstore_store::{Digest, Entry, Hold, Mark, PrefixName, Record, RelPath, Staging, Store, Tree};
 
 use super::bytecode;
-use super::wheel::Wheel;
+use super::editable::Editable;
+use super::overlay::Base;
+use super::wheel::{Files, Scheme, Wheel};
+use crate::clashes::Clashes;
+use crate::derived::{Derived, Kind};
 use crate::error::{Context, Error, Result};
-use crate::model::Id;
+use crate::model::Distribution;
 use crate::report::Reporter;
-use crate::{settings, words};
+use crate::words;
 
-const NAME: &str = "python-environment";
-/// Raised whenever joining gives another result.
-const EPOCH: u32 = 1;
+const START: &str = include_str!("mlstore_start.py");
+const PIP: &str = include_str!("mlstore_pip.py");
+/// The file in a joined prefix that says what is amiss in it.
+const WARNINGS: &str = "mlstore-warnings.txt";
 /// Wheels count on the system for these. The interpreter's own are pinned, and new enough for all.
-const PRELOADED: [&str; 3] = ["libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"];
+pub const SYSTEM_LIBRARIES: [&str; 3] = ["libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"];
+
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// A manifest's script gets a plain virtual environment. Its name and files can reach a built
+    /// tree, so they must not change.
+    Script,
+    /// A user gets all of the interpreter's prefix too. The packages with these keys are read from
+    /// these folders.
+    User(&'a BTreeMap<Digest, PathBuf>),
+}
 
 /// The Python parts of an environment.
 struct Joining<'a> {
+    purpose: Purpose<'a>,
     interpreter: &'a Record,
     version: &'a str,
     wheels: Vec<&'a Record>,
     /// Folders of the packages' own code, from the store's top.
     code: Vec<String>,
-    key: Digest,
+}
+
+/// A joined prefix in the making.
+struct Draft<'a> {
+    prefix: &'a PrefixName,
+    staging: &'a Staging<'a>,
+    base: Base<'a>,
+    scheme: Scheme,
+    tree: Tree,
+    /// The distribution, and the package, that each file of a wheel comes from.
+    owners: HashMap<RelPath, (Distribution, &'a PrefixName)>,
+    warnings: Vec<String>,
+}
+
+/// Puts their joined Python before `records`, if they need one. The hold keeps it from `gc`.
+pub fn join(
+    records: &mut Vec<Record>,
+    purpose: Purpose,
+    store: &Store,
+    reporter: &dyn Reporter,
+) -> Result<Option<Hold>> {
+    let Some(joining) = Joining::of(records, purpose)? else { return Ok(None) };
+    let members: Vec<_> = [joining.interpreter].into_iter().chain(joining.wheels.clone()).collect();
+    let key = joining.key(&members)?;
+    let version = joining.version;
+    let derived = Derived { kind: Kind::Python, version, key, members, search: ("PATH", "bin") };
+    let (record, hold) = derived.realise(store, |prefix, staging| {
+        let wheels = words::count(joining.wheels.len(), "wheel");
+        let label = format!("joining {wheels} for Python {version}");
+        let _task = (!joining.wheels.is_empty()).then(|| reporter.start(&label, None));
+        joining.tree(prefix, staging)
+    })?;
+    records.insert(0, record);
+    Ok(Some(hold))
+}
+
+/// What is amiss in the joined Python that `record` may be.
+pub fn warnings(record: &Record, store: &Store) -> Vec<String> {
+    let text = std::fs::read_to_string(store.prefix(&record.prefix).join(WARNINGS));
+    text.unwrap_or_default().lines().map(String::from).collect()
+}
+
+pub fn two_pythons(one: impl Display, other: impl Display) -> Error {
+    Error::new(format!("`{one}` and `{other}` each bring a Python, and an environment has one"))
+        .hint("keep one; a `[conda]` table brings its own if any of its packages needs Python")
 }
 
 impl<'a> Joining<'a> {
     /// `None` if there is nothing to join.
-    fn of(records: &'a [Record]) -> Result<Option<Self>> {
+    fn of(records: &'a [Record], purpose: Purpose<'a>) -> Result<Option<Self>> {
         let mut pythons = records
             .iter()
             .filter_map(|record| Some((record, record.exports.python.interpreter.as_deref()?)));
@@ -51,155 +109,247 @@ impl<'a> Joining<'a> {
             folders.map(move |folder| format!("{}/{folder}", record.prefix))
         };
         let code: Vec<_> = records.iter().flat_map(folders).collect();
-        let Some((interpreter, version)) = first.filter(|_| !wheels.is_empty() || !code.is_empty())
-        else {
-            return Ok(None);
-        };
-        let members: Vec<_> =
-            [interpreter].iter().chain(&wheels).map(|record| (record.key, record.tree)).collect();
-        let key = Digest::of(serde_json::to_vec(&(NAME, EPOCH, members, &code))?);
-        Ok(Some(Self { interpreter, version, wheels, code, key }))
+        let is_needed = matches!(purpose, Purpose::User(_)) || !wheels.is_empty() || !code.is_empty();
+        let Some((interpreter, version)) = first.filter(|_| is_needed) else { return Ok(None) };
+        Ok(Some(Self { purpose, interpreter, version, wheels, code }))
     }
 
-    /// The caller holds the key against `gc`.
-    fn realise(&self, store: &Store, reporter: &dyn Reporter) -> Result<Record> {
-        if let Some(record) = store.present(&self.key)? {
-            return Ok(record);
-        }
-        let _lock = store.lock_key(&self.key, || ())?;
-        if let Some(record) = store.present(&self.key)? {
-            return Ok(record);
-        }
-
-        let wheels = words::count(self.wheels.len(), "wheel");
-        let _task = reporter.start(&format!("joining {wheels} for Python {}", self.version), None);
-        let prefix = PrefixName::new(&self.key, NAME, self.version)?;
-        let staging = store.stage()?;
-        let tree = self.tree(&prefix, store, &staging, reporter)?;
-        let platform = self.interpreter.spec.parse::<Id>()?.platform;
-        let members = [self.interpreter].into_iter().chain(self.wheels.iter().copied());
-        let record = Record {
-            version: Record::VERSION,
-            key: self.key,
-            spec: format!("{NAME}-{platform}@{}", self.version),
-            prefix: prefix.clone(),
-            tree: tree.digest(),
-            size: tree.size(),
-            description: "The Python packages of one environment, joined".into(),
-            references: members.map(Record::reference).collect(),
-            exports: Exports {
-                search: [("PATH".into(), vec!["bin".into()])].into(),
-                ..Exports::default()
-            },
-            made: Provenance::new(Origin::Unpack, settings::now()),
-        };
-        staging.lay_out_as(tree, &record)?.admit(&record)?;
-        Ok(record)
+    fn key(&self, members: &[&Record]) -> Result<Digest> {
+        let members: Vec<_> = members.iter().map(|record| (record.key, record.tree)).collect();
+        let name = Kind::Python.name();
+        // The number is raised whenever joining gives another result.
+        Ok(Digest::of(match self.purpose {
+            Purpose::Script => serde_json::to_vec(&(name, 1, members, &self.code))?,
+            Purpose::User(editable) => {
+                serde_json::to_vec(&(name, 2, members, &self.code, editable, START, PIP))?
+            }
+        }))
     }
 
-    fn tree(
-        &self,
-        prefix: &PrefixName,
-        store: &Store,
-        staging: &Staging,
-        reporter: &dyn Reporter,
-    ) -> Result<Tree> {
-        let version = self.version;
-        let base = format!("{PLACEHOLDER}/{}", self.interpreter.prefix);
-        let mut tree = Tree::default();
-        let site_packages = format!("lib/python{version}/site-packages");
-        for name in ["python", "python3", &format!("python{version}")] {
-            tree.insert(
-                format!("bin/{name}").parse()?,
-                Entry::Link(format!("{base}/bin/python{version}")),
-            )?;
-        }
-        let libraries = store.prefix(&self.interpreter.prefix).join("lib");
-        let preloads = PRELOADED.into_iter().filter(|name| libraries.join(name).exists());
-        let preloads: String = preloads
-            .map(|name| format!("import _ctypes; _ctypes.dlopen(\"{base}/lib/{name}\", 0)\n"))
-            .collect();
-        let code: String =
-            self.code.iter().map(|folder| format!("{PLACEHOLDER}/{folder}\n")).collect();
-        // The usual way to the base's packages would let the user's own `~/.local` in too.
-        let paths =
-            format!("{preloads}{code}import site; site.addsitedir(\"{base}/{site_packages}\")\n");
-        let settings = format!("home = {base}/bin\ninclude-system-site-packages = false\n");
-        for (path, text) in
-            [("pyvenv.cfg".into(), settings), (format!("{site_packages}/01-mlstore.pth"), paths)]
-        {
-            tree.insert(path.parse()?, Entry::File(staging.add_bytes(text.as_bytes(), false)?))?;
-        }
+    fn tree(&self, prefix: &PrefixName, staging: &Staging) -> Result<Tree> {
+        let own = staging.store().tree(&self.interpreter.tree)?;
+        let free_threaded = format!("lib/python{}t", self.version);
+        let series = match own.get(&format!("{free_threaded}/os.py")) {
+            Some(_) => format!("python{}t", self.version),
+            None => format!("python{}", self.version),
+        };
+        let site_packages = format!("lib/{series}/site-packages");
+        let path = format!("{PLACEHOLDER}/{}", self.interpreter.prefix);
+        let headers = match self.purpose {
+            Purpose::Script => "include".into(),
+            Purpose::User(_) => format!("include/{series}"),
+        };
         let python = format!("{PLACEHOLDER}/{prefix}/bin/python");
+        let mut draft = Draft {
+            prefix,
+            staging,
+            base: Base { tree: &own, path: &path, site_packages: &site_packages },
+            scheme: Scheme { site_packages: site_packages.clone(), headers, python },
+            tree: Tree::default(),
+            owners: HashMap::new(),
+            warnings: Vec::new(),
+        };
+        self.add_interpreter(&mut draft)?;
+        let installed = self.add_wheels(&mut draft)?;
+        bytecode::settle(&mut draft.tree, &site_packages, staging)?;
+        match self.purpose {
+            Purpose::Script => draft.copy_programs()?,
+            Purpose::User(_) => draft.add_base(&installed, self.interpreter)?,
+        }
+        Ok(draft.tree)
+    }
+
+    fn add_interpreter(&self, draft: &mut Draft) -> Result<()> {
+        let Base { path: base, site_packages, tree } = draft.base;
+        let version = self.version;
+        for name in ["python", "python3", &format!("python{version}")] {
+            let link = Entry::Link(format!("{base}/bin/python{version}"));
+            draft.tree.insert(format!("bin/{name}").parse()?, link)?;
+        }
+        let mut paths = String::new();
+        for name in SYSTEM_LIBRARIES.iter().filter(|name| tree.resolve(&format!("lib/{name}")).is_some()) {
+            paths += &format!("import _ctypes; _ctypes.dlopen(\"{base}/lib/{name}\", 0)\n");
+        }
+        paths.extend(self.code.iter().map(|folder| format!("{PLACEHOLDER}/{folder}\n")));
+        if let Purpose::Script = self.purpose {
+            paths += &format!("import site; site.addsitedir(\"{base}/{site_packages}\")\n");
+        }
+        draft.write(&format!("{site_packages}/01-mlstore.pth"), &paths)?;
+        // The usual way to the base's packages would let the user's own `~/.local` in too.
+        let settings = format!("home = {base}/bin\ninclude-system-site-packages = false\n");
+        draft.write("pyvenv.cfg", &settings)
+    }
+
+    /// Returns the version of each distribution.
+    fn add_wheels(&self, draft: &mut Draft<'a>) -> Result<BTreeMap<Distribution, String>> {
         let mut installed = BTreeMap::new();
+        let mut clashes = Clashes::default();
         for record in &self.wheels {
             let wheel = Wheel {
-                tree: store.tree(&record.tree)?,
+                tree: draft.staging.store().tree(&record.tree)?,
                 folder: record.exports.python.wheel.as_deref().unwrap_or_default(),
             };
             let (name, version) =
                 wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
-            match installed.get(&name) {
-                Some(first) if first != version => reporter.warn(&format!(
-                    "the packages bring {name} in versions {first} and {version}; the first is \
-                     used, so list first the package that needs its own"
-                )),
-                Some(_) => {}
-                None => {
-                    installed.insert(name, version.to_string());
-                    wheel
-                        .install(&mut tree, &site_packages, &python, staging)
-                        .context(|| format!("cannot install `{}`", record.spec))?;
+            if let Some(first) = installed.get(&name) {
+                draft.warnings.extend((first != version).then(|| {
+                    format!(
+                        "the packages bring {name} in versions {first} and {version}; the first is \
+                         used, so list first the package that needs its own"
+                    )
+                }));
+                continue;
+            }
+            let files = self.files_of(&wheel, &name, record, draft);
+            for (path, entry) in files.context(|| format!("cannot install `{}`", record.spec))? {
+                match (draft.tree.get(path.as_str()), draft.owners.get(&path)) {
+                    (Some(first), Some((winner, _))) if *first != entry => {
+                        clashes.add(&winner.to_string(), &name.to_string(), path.as_str());
+                    }
+                    (Some(_), _) => {}
+                    (None, _) => {
+                        draft.tree.insert(path.clone(), entry)?;
+                        draft.owners.insert(path, (name.clone(), &record.prefix));
+                    }
                 }
             }
+            installed.insert(name, version.to_string());
         }
-        self.copy_scripts(&mut tree, &python, store, staging)?;
-        bytecode::settle(&mut tree, &site_packages, staging)?;
-        Ok(tree)
+        draft.warnings.extend(clashes.warnings());
+        Ok(installed)
     }
 
-    /// The scripts that come with the interpreter would start it without the wheels. So `tree` gets
-    /// copies that start `python`.
-    fn copy_scripts(
+    fn files_of(
         &self,
-        tree: &mut Tree,
-        python: &str,
-        store: &Store,
-        staging: &Staging,
-    ) -> Result<()> {
-        let own = store.tree(&self.interpreter.tree)?;
-        let shebang = format!("#!{PLACEHOLDER}/{}/bin/python", self.interpreter.prefix);
-        for (path, _) in own.under("bin") {
-            if let Some((_, Entry::File(blob))) = own.resolve(path.as_str())
+        wheel: &Wheel,
+        name: &Distribution,
+        record: &Record,
+        draft: &mut Draft,
+    ) -> Result<Files> {
+        let mut files = wheel.files(&draft.scheme, draft.staging)?;
+        let Purpose::User(editable) = self.purpose else { return Ok(files) };
+        let mut origin = None;
+        if let Some(folder) = editable.get(&record.key) {
+            let site_packages = draft.base.site_packages;
+            let editable = Editable { name, folder, site_packages, prefix: draft.prefix };
+            for lost in editable.redirect(&mut files, draft.staging)? {
+                draft.warnings.push(format!(
+                    "`{lost}` lies under another name in `{}`, so edits to it do not show; give \
+                     its folder the name of the package",
+                    folder.display()
+                ));
+            }
+            let url = url::Url::from_file_path(folder).ok().map(String::from);
+            let description = serde_json::json!({ "url": url, "dir_info": { "editable": true } });
+            origin = Some(description.to_string());
+        }
+        wheel.add_record(&mut files, &draft.scheme, origin, draft.staging)?;
+        Ok(files)
+    }
+}
+
+impl Draft<'_> {
+    /// A text that starts with `#!` becomes a program.
+    fn write(&mut self, path: &str, text: &str) -> Result<()> {
+        let blob = self.staging.add_bytes(text.as_bytes(), text.starts_with("#!"))?;
+        Ok(self.tree.insert(path.parse()?, Entry::File(blob)).map(drop)?)
+    }
+
+    /// Copies of the base's Python programs, which start the joined Python.
+    fn copy_programs(&mut self) -> Result<()> {
+        let shebang = format!("#!{}/bin/python", self.base.path);
+        for (path, _) in self.base.tree.under("bin") {
+            if let Some((_, Entry::File(blob))) = self.base.tree.resolve(path.as_str())
                 && blob.mark == Mark::Text
-                && tree.get(path.as_str()).is_none()
-                && let Some(rest) = staging.read(blob)?.strip_prefix(shebang.as_bytes())
+                && self.tree.get(path.as_str()).is_none()
+                && let Some(rest) = self.staging.read(blob)?.strip_prefix(shebang.as_bytes())
             {
-                let script = [b"#!", python.as_bytes(), rest].concat();
-                tree.insert(path.clone(), Entry::File(staging.add_bytes(&script, true)?))?;
+                let script = [b"#!", self.scheme.python.as_bytes(), rest].concat();
+                self.tree.insert(path.clone(), Entry::File(self.staging.add_bytes(&script, true)?))?;
             }
         }
         Ok(())
     }
-}
 
-/// Puts their joined Python before `records`, if they need one. The hold keeps it from `gc`.
-pub fn join(
-    records: &mut Vec<Record>,
-    store: &Store,
-    reporter: &dyn Reporter,
-) -> Result<Option<Hold>> {
-    let Some(joining) = Joining::of(records)? else { return Ok(None) };
-    let hold = store.hold(&[joining.key])?;
-    records.insert(0, joining.realise(store, reporter)?);
-    Ok(Some(hold))
-}
+    /// Lays the base's prefix under the wheels, and adds mlstore's own files.
+    fn add_base(
+        &mut self,
+        installed: &BTreeMap<Distribution, String>,
+        interpreter: &Record,
+    ) -> Result<()> {
+        let hidden = self.settle_clashes(installed, &interpreter.spec)?;
+        let site_packages = self.base.site_packages;
+        let series = site_packages.split('/').nth(1).unwrap_or_default().trim_start_matches("python");
+        for name in ["pip", "pip3", &format!("pip{series}")] {
+            self.write(&format!("bin/{name}"), &format!("#!{}\n{PIP}", self.scheme.python))?;
+        }
+        let main = format!("{site_packages}/pip/__main__.py");
+        if self.tree.get(&main).or(self.base.tree.get(&main)).is_some() {
+            self.write(&main, PIP)?;
+        }
+        self.base.copy_scripts(&mut self.tree, &self.scheme.python, self.staging)?;
+        self.write_start(&interpreter.prefix)?;
+        if !self.warnings.is_empty() {
+            self.write(WARNINGS, &self.warnings.join("\n"))?;
+        }
+        self.base.link_into(&mut self.tree, &hidden)
+    }
 
-pub fn two_pythons(one: impl Display, other: impl Display) -> Error {
-    Error::new(format!("`{one}` and `{other}` each bring a Python, and an environment has one"))
-        .hint("keep one; a `[conda]` table brings its own if any of its packages needs Python")
-}
+    /// Warns of what both a wheel and the base bring. Returns the base's paths that must not show.
+    fn settle_clashes(
+        &mut self,
+        installed: &BTreeMap<Distribution, String>,
+        base: &str,
+    ) -> Result<BTreeSet<RelPath>> {
+        let site_packages = self.base.site_packages;
+        // pip's `__main__.py` is replaced, so its bytecode must not be found.
+        let mut hidden = BTreeSet::from([format!("{site_packages}/pip/__pycache__").parse()?]);
+        let mut doubled = BTreeSet::new();
+        for (name, version, metadata) in self.base.distributions() {
+            let Some(wheel) = installed.get(&name) else { continue };
+            self.warnings.push(format!(
+                "the wheel {name} {wheel} hides {name} {version} of `{base}`, whose packages may \
+                 then fail; `mlstore update pypi:{name}` drops the wheel"
+            ));
+            hidden.insert(metadata.clone());
+            doubled.insert(name);
+        }
+        let mut clashes = Clashes::default();
+        for (path, entry) in self.base.tree.iter() {
+            let Some((owner, _)) = self.owners.get(path) else { continue };
+            if !doubled.contains(owner) {
+                if self.tree.get(path.as_str()) != Some(entry) {
+                    clashes.add(&owner.to_string(), base, path.as_str());
+                }
+            } else if path.file_name() == "__init__.py" {
+                // Two versions of a package cannot be mixed file by file.
+                hidden.extend(path.parent());
+            }
+        }
+        self.warnings.extend(clashes.warnings());
+        Ok(hidden)
+    }
 
-pub fn is_joined(record: &Record) -> bool {
-    record.spec.parse::<Id>().is_ok_and(|id| id.name == NAME)
+    /// The code that runs first. It is told which package each top-level name comes from.
+    fn write_start(&mut self, base: &PrefixName) -> Result<()> {
+        let site_packages = self.base.site_packages;
+        let of_wheels = self.owners.iter().map(|(path, (_, package))| (path, *package));
+        let of_base = self.base.tree.under(site_packages).map(|(path, _)| (path, base));
+        let mut owners = BTreeMap::<_, BTreeSet<_>>::new();
+        for (path, package) in of_wheels.chain(of_base).filter(|(path, _)| path.as_str().ends_with(".py")) {
+            let top = path.below(site_packages).and_then(|inner| inner.split('/').next());
+            let is_plain = |top: &&str| top.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+            top.filter(is_plain).map(|top| owners.entry(top).or_default().insert(package.as_str()));
+        }
+        // `pip` has a file of ours in it.
+        owners.retain(|top, packages| packages.len() == 1 && *top != "pip");
+        let pair = |(top, packages): (&str, BTreeSet<_>)| format!("{top}/{} ", String::from_iter(packages));
+        let code = START
+            .replace("@STORE@", PLACEHOLDER)
+            .replace("@PREFIX@", self.prefix.as_str())
+            .replace("@SITE_PACKAGES@", site_packages)
+            .replace("@OWNERS@", &owners.into_iter().map(pair).collect::<String>());
+        let line = format!("import sys; exec({}, {{}})\n", serde_json::to_string(&code)?);
+        self.write(&format!("{site_packages}/00-mlstore.pth"), &line)
+    }
 }

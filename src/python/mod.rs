@@ -1,28 +1,33 @@
 //! All that is special to Python: solving with uv, wheels and sdists as packages, and joining them
 //! into one interpreter.
 
+mod build_requirements;
 mod bytecode;
+mod editable;
 mod failure;
 #[cfg(test)]
 mod fuzz;
 mod indexes;
 mod join;
 mod metadata;
+mod overlay;
 mod packages;
+mod places;
 mod provided;
 mod pylock;
 mod solve;
+mod uv;
 mod wheel;
 mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
 pub use indexes::Indexes;
-pub use join::{is_joined, join, two_pythons};
-pub use metadata::describe_file;
-pub use packages::{
-    package_name, pinned_dependencies, sdist_id, sdist_recipe, wheel_id, wheel_recipe,
-};
-pub use provided::{Provided, interpreter_recipe};
-pub use solve::{Solver, Uv, UvRun};
+pub use join::{Purpose, SYSTEM_LIBRARIES, join, two_pythons, warnings};
+pub use metadata::{Metadata, describe_file};
+pub use packages::{pinned_dependencies, sdist_id, sdist_recipe};
+pub use places::{are_folders_current, folder_inputs, named_indexes, relative};
+pub use provided::{Installed, Provided, interpreter_recipe};
+pub use solve::{Problem, Solver};
+pub use uv::{Uv, UvRun};
 pub use wheel::entry_point;
 pub use wheel_name::WheelTag;

@@ -1,4 +1,4 @@
-//! Each pinned wheel and sdist as a package of its own, so that stores and caches share them.
+//! Each pinned sdist, commit or folder as a build of its own, so that stores and caches share it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,51 +7,21 @@ use mlstore_store::{Digest, RelPath};
 use crate::catalogue::Catalogue;
 use crate::error::Result;
 use crate::model::{
-    Edge, Id, Location, Manifest, Platform, PythonPin, Recipe, Sdist, SdistPins, Source, Spec,
+    Edge, Id, Manifest, PinOrigin, Platform, PythonPin, Recipe, Sdist, SdistPins, Source, Spec,
 };
 
-/// The manifest that every sdist's recipe is made from, and its variant for Rust code.
+/// The manifest that every sdist's recipe is made from, and its variants for Rust code and for
+/// nothing to compile.
 const SDIST_TEMPLATE: &str = "sdist";
 const CRATES_VARIANT: &str = "crates";
-const WHEEL_FOLDER: &str = "wheel";
-/// A prefix's name has room for this much of a package's name and version together.
-const MAX_LABEL_BYTES: usize = 63;
+const PURE_VARIANT: &str = "pure";
 
-/// The name of a distribution's package.
-pub fn package_name(distribution: impl std::fmt::Display) -> String {
-    format!("pypi-{distribution}")
-}
-
-/// The wheels and sdists that a recipe runs with, then those that an sdist is built with.
+/// The wheels and sdists that a recipe runs with, then those that an sdist is built with. What is
+/// editable is not among them: it is never shared, and the recipe can be.
 pub fn pinned_dependencies(recipe: &Recipe) -> impl Iterator<Item = (Edge, &PythonPin)> {
     let solved = recipe.pins.python.iter().flat_map(|pins| &pins.files);
     let tools = recipe.pins.tools.iter().map(|pin| (Edge::Build, pin));
-    solved.map(|pin| (Edge::Run, pin)).chain(tools)
-}
-
-/// `tag` tells apart the files, or the builds, of one version.
-fn id(pin: &PythonPin, platform: Platform, tag: String) -> Id {
-    let version = pin.version.replace(['+', '!'], "_");
-    let room = MAX_LABEL_BYTES.saturating_sub(version.len());
-    let name = package_name(&pin.name).chars().take(room).collect();
-    Id { name, platform, version, variants: [tag].into() }
-}
-
-fn source(pin: &PythonPin) -> Source {
-    let location = Location::Remote(pin.download().unwrap());
-    Source { location, strip: 0, patches: Vec::new(), dest: None, unpack: true, substitute: false }
-}
-
-pub fn wheel_id(pin: &PythonPin, platform: Platform) -> Id {
-    id(pin, platform, pin.sha256.short()[..8].into())
-}
-
-pub fn wheel_recipe(pin: &PythonPin, platform: Platform) -> Result<Recipe> {
-    let mut manifest =
-        Manifest { description: format!("{} from PyPI", pin.file), ..Manifest::default() };
-    manifest.source.push(Source { dest: Some(WHEEL_FOLDER.parse()?), ..source(pin) });
-    manifest.export.wheel = Some(WHEEL_FOLDER.parse()?);
-    Ok(Recipe::new(wheel_id(pin, platform), manifest))
+    solved.filter(|pin| !pin.is_editable()).map(|pin| (Edge::Run, pin)).chain(tools)
 }
 
 /// What the package that pins an sdist says about compiling it.
@@ -77,19 +47,18 @@ pub fn sdist_id(pin: &PythonPin, owner: &Recipe, interpreter: &Id) -> Result<Id>
     let identity =
         (pin, &settings.deps, &settings.env, &settings.patches, &patches, &pins, interpreter);
     let hash = Digest::of(serde_json::to_vec(&identity)?);
-    Ok(id(pin, owner.spec.platform, format!("sdist-{}", &hash.short()[..8])))
+    Ok(pin.id(owner.spec.platform, format!("sdist-{}", &hash.short()[..8])))
 }
 
-/// What every sdist's build runs with. `crates` is for one with Rust code.
+/// What every sdist's build runs with.
 pub(super) fn sdist_template(
     catalogue: &Catalogue,
     platform: Platform,
-    crates: bool,
+    pins: &SdistPins,
 ) -> Result<Manifest> {
-    let spec = Spec::named(SDIST_TEMPLATE);
-    let file =
-        catalogue.find_in_folders(&spec).map_or_else(|| catalogue.find_built_in(&spec), Ok)?;
-    let variants = BTreeSet::from_iter(crates.then(|| CRATES_VARIANT.into()));
+    let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
+let variant = pins.crates.then_some(CRATES_VARIANT).or(pins.pure.then_some(PURE_VARIANT));
+let variants = BTreeSet::from_iter(variant.map(String::from));
     file.manifest(platform, &variants)
 }
 
@@ -102,18 +71,23 @@ pub fn sdist_recipe(
 ) -> Result<Recipe> {
     let SdistBuild { settings, pins, patches } = SdistBuild::of(pin, owner);
     let mut manifest = Manifest {
-        description: format!("{} from PyPI, compiled", pin.file),
+        description: format!("{}, compiled", pin.description()),
         status: None,
         license: String::new(),
         python: Default::default(),
-        ..sdist_template(catalogue, owner.spec.platform, pins.crates)?
+        ..sdist_template(catalogue, owner.spec.platform, &pins)?
     };
-    manifest.source.insert(0, Source { strip: 1, patches: settings.patches, ..source(pin) });
+    let strip = usize::from(pin.download().is_some());
+manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });
     manifest.deps.build.extend(settings.deps.build);
     manifest.deps.run.push(interpreter.clone().into());
     manifest.deps.run.extend(settings.deps.run);
     if let Some(build) = &mut manifest.build {
         build.env.extend(settings.env);
+        if let PinOrigin::Git(git) = &pin.origin {
+            build.script = format!("cd {}\n{}", shlex::try_quote(&git.folder)?, build.script);
+            build.pretend_version(&pin.version)?;
+        }
     }
     manifest.audit.excuse.extend(settings.audit.excuse);
     manifest.audit.plugins.extend(settings.audit.plugins);

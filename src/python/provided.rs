@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use mlstore_store::Digest;
+use serde::{Deserialize, Serialize};
 
 use super::wheel_name::WheelName;
+use crate::catalogue::PyProject;
+use crate::error::Result;
 use crate::model::{
     CondaPin, Distribution, Id, Manifest, Platform, Recipe, Requirement, python_series,
 };
@@ -14,8 +17,18 @@ pub struct Provided {
     pub interpreter: Recipe,
     /// The interpreter's, such as `3.9.9`.
     pub version: String,
-    /// The distributions that are there already, with their versions.
+    /// The distributions that are there already as wheels, with their versions.
     pub distributions: BTreeMap<Distribution, String>,
+}
+
+/// A distribution that a conda package has put in the interpreter's prefix.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Installed {
+    pub name: Distribution,
+    pub version: String,
+    pub conda_package: String,
+    /// The lines of its metadata that say what its extras need. conda has seen to the rest.
+    pub extras: Vec<String>,
 }
 
 impl Provided {
@@ -24,10 +37,12 @@ impl Provided {
         let (interpreter, version) =
             recipes.iter().find_map(|recipe| Some((*recipe, recipe.python_version()?)))?;
         let solved = recipes.iter().filter_map(|recipe| recipe.pins.python.as_ref());
-        let pinned =
-            solved.flat_map(|pins| &pins.files).map(|pin| (pin.name.clone(), pin.version.clone()));
+        let pinned = solved.flat_map(|pins| &pins.files);
+        let pinned = pinned.map(|pin| (pin.name.clone(), pin.version.clone()));
+        let downloads = interpreter.downloads();
+        let wheels = downloads.iter().filter_map(|file| WheelName::parse(&file.name));
         let mut distributions = BTreeMap::new();
-        for (name, version) in pinned.chain(installed_in(interpreter)) {
+        for (name, version) in pinned.chain(wheels.map(|wheel| (wheel.name, wheel.version))) {
             distributions.entry(name).or_insert(version);
         }
         Some(Self { interpreter: interpreter.clone(), version: version.into(), distributions })
@@ -35,15 +50,44 @@ impl Provided {
 
     /// All that can change the solution of the recipe's table. A lock keeps it, to tell when it is
     /// stale.
-    pub fn request(&self, recipe: &Recipe) -> Vec<String> {
+    pub fn request(&self, recipe: &Recipe, pyproject: Option<&PyProject>) -> Result<Vec<String>> {
+        let python = &recipe.manifest.python;
+        let mut request = self.request_of_version_1(recipe);
+        let set: String = self.interpreter.conda_pins().iter().map(ToString::to_string).collect();
+        request.push(format!("beside the conda set {}", Digest::of(set).short()));
+        request.extend(python.constraints.iter().map(|limit| format!("within {limit}")));
+        request.extend(recipe.manifest.host.cuda.iter().map(|version| format!("CUDA {version}")));
+        for index in &python.index {
+            request.push(format!("index {}", Digest::of(serde_json::to_vec(index)?).short()));
+        }
+        if let Some(file) = pyproject {
+            request.push(format!("pyproject.toml {}", file.dependency_digest()?.short()));
+            let groups = python.groups.clone().unwrap_or_else(|| file.default_groups());
+            request.extend(groups.iter().map(|name| format!("group {name}")));
+            request.extend(python.extras.iter().map(|name| format!("extra {name}")));
+            request.extend(file.is_package().then(|| "the project itself".into()));
+        }
+        Ok(request)
+    }
+
+    /// Whether pins that a lock of version 1 has for `request` still hold.
+    pub fn fits_version_1(&self, recipe: &Recipe, request: &[String]) -> bool {
+        let python = &recipe.manifest.python;
+        let is_plain = python.constraints.is_empty() && python.index.is_empty();
+        is_plain
+            && python.project.is_none()
+            && recipe.manifest.host.cuda.is_none()
+            && request == self.request_of_version_1(recipe)
+    }
+
+    fn request_of_version_1(&self, recipe: &Recipe) -> Vec<String> {
         let python = &recipe.manifest.python;
         let mut request: Vec<_> = python.requirements.iter().map(Requirement::to_string).collect();
         request.sort();
-        let fixed: String = self
-            .distributions
-            .iter()
-            .map(|(name, version)| format!("{name}=={version} "))
-            .collect();
+        let mut fixed = BTreeMap::from_iter(asked_for_by_name(&self.interpreter));
+        fixed.extend(self.distributions.clone());
+        let fixed: String =
+            fixed.iter().map(|(name, version)| format!("{name}=={version} ")).collect();
         request.push(format!("for Python {} and {}", self.version, Digest::of(fixed).short()));
         if let Some(day) = python.exclude_newer.clone() {
             request.push(format!("as of {}", String::from(day)));
@@ -63,9 +107,8 @@ impl Provided {
     }
 }
 
-/// The distributions that the interpreter's manifest asks for by name, from conda-forge or as
-/// wheels.
-fn installed_in(interpreter: &Recipe) -> Vec<(Distribution, String)> {
+/// The conda packages that version 1 took for distributions.
+fn asked_for_by_name(interpreter: &Recipe) -> Vec<(Distribution, String)> {
     let asked_for = &interpreter.manifest.conda.packages;
     let mut installed = Vec::new();
     for pin in interpreter.conda_pins().iter().filter(|pin| pin.is_python_code()) {
@@ -74,16 +117,16 @@ fn installed_in(interpreter: &Recipe) -> Vec<(Distribution, String)> {
             installed.extend(name.parse().ok().map(|name| (name, version.into())));
         }
     }
-    let wheels =
-        interpreter.downloads().into_iter().filter_map(|file| WheelName::parse(&file.name));
-    installed.extend(wheels.map(|wheel| (wheel.name, wheel.version)));
     installed
 }
 
-/// conda-forge's Python for `platform`, in the series of `version`.
-pub fn interpreter_recipe(version: &str, platform: Platform) -> Recipe {
-    let version = python_series(version);
+/// conda-forge's Python for `platform`, of the same series and kind as the provided one.
+pub fn interpreter_recipe(provided: &Provided, platform: Platform) -> Recipe {
+    let version = python_series(&provided.version);
+    let is_free_threaded = provided.interpreter.has_free_threaded_python();
+    let build = if is_free_threaded { " *_cp3*t" } else { "" };
     let mut manifest = Manifest::default();
-    manifest.conda.packages.push(format!("python ={version}"));
-    Recipe::new(Id { name: "python".into(), platform, version, variants: [].into() }, manifest)
+    manifest.conda.packages.push(format!("python {version}.*{build}"));
+    let variants = [if is_free_threaded { "free-threaded" } else { "bare" }.into()].into();
+    Recipe::new(Id { name: "python".into(), platform, version, variants }, manifest)
 }

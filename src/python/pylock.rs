@@ -1,11 +1,14 @@
 //! What uv answers: a `pylock.toml` to choose files from.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
 
 use super::indexes::Indexes;
 use super::wheel_name::{Interpreter, WheelName};
 use crate::error::{Context, Result, bail};
-use crate::model::{Distribution, Download, PythonPin};
+use crate::model::{Distribution, Download, GitOrigin, PinOrigin, PythonPin};
+use crate::net::Downloader;
 
 #[derive(Deserialize)]
 struct Lock {
@@ -16,10 +19,44 @@ struct Lock {
 #[derive(Deserialize)]
 pub struct Solved {
     pub name: Distribution,
+    /// A folder has none.
+    #[serde(default = "no_version")]
     pub version: String,
     #[serde(default)]
     wheels: Vec<File>,
     sdist: Option<File>,
+    archive: Option<Archive>,
+    vcs: Option<Commit>,
+    directory: Option<Directory>,
+}
+
+fn no_version() -> String {
+    "0".into()
+}
+
+#[derive(Deserialize)]
+struct Archive {
+    url: Option<String>,
+    path: Option<PathBuf>,
+    subdirectory: Option<String>,
+    #[serde(default)]
+    hashes: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Commit {
+    url: String,
+    requested_revision: Option<String>,
+    commit_id: String,
+    subdirectory: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Directory {
+    path: PathBuf,
+    #[serde(default)]
+    editable: bool,
 }
 
 #[derive(Deserialize)]
@@ -50,12 +87,53 @@ impl Solved {
         self.wheels.iter().filter(|file| rank(file).is_some()).max_by_key(|file| rank(file))
     }
 
+    /// Its path as uv saw it, and whether it is editable, if it is a file or a folder.
+    pub fn local_path(&self) -> Option<(&PathBuf, bool)> {
+        let file = self.archive.as_ref().and_then(|archive| archive.path.as_ref());
+        let folder = self.directory.as_ref().map(|folder| (&folder.path, folder.editable));
+        folder.or(file.map(|path| (path, false)))
+    }
+
+    /// `None` unless it comes from git, or from an address of its own.
+    pub fn pin_by_address(&self, downloader: &Downloader) -> Result<Option<PythonPin>> {
+        let mut stated = None;
+        let origin = match (&self.vcs, &self.archive) {
+            (Some(vcs), _) => PinOrigin::Git(GitOrigin {
+                commit: vcs.commit_id.clone(),
+                reference: vcs.requested_revision.clone().unwrap_or("HEAD".into()),
+                url: vcs.url.clone(),
+                folder: vcs.subdirectory.clone().unwrap_or(".".into()),
+            }),
+            (_, Some(Archive { subdirectory: Some(_), .. })) => bail!(
+                "`{}` is a folder inside an archive", self.name;
+                "take it from git, where `#subdirectory=` works"
+            ),
+            (_, Some(Archive { url, path, hashes, .. })) => {
+                stated = hashes.get("sha256").map(|text| text.parse()).transpose()?;
+                let local = path.as_ref().map(|path| format!("file://{}", path.display()));
+                PinOrigin::Address(url.clone().or(local).unwrap_or_default())
+            }
+            _ => return Ok(None),
+        };
+        let address = origin.address_of(&self.name, "").unwrap_or_default();
+        let sha256 = downloader.adopt_unpinned(&address, stated)?;
+        Ok(Some(PythonPin {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            file: Download::name_in(&address).replace(' ', "_").parse()?,
+            size: fs_err::metadata(downloader.path(&sha256))?.len(),
+            sha256,
+            origin,
+        }))
+    }
+
     /// The best wheel, else the sdist.
     pub fn pin(
         &self,
         interpreter: &Interpreter,
         may_be_wheel: bool,
         indexes: &Indexes,
+ earlier: &[PythonPin],
     ) -> Result<PythonPin> {
         let wheel = self.best_wheel(interpreter).filter(|_| may_be_wheel);
         let Some(file) = wheel.or(self.sdist.as_ref()) else {
@@ -65,7 +143,9 @@ impl Solved {
         let name = file.name();
         let stated = file.hashes.get("sha256").map(|text| text.parse()).transpose()?;
         let origin = indexes.origin_of(&self.name, &name)?;
-        let (size, sha256) = match file.size.zip(stated) {
+        // Where the index states no size, finding it out takes a download.
+        let known = earlier.iter().find(|pin| Some(pin.sha256) == stated).map(|pin| pin.size);
+        let (size, sha256) = match file.size.or(known).zip(stated) {
             Some(both) => both,
             None => indexes.measure(&origin, &self.name, &name, stated)?,
         };

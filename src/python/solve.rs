@@ -1,62 +1,46 @@
 //! A `[python]` table → pins, by asking uv.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Entry, Staging, Store, Tree, files};
+use mlstore_store::{Store, files};
 
 use super::failure::explain_failure;
 use super::indexes::Indexes;
-use super::packages::sdist_template;
-use super::provided::Provided;
+use super::places::{self, Places};
+use super::provided::{Installed, Provided};
 use super::pylock::Solved;
+use super::uv::{self, Question, Uv, UvRun};
 use super::wheel_name::Interpreter;
-use crate::archive;
-use crate::catalogue::Catalogue;
-use crate::error::{Context, Result, bail};
-use crate::model::{Arch, Distribution, Os, PythonPin, PythonPins, Recipe, SdistPins};
+use crate::catalogue::{Catalogue, PyProject, without_dots};
+use crate::error::{Context, Error, Result, bail};
+use crate::model::{
+    Distribution, PinOrigin, PythonIndex, PythonPin, PythonPins, Recipe, Spec, system_version,
+};
 use crate::net::Downloader;
-use crate::text::Text;
 
-const SCRIPT: &str = r#"XDG_CONFIG_HOME=$PWD/config exec uv pip compile wanted.txt --constraints fixed.txt \
-    --overrides replaced.txt --output-file pylock.toml --python python3 \
-    --no-python-downloads --no-progress --color never "$@""#;
+const COMPILE: &str = r#"cd "$1" && shift && exec uv pip compile --quiet --python python3 "$@""#;
+/// The manifest that names the distributions whose major version is that of their CUDA.
+const CUDA_WHEELS: &str = "cuda-wheels";
 
-/// A place where uv can run. It must be a sandbox, because uv may run an sdist's code.
-pub trait Uv {
-    /// The folder that each run starts in.
-    fn folder(&self) -> PathBuf;
-
-    /// The inner error holds what a run that failed has printed.
-    fn run(&self, run: UvRun) -> Result<Result<(), String>>;
-}
-
-pub struct UvRun {
-    /// Bash, which gets `arguments` as its own.
-    pub script: &'static str,
-    pub arguments: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Indexes on this machine, which it must be able to read.
-    pub local_indexes: Vec<PathBuf>,
-}
-
-/// What one run of uv is to solve.
-#[derive(Default)]
-struct Question {
-    wanted: Vec<String>,
-    /// These may have no other version.
-    fixed: BTreeMap<Distribution, String>,
-    /// Requirements that stand in for any others of their names.
-    replaced: Vec<String>,
-    /// These keep their versions if they can.
-    preferred: Vec<PythonPin>,
-    flags: Vec<String>,
+/// One `[python]` table, and all that its solution depends on.
+pub struct Problem<'a> {
+    pub recipe: &'a Recipe,
+    pub provided: &'a Provided,
+    pub pyproject: Option<&'a PyProject>,
+    /// The last solution. Its commits and build requirements stay where they can.
+    pub earlier: &'a PythonPins,
+    /// These versions stay where they can.
+    pub preferred: &'a [(Distribution, String)],
+    /// These take their newest versions, even if others must then move.
+    pub upgraded: &'a [Distribution],
 }
 
 pub struct Solver<'a> {
-    pub recipe: &'a Recipe,
-    pub provided: &'a Provided,
+    pub problem: &'a Problem<'a>,
+    /// What the interpreter's conda set has.
+    pub installed: &'a [Installed],
     pub uv: &'a dyn Uv,
+    pub named_indexes: &'a [PythonIndex],
     pub indexes: &'a Indexes<'a>,
     pub downloader: &'a Downloader<'a>,
     pub store: &'a Store,
@@ -64,17 +48,68 @@ pub struct Solver<'a> {
 }
 
 impl Solver<'_> {
-    /// Stays with the `earlier` versions where it can.
-    pub fn solve(&self, earlier: &PythonPins) -> Result<PythonPins> {
-        let python = &self.recipe.manifest.python;
-        let mut question = Question {
-            wanted: python.requirements.iter().map(ToString::to_string).collect(),
-            fixed: self.provided.distributions.clone(),
-            preferred: earlier.files.clone(),
-            flags: python.no_binary.iter().map(|name| format!("--no-binary={name}")).collect(),
-            ..Question::default()
-        };
-        for (name, other) in python.replace.get(&self.recipe.spec.platform).into_iter().flatten() {
+    pub fn solve(&self) -> Result<PythonPins> {
+        let Problem { recipe, provided, pyproject, .. } = self.problem;
+        if let Some(file) = pyproject.filter(|file| !file.allows_python(&provided.version)) {
+            bail!(
+                "`{}` requires Python {}, and `{}` has {}",
+                file.text.name,
+                file.requires_python().unwrap_or_default(),
+                provided.interpreter.spec,
+                provided.version;
+                "choose another with `mlstore add python@VERSION`"
+            );
+        }
+        let mut pins = PythonPins::default();
+        let answer = self.ask(&self.question()?, &Places::of(recipe, *pyproject)?, *pyproject)?;
+        for solved in answer {
+            if !provided.distributions.contains_key(&solved.name) && !self.is_installed(&solved.name) {
+                pins.files.push(self.pin(&solved)?);
+            }
+        }
+        if let Some(file) = pyproject.filter(|file| file.is_package()) {
+            let name = file.name().context(|| format!("`{}` has no `project.name`", file.text.name))?;
+            pins.files.retain(|pin| pin.name != name);
+            pins.files.push(self.pin_folder(name, &file.folder, true)?);
+        }
+        pins.files.sort_by(|a, b| a.name.cmp(&b.name));
+        for pin in pins.files.iter().filter(|pin| !pin.is_wheel()) {
+            let tools = self
+                .build_requirements(pin, &pins.files)
+                .context(|| format!("the build requirements of {}", pin.description()))?;
+            pins.sdist.insert(pin.name.clone(), tools);
+        }
+        Ok(pins)
+    }
+
+    pub(super) fn is_installed(&self, name: &Distribution) -> bool {
+        self.installed.iter().any(|installed| installed.name == *name)
+    }
+
+    fn question(&self) -> Result<Question<'_>> {
+        let Problem { recipe, provided, pyproject, preferred, upgraded, .. } = self.problem;
+        let python = &recipe.manifest.python;
+        let mut question = Question { installed: self.installed, ..Question::default() };
+        // uv settles what comes first, and fits the rest to it.
+        let from_index = |name: &&Distribution| {
+    self.problem.earlier.files.iter().any(|pin| pin.name == **name && pin.is_from_index())
+};
+question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_string));
+        question.wanted.extend(python.requirements.iter().map(ToString::to_string));
+        let fixed = provided.distributions.iter();
+        question.constraints.extend(fixed.map(|(name, version)| format!("{name}=={version}")));
+        question.constraints.extend(python.constraints.iter().map(ToString::to_string));
+        question.constraints.extend(self.cuda_limits()?);
+        question.preferred = preferred.to_vec();
+        question.preferred.retain(|(name, _)| !upgraded.contains(name));
+        question.flags.extend(python.no_binary.iter().map(|name| format!("--no-binary={name}")));
+        if let Some(file) = pyproject {
+            let groups = python.groups.clone().unwrap_or_else(|| file.default_groups());
+            question.flags.push("pyproject.toml".into());
+            question.flags.extend(groups.iter().map(|name| format!("--group={name}")));
+            question.flags.extend(python.extras.iter().map(|name| format!("--extra={name}")));
+        }
+        for (name, other) in python.replace.get(&recipe.spec.platform).into_iter().flatten() {
             // A marker that never holds is how uv is told to drop a requirement.
             question.replaced.push(match other.name == *name {
                 true => other.to_string(),
@@ -82,139 +117,186 @@ impl Solver<'_> {
             });
             question.wanted.push(other.to_string());
         }
-        let mut pins = PythonPins::default();
-        for solved in self.ask(&question)? {
-            if !self.provided.distributions.contains_key(&solved.name) {
-                let may_be_wheel = !python.no_binary.contains(&solved.name);
-                pins.files.push(solved.pin(&self.interpreter(), may_be_wheel, self.indexes)?);
-            }
-        }
-        for pin in pins.files.iter().filter(|pin| !pin.is_wheel()) {
-            let before = earlier.sdist.get(&pin.name).cloned().unwrap_or_default();
-            let tools = self
-                .build_requirements(pin, &pins.files, before.requirements)
-                .context(|| format!("the build requirements of `{}`", pin.file))?;
-            pins.sdist.insert(pin.name.clone(), tools);
-        }
-        Ok(pins)
+        Ok(question)
     }
 
-    fn interpreter(&self) -> Interpreter {
-        let minor = self.provided.version.split('.').nth(1).and_then(|minor| minor.parse().ok());
-        Interpreter { minor: minor.unwrap_or_default(), target: self.recipe.target() }
+    /// A driver runs what was built for its own major version of CUDA, or an older one.
+    fn cuda_limits(&self) -> Result<Vec<String>> {
+        let recipe = self.problem.recipe;
+        let Some(cuda) = &recipe.manifest.host.cuda else { return Ok(Vec::new()) };
+        let file = self.catalogue.find(&Spec::named(CUDA_WHEELS))?;
+        let names = file.manifest(recipe.spec.platform, &[].into())?.python.constraints;
+        let next = system_version(cuda)[0].saturating_add(1);
+        Ok(names.iter().map(|name| format!("{name}<{next}")).collect())
     }
 
-    fn build_requirements(
-        &self,
-        sdist: &PythonPin,
-        solution: &[PythonPin],
-        preferred: Vec<PythonPin>,
-    ) -> Result<SdistPins> {
-        let staging = self.store.stage()?;
-        let file = self.downloader.fetch(&sdist.download().unwrap(), None)?;
-        let tree = archive::unpack(&file, &staging)?.context(|| "it is no archive")?;
-        let crates = tree.files().any(|(path, _)| path.file_name() == "Cargo.toml");
+    pub(super) fn interpreter(&self) -> Interpreter {
+        let Problem { recipe, provided, .. } = self.problem;
+        Interpreter { minor: system_version(&provided.version)[1], target: recipe.target(), free_threaded: provided.interpreter.has_free_threaded_python() }
+    }
 
-        let template = sdist_template(self.catalogue, self.recipe.spec.platform, crates)?;
-        let settings = self.recipe.manifest.python.sdist.get(&sdist.name);
-        let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
-        let ours = template.python.requirements.iter().chain(extra);
-        let mut wanted: Vec<_> = ours.map(ToString::to_string).collect();
-        wanted.extend(declared_build_requirements(&tree, &staging)?);
+    fn pin(&self, solved: &Solved) -> Result<PythonPin> {
+        let Problem { recipe, earlier, .. } = self.problem;
+        let (_, seen) = self.uv.folder()?;
+        let local = solved.local_path().and_then(|(path, editable)| {
+            let copy = without_dots(&seen.join(path));
+            let real = copy.strip_prefix(places::copy_of("/".as_ref(), &seen)).ok()?;
+            Some((Path::new("/").join(real), editable))
+        });
+        if let Some((path, editable)) = local {
+            return self.pin_folder(solved.name.clone(), &path, editable);
+        } else if let Some((path, _)) = solved.local_path().filter(|(path, _)| path.is_dir()) {
+            bail!(
+                "`{}` is named by a path of this machine, `{}`", solved.name, path.display();
+                "name it from the project's folder, as `./FOLDER`"
+            );
+        } else if let Some(pin) = solved.pin_by_address(self.downloader)? {
+            return Ok(pin);
+        }
+        let may_be_wheel = !recipe.manifest.python.no_binary.contains(&solved.name);
+        solved.pin(&self.interpreter(), may_be_wheel, self.indexes, &earlier.files)
+    }
 
-        // It is compiled against the versions that it will run with, if it accepts them.
-        let mut fixed = self.provided.distributions.clone();
-        fixed.extend(solution.iter().map(|pin| (pin.name.clone(), pin.version.clone())));
-        let flags = vec!["--only-binary=:all:".into()];
-        let question = Question { wanted, fixed, preferred, flags, ..Question::default() };
-        let solved = match self.ask(&question) {
-            Ok(solved) => solved,
-            Err(_) => self.ask(&Question { fixed: BTreeMap::new(), ..question })?,
+    fn pin_folder(&self, name: Distribution, top: &Path, editable: bool) -> Result<PythonPin> {
+        let Problem { recipe, pyproject, .. } = self.problem;
+        if !recipe.is_own() {
+            bail!("`{name}` is a folder, which only a project can require");
+        }
+        let path = places::relative(&recipe.folder.clone().unwrap_or_default(), top);
+        let (file, version) = match top.is_file() {
+            true => (files::name(top), files::name(top).split('-').nth(1).map(String::from)),
+            false => ("folder", PyProject::read(top)?.version().map(String::from)),
         };
-        let pin = |solved: &Solved| solved.pin(&self.interpreter(), true, self.indexes);
-        Ok(SdistPins {
-            requirements: solved.iter().map(pin).collect::<Result<_>>()?,
-            crates,
-            pure: false,
+        if top.is_file() && !file.ends_with(".whl") {
+            bail!("`{path}` is neither a folder nor a wheel"; "unpack it");
+        }
+        Ok(PythonPin {
+            name,
+            version: version.unwrap_or("0".into()),
+            file: file.parse()?,
+            size: 0,
+            sha256: places::folder_digest(top, editable, *pyproject)?,
+            origin: PinOrigin::Folder { path, editable },
         })
     }
 
-    fn ask(&self, question: &Question) -> Result<Vec<Solved>> {
-        let folder = self.uv.folder();
-        question.write_to(&folder)?;
-        if let Err(output) = self.uv.run(self.command(question)?)? {
-            return Err(explain_failure(&output, self.recipe.spec.platform));
-        }
-        let answer = folder.join("pylock.toml");
-        // An sdist's code has run here, and may have left a link.
-        if !fs_err::symlink_metadata(&folder)?.is_dir()
-            || !fs_err::symlink_metadata(&answer)?.is_file()
-        {
-            bail!("uv's answer is no plain file");
-        }
-        Solved::all(&fs_err::read_to_string(answer)?)
-    }
-
-    fn command(&self, question: &Question) -> Result<UvRun> {
-        let access = self.indexes.for_uv()?;
-        let local_indexes = access.readable;
-        let mut env = access.env;
-        let config = self.uv.folder().join("config");
-        files::write_unflushed(&config.join("uv/uv.toml"), access.config.to_string().as_bytes())?;
-        env.insert("MACOSX_DEPLOYMENT_TARGET".into(), self.recipe.target().min_os);
-        let arguments =
-            [self.target_flags(), question.flags.clone(), vec!["--quiet".into()]].concat();
-        Ok(UvRun { script: SCRIPT, arguments, env, local_indexes })
-    }
-
-    fn target_flags(&self) -> Vec<String> {
-        let target = self.recipe.target();
-        let processor = if target.platform.arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
-        let system = match target.platform.os {
-            Os::Darwin => "apple-darwin".into(),
-            Os::Linux => format!("manylinux_{}", target.min_os.replace('.', "_")),
-        };
-        let mut flags = vec![
-            format!("--python-platform={processor}-{system}"),
-            format!("--python-version={}", self.provided.version),
+    /// Empties uv's folder, where an sdist's code may have left anything, and gives a run that
+    /// reaches the indexes.
+    pub(super) fn start_run(&self, script: &'static str) -> Result<(UvRun, PathBuf, PathBuf)> {
+        let (folder, seen) = self.uv.folder()?;
+        files::remove(&folder)?;
+        let mut access = self.indexes.for_uv()?;
+        let users = access.config.remove("index").and_then(|list| list.as_array().cloned());
+        let shared = self.named_indexes.iter().filter(|index| !index.explicit);
+        let indexes: Vec<_> = shared.map(uv::index_table).chain(users.unwrap_or_default()).collect();
+        access.config.insert("index".into(), indexes.into());
+        uv::add_sdist_settings(&mut access.config, self.problem.recipe)?;
+        let config = access.config.to_string();
+        files::write_unflushed(&folder.join("config/uv/uv.toml"), config.as_bytes())?;
+        let mut run = UvRun { script, env: access.env, readable: access.readable, ..UvRun::default() };
+        let settings = [
+            ("XDG_CONFIG_HOME", seen.join("config").display().to_string()),
+            ("MACOSX_DEPLOYMENT_TARGET", self.problem.recipe.target().min_os),
+            ("UV_PYTHON_DOWNLOADS", "never".into()),
+            ("UV_NO_PROGRESS", "1".into()),
+            ("NO_COLOR", "1".into()),
         ];
-        if let Some(day) = self.recipe.manifest.python.exclude_newer.clone() {
-            // With a day alone, uv would go by this machine's time zone.
-            flags.push(format!("--exclude-newer={}T23:59:59Z", String::from(day)));
+        run.env.extend(settings.map(|(name, value)| (name.into(), value)));
+        Ok((run, folder, seen))
+    }
+
+    pub(super) fn ask(
+        &self,
+        question: &Question,
+        places: &Places,
+        pyproject: Option<&PyProject>,
+    ) -> Result<Vec<Solved>> {
+        let recipe = self.problem.recipe;
+        let mut outcome = self.ask_once(question, places, pyproject, false)?;
+        let mut tables = recipe.manifest.python.sdist.values();
+        // Those packages can be large, so they come only for a build that fails without them.
+        if outcome.as_ref().is_err_and(|output| output.contains("Failed to build"))
+            && tables.any(|sdist| sdist.deps != Default::default())
+        {
+            outcome = self.ask_once(question, places, pyproject, true)?;
         }
-        flags
+        Solved::all(&outcome.map_err(|output| self.explain(&output))?)
+    }
+
+    /// The inner result is uv's answer, or what it printed in failing.
+    fn ask_once(
+        &self,
+        question: &Question,
+        places: &Places,
+        pyproject: Option<&PyProject>,
+        needs_build_deps: bool,
+    ) -> Result<Result<String, String>> {
+        let Problem { recipe, provided, earlier, upgraded, .. } = self.problem;
+        let (mut run, folder, seen) = self.start_run(COMPILE)?;
+        run.needs_build_deps = needs_build_deps;
+        let mut kept = earlier.files.clone();
+kept.retain(|pin| !upgraded.contains(&pin.name));
+places.hand_over((&folder, &seen), &kept, self.downloader, &mut run)?;
+        // uv reads a project's settings, and the paths in requirements, from where it starts.
+        let own = recipe.folder.clone().unwrap_or_default();
+        let start = pyproject.map_or(&own, |file| &file.folder);
+        files::create_folder(&places::copy_of(start, &folder))?;
+        run.arguments.push(places::copy_of(start, &seen).display().to_string());
+        let mut question = question.clone();
+        for line in &mut question.wanted {
+            *line = with_path_from(line, &places::relative(start, &own));
+        }
+        run.arguments.extend(question.write_to(&folder, &seen)?);
+        run.arguments.extend(uv::target_flags(recipe, &provided.version));
+        let tied = &self.named_indexes[..recipe.manifest.python.index.len()];
+        if tied.iter().any(|index| !index.packages.is_empty()) {
+            let path = "indexes/pyproject.toml";
+            files::write_unflushed(&folder.join(path), uv::pyproject_for(tied).as_bytes())?;
+            run.arguments.push(format!("--constraints={}", seen.join(path).display()));
+        }
+        match self.uv.run(run)? {
+            Ok(()) => read_answer(&folder, uv::ANSWER).map(Ok),
+            Err(output) => {
+                let copies = places::copy_of("/".as_ref(), &seen).display().to_string();
+                Ok(Err(output.replace(copies.trim_end_matches('/'), "")))
+            }
+        }
+    }
+
+    /// uv does not know why it may have only one version of what conda has installed.
+    fn explain(&self, output: &str) -> Error {
+        let words: Vec<_> = output.split(|c: char| c.is_whitespace() || "=<>![".contains(c)).collect();
+        let is_conflict = output.contains("No solution found");
+        let blamed = |it: &&Installed| is_conflict && words.contains(&it.name.to_string().as_str());
+        let error = explain_failure(output, self.problem.recipe.spec.platform);
+        self.installed.iter().filter(blamed).fold(error, |error, installed| {
+            let Installed { name, version, conda_package, .. } = installed;
+            error.hint(format!(
+                "{name} is fixed at {version} by the conda package `{conda_package}` of `{}`; \
+                 `mlstore add 'conda:{conda_package} VERSION'` asks for another",
+                self.problem.provided.interpreter.spec
+            ))
+        })
     }
 }
 
-impl Question {
-    /// Makes `folder` hold the files that `SCRIPT` names, and nothing else.
-    fn write_to(&self, folder: &Path) -> Result<()> {
-        let fixed = self.fixed.iter().map(|(name, version)| format!("{name}=={version}\n"));
-        // uv prefers the versions that its output file has already.
-        let entry = |pin: &PythonPin| {
-            format!("{{ name = \"{}\", version = {:?} }},", pin.name, pin.version)
-        };
-        let packages: String = self.preferred.iter().map(entry).collect();
-        let pylock =
-            format!("lock-version = \"1.0\"\ncreated-by = \"mlstore\"\npackages = [{packages}]");
-        files::remove(folder)?;
-        files::create_folder(folder)?;
-        fs_err::write(folder.join("wanted.txt"), self.wanted.join("\n"))?;
-        fs_err::write(folder.join("fixed.txt"), fixed.collect::<String>())?;
-        fs_err::write(folder.join("replaced.txt"), self.replaced.join("\n"))?;
-        Ok(fs_err::write(folder.join("pylock.toml"), pylock)?)
+/// `line`, with any folder that it names reached by way of `way`.
+fn with_path_from(line: &str, way: &str) -> String {
+    let requirement = line.parse::<crate::model::Requirement>().ok();
+    match requirement.as_ref().and_then(|requirement| requirement.place()) {
+        Some(path) if path.starts_with('.') && way != "." => {
+            line.replacen(path, &format!("{way}/{path}"), 1)
+        }
+        _ => line.into(),
     }
 }
 
-/// `build-system.requires` of the `pyproject.toml` at the top of an sdist.
-fn declared_build_requirements(sdist: &Tree, staging: &Staging) -> Result<Vec<String>> {
-    let is_project =
-        |path: &str| path.split_once('/').is_some_and(|(_, rest)| rest == "pyproject.toml");
-    let Some((_, Entry::File(blob))) = sdist.iter().find(|(path, _)| is_project(path.as_str()))
-    else {
-        return Ok(Vec::new());
-    };
-    let table: toml::Table = Text::new("pyproject.toml".into(), &staging.read(blob)?)?.toml()?;
-    let listed = table.get("build-system").and_then(|system| system.get("requires")?.as_array());
-    Ok(listed.into_iter().flatten().filter_map(|value| value.as_str().map(String::from)).collect())
+/// An sdist's code has run in `folder`, and may have left a link.
+pub(super) fn read_answer(folder: &Path, name: &str) -> Result<String> {
+    let answer = folder.join(name);
+    if !fs_err::symlink_metadata(folder)?.is_dir() || !fs_err::symlink_metadata(&answer)?.is_file() {
+        bail!("uv's answer is no plain file");
+    }
+    Ok(fs_err::read_to_string(answer)?)
 }
+

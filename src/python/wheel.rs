@@ -1,9 +1,23 @@
 //! Installing unzipped wheels into the tree of a virtual environment.
 
-use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use mlstore_store::{Blob, Entry, Mark, RelPath, Staging, Tree};
 
 use crate::error::{Context, Result};
 use crate::model::Distribution;
+
+pub type Files = BTreeMap<RelPath, Entry>;
+
+/// Where in a prefix a wheel's files go.
+pub struct Scheme {
+    pub site_packages: String,
+    pub headers: String,
+    /// The interpreter that programs are to name.
+    pub python: String,
+}
 
 /// An unzipped wheel in a package.
 pub struct Wheel<'a> {
@@ -30,18 +44,11 @@ impl Wheel<'_> {
         Ok((name.parse()?, version))
     }
 
-    /// Files that `into` has already stay. `python` is the interpreter that programs are to name.
-    pub fn install(
-        &self,
-        into: &mut Tree,
-        site_packages: &str,
-        python: &str,
-        staging: &Staging,
-    ) -> Result<()> {
-        let mut add = |path: RelPath, entry: Entry| match into.get(path.as_str()) {
-            Some(_) => Ok(()),
-            None => into.insert(path, entry).map(drop),
-        };
+    /// Its files and programs, each under its path in the prefix.
+    pub fn files(&self, scheme: &Scheme, staging: &Staging) -> Result<Files> {
+        let Scheme { site_packages, headers, python } = scheme;
+        let mut files = Files::new();
+        let mut add = |path: RelPath, entry: Entry| drop(files.entry(path).or_insert(entry));
         for (path, entry) in self.entries().filter(|(_, entry)| **entry != Entry::Folder) {
             let mut entry = entry.clone();
             // A wheel's `.data` folder has a subfolder for each place that files can go to.
@@ -53,25 +60,56 @@ impl Wheel<'_> {
                         format!("bin/{rest}")
                     }
                     ("data", _) => rest.to_string(),
-                    ("headers", _) => format!("include/{}/{rest}", self.identity()?.0),
+                    ("headers", _) => format!("{headers}/{}/{rest}", self.identity()?.0),
                     _ => format!("{site_packages}/{rest}"),
                 },
                 _ => format!("{site_packages}/{path}"),
             };
-            add(place.parse()?, entry)?;
+            add(place.parse()?, entry);
         }
         let listing = format!("{}/{}/entry_points.txt", self.folder, self.metadata_folder()?);
-        let Some(Entry::File(listing)) = self.tree.get(&listing) else { return Ok(()) };
+        let Some(Entry::File(listing)) = self.tree.get(&listing) else { return Ok(files) };
         let mut lists_programs = false;
         for line in String::from_utf8_lossy(&staging.read(listing)?).lines().map(str::trim) {
             if line.starts_with('[') {
                 lists_programs = matches!(line, "[console_scripts]" | "[gui_scripts]");
             } else if lists_programs && line.contains(':') && !line.starts_with(['#', ';']) {
                 let (path, script) = entry_point(line, python)?;
-                add(path, Entry::File(staging.add_bytes(script.as_bytes(), true)?))?;
+                add(path, Entry::File(staging.add_bytes(script.as_bytes(), true)?));
             }
         }
-        Ok(())
+        Ok(files)
+    }
+
+    /// Adds to `files` what an installer says about them, and `origin` as `direct_url.json`.
+    pub fn add_record(
+        &self,
+        files: &mut Files,
+        scheme: &Scheme,
+        origin: Option<String>,
+        staging: &Staging,
+    ) -> Result<()> {
+        let metadata = self.metadata_folder()?;
+        let put = |files: &mut Files, name: &str, text: &str| -> Result<()> {
+            let path = format!("{}/{metadata}/{name}", scheme.site_packages).parse()?;
+            files.insert(path, Entry::File(staging.add_bytes(text.as_bytes(), false)?));
+            Ok(())
+        };
+        put(files, "INSTALLER", "mlstore\n")?;
+        origin.map(|text| put(files, "direct_url.json", &text)).transpose()?;
+        let mut record = format!("{metadata}/RECORD,,\n");
+        for (path, entry) in files.iter().filter(|(path, _)| !path.as_str().ends_with("-info/RECORD")) {
+            let name = path.below(&scheme.site_packages).map_or(format!("../../../{path}"), String::from);
+            let name = if name.contains([',', '"']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name };
+            record += &match entry {
+                // A file that names the store has other bytes in each store.
+                Entry::File(blob) if blob.mark == Mark::Plain => {
+                    format!("{name},sha256={},{}\n", URL_SAFE_NO_PAD.encode(blob.digest.0), blob.size)
+                }
+                _ => format!("{name},,\n"),
+            };
+        }
+        put(files, "RECORD", &record)
     }
 }
 

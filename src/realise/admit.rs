@@ -12,6 +12,7 @@ use crate::error::{Result, bail};
 use crate::model::Edge;
 use crate::plan::Node;
 use crate::report::Reporter;
+use crate::{conda, words};
 
 /// A package whose files are staged, and which has no place in the store yet.
 pub(super) struct Arrival<'a> {
@@ -49,12 +50,19 @@ impl Admission<'_, '_> {
         let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
         let candidate = staging.lay_out_as(tree, &record)?;
         let tree = candidate.tree();
+        let skipped = words::quoted(conda::skipped_link_scripts(tree));
         Inspection { workspace, node, record: &record, tree, dependencies: &dependencies }
             .run(findings)?;
         if let Some(check) = node.check_on(workspace.settings.machine).filter(|_| is_made_here) {
             runner.check(node, &record, check)?;
         }
         candidate.admit(&record)?;
+        if !skipped.is_empty() {
+            workspace.reporter.warn(&format!(
+                "{}: mlstore runs no link script, so what these would set up is missing: {skipped}",
+                record.spec
+            ));
+        }
         runner.dependencies.forget(&record.key);
         tracing::debug!("admitted {} with the tree {}", record.spec, record.tree);
         Ok(record)

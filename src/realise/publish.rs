@@ -46,13 +46,16 @@ pub fn destination(workspace: &Workspace, named: Option<Address>) -> Result<Cach
     Ok(Cache::open(address.clone(), settings, is_users_choice))
 }
 
-/// `nodes` and all that they need to run, which must be in the store.
+/// `nodes` and all that they need to run, which must be in the store. What is editable is left out.
 pub fn upload(
     workspace: &Workspace,
     plan: &Plan,
     nodes: &[NodeId],
     allow_landlock: bool,
 ) -> Result<Upload> {
+    let mut nodes = nodes.to_vec();
+    nodes.retain(|&id| !plan[id].recipe.is_editable());
+    let nodes = &nodes;
     let mut records = Vec::new();
     // From the top, so that the error names what was asked for.
     for id in plan.closure(nodes, &[Edge::Run]).into_iter().rev() {
@@ -96,7 +99,8 @@ pub fn upload_with_sources(
 ) -> Result<Upload> {
     // The roots themselves are never built on the way.
     upload(workspace, plan, &plan.roots, allow_landlock)?;
-    let nodes = plan.reachable();
+    let mut nodes = plan.reachable();
+    nodes.retain(|&id| !plan[id].recipe.is_editable());
     let realiser = Realiser::new(workspace, plan, Options::default());
     realiser.realise(&nodes)?;
     let sources_of = |&id: &NodeId| -> Result<(Digest, Sources)> {

@@ -15,10 +15,13 @@ use crate::error::{Context, Result};
 use crate::model::{Edge, Fetched};
 use crate::parallel::{self, Slots};
 use crate::plan::{self, Node, NodeId, Plan};
+use crate::report::Task;
+use crate::words;
 use crate::workspace::Workspace;
 
 /// How many packages are pulled or unpacked at once.
 const INSTALLS: usize = 6;
+const FEW_WHEELS: usize = 5;
 
 /// Brings the plan's roots into the store. The hold keeps them from `gc`.
 pub fn realise(workspace: &Workspace, plan: &Plan, options: Options) -> Result<(Hold, Vec<Step>)> {
@@ -71,8 +74,24 @@ impl<'a> Realiser<'a> {
         }
         workspace.store.sweep_scratch()?;
         plan::save(&workspace.store, plan)?;
+        let _wheels = self.announce_wheels(&steps);
         let surveyed = steps.into_iter().map(|step| (step.node, step)).collect();
         schedule::run(&Surveyed { realiser: self, surveyed }, plan, wanted)
+    }
+
+    /// Many wheels get one line, in place of two each.
+    fn announce_wheels(&self, steps: &[Step]) -> Option<Box<dyn Task + '_>> {
+        let is_wheel = |step: &&Step| {
+            let is_taken = matches!(step.action, Action::Pull | Action::Unpack);
+            is_taken && self.runner.plan[step.node].recipe.manifest.export.wheel.is_some()
+        };
+        let wheels: Vec<_> = steps.iter().filter(is_wheel).collect();
+        let files = wheels.iter().flat_map(|step| self.survey.downloads(step));
+        let bytes = words::size(files.filter_map(|(_, size)| size).sum());
+        let label = format!("installing {} wheels ({bytes} to download)", wheels.len());
+        let members = wheels.iter().map(|step| self.runner.plan[step.node].id().to_string());
+        let reporter = self.runner.workspace.reporter;
+        (wheels.len() > FEW_WHEELS).then(|| reporter.start_group(&label, members.collect()))
     }
 
     /// Fails if this machine cannot take the step.
@@ -152,10 +171,10 @@ impl<'a> Realiser<'a> {
             return Ok(Some(Step { action: Action::Present, record: Some(record), ..step }));
         }
 
-        let Options { locked, builder, .. } = &self.survey.options;
+        let locked = &self.survey.options.locked;
         let admission = Admission { runner: &self.runner, node, locked: *locked };
         let admit_pulled = |pulled: Pulled| admission.admit(pulled.into());
-        step.record = match (&step.offer, builder) {
+        step.record = match (&step.offer, self.survey.builder_for(node)) {
             (Some(offer), _) => {
                 admit::compare_with_lock(node, offer.record(), *locked, *reporter)?;
                 let _slot = self.installs.take();

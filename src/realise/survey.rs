@@ -129,7 +129,7 @@ impl<'a> Survey<'a> {
         let node = &self.plan[id];
         let step = if present.is_some() {
             Step { node: id, action: Action::Present, record: present, offer: None }
-        } else if let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed) {
+        } else if !node.recipe.is_editable() && let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed) {
             let record = Some(offer.record().clone());
             Step { node: id, action: Action::Pull, record, offer: Some(offer) }
         } else {
@@ -139,11 +139,16 @@ impl<'a> Survey<'a> {
         step
     }
 
+    /// What is editable is built where its folder is.
+    pub(super) fn builder_for(&self, node: &Node) -> Option<&Builder> {
+        self.options.builder.as_ref().filter(|_| !node.recipe.is_editable())
+    }
+
     /// The packages that must be in the store before the step.
     pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
         let node = &self.plan[step.node];
         let runs_scripts = match step.action {
-            Action::Build => self.options.builder.is_none(),
+            Action::Build => self.builder_for(node).is_none(),
             Action::Unpack => node.id().platform == self.workspace.settings.machine,
             Action::Present | Action::Pull => false,
         };
@@ -193,12 +198,13 @@ impl<'a> Survey<'a> {
     /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
     pub(super) fn check_buildable(&self, runner: &Runner, node: &Node) -> Result<()> {
         let id = node.id();
-        if self.options.no_build {
+        // No cache ever has what is editable.
+        if self.options.no_build && !node.recipe.is_editable() {
             bail!(
                 "`{id}` is in no cache that can be used, and `--no-build` forbids building it";
                 "have it pushed, or leave that flag out"
             );
-        } else if self.options.builder.is_some() {
+        } else if self.builder_for(node).is_some() {
             return Ok(());
         } else if id.platform != self.workspace.settings.machine {
             let machine = if id.platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };

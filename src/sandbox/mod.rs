@@ -13,4 +13,4 @@ mod namespaces;
 mod seatbelt;
 
 pub use helper::run as run_helper;
-pub use job::{Backend, HELPER_COMMAND, Job, Mount, open_network};
+pub use job::{Backend, HELPER_COMMAND, Job, Mount, open_network, show_host_system};

@@ -20,12 +20,14 @@ pub enum Folder {
     Checksums,
     Downloads,
     Fetched,
+    Git,
     Inputs,
     Locks,
     Logs,
     Pins,
     Prefixes,
     Projects,
+    Provided,
     Pulls,
     Recipes,
     Records,
@@ -40,18 +42,20 @@ pub enum Folder {
 }
 
 impl Folder {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 24] = [
         Self::Blobs,
         Self::Bytecode,
         Self::Checksums,
         Self::Downloads,
         Self::Fetched,
+        Self::Git,
         Self::Inputs,
         Self::Locks,
         Self::Logs,
         Self::Pins,
         Self::Prefixes,
         Self::Projects,
+        Self::Provided,
         Self::Pulls,
         Self::Recipes,
         Self::Records,
@@ -72,13 +76,15 @@ impl Folder {
             Self::Checksums => "checksums-v1",
             Self::Downloads => "downloads",
             Self::Fetched => "fetched-v1",
-            Self::Inputs => "inputs",
+            Self::Git => "git-v1",
+Self::Inputs => "inputs",
             Self::Locks => "locks",
             Self::Logs => "logs",
             Self::Pins => "pins",
             Self::Prefixes => "store",
             Self::Projects => "projects",
-            Self::Pulls => "pulls",
+            Self::Provided => "provided-v1",
+Self::Pulls => "pulls",
             Self::Recipes => "recipes-v1",
             Self::Records => "records",
             Self::Roots => "roots",
@@ -100,12 +106,12 @@ impl Folder {
             | Self::Fetched
             | Self::Inputs
             | Self::Logs
-            | Self::Recipes
+            | Self::Provided | Self::Recipes
             | Self::Records
             | Self::Roots
             | Self::Trees
             | Self::Unpacked => is_hex(name, 64),
-            Self::Projects | Self::Scripts | Self::Stamps => is_hex(name, 32),
+            Self::Git | Self::Projects | Self::Scripts | Self::Stamps => is_hex(name, 32),
             Self::Bytecode | Self::Prefixes | Self::Work => name.parse::<PrefixName>().is_ok(),
             Self::Blobs => is_hex(name, 1),
             Self::Downloads => is_hex(name.split(".part").next().unwrap_or(name), 64),

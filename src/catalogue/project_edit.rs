@@ -1,0 +1,137 @@
+//! Adding packages to a project, and taking them out.
+
+use toml_edit::{Array, DocumentMut, Value};
+
+use super::import::{Imported, ItemKind};
+use super::project::Project;
+use super::project_file::{DEFAULT_ENVIRONMENT, List};
+use super::pyproject::PyProject;
+use super::toml_list::{append, list_at, remove};
+use crate::error::{Result, bail};
+use crate::model::{Platform, Requirement, Spec};
+
+impl Project {
+    /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
+    pub fn add(&mut self, environment: &str, wanted: &str) -> Result<()> {
+        let entry = Entry::parse(wanted)?;
+        let put = |list: &mut Array| match entry.position_in(list) {
+            Some(at) => drop(list.replace(at, entry.text)),
+            None => append(list, entry.text),
+        };
+        // A folder is no requirement to other readers of `pyproject.toml`.
+        let is_folder = entry.text.parse::<Requirement>().is_ok_and(|requirement| {
+            requirement.place().is_some_and(|place| place.starts_with('.'))
+        });
+        match self.pyproject_for(environment, &entry)?.filter(|_| !is_folder) {
+            Some(pyproject) => self.unsaved = Some(pyproject.with_dependencies(put)?),
+            None => self.edit_list(environment, entry.list, put)?,
+        }
+        Ok(())
+    }
+
+    /// Unlike `add`, it keeps two entries of one name: they may have different markers.
+    pub fn take_over(&mut self, imported: &Imported) -> Result<()> {
+        let platforms = self.file.platforms.clone();
+        self.edit(|document| {
+            for item in &imported.items {
+                let key = match item.kind {
+                    ItemKind::Conda => List::Conda.key(),
+                    ItemKind::Requirement => List::Pypi.key(),
+                    ItemKind::Constraint => &["python", "constraints"],
+                    ItemKind::NoBinary => &["python", "no-binary"],
+                };
+                let is_for = |platform: &&Platform| item.platforms.is_empty() || item.platforms.contains(platform);
+                if platforms.iter().all(|platform| is_for(&platform)) {
+                    append(list_at(document, key)?, &item.text);
+                    continue;
+                }
+                for name in platforms.iter().filter(is_for).map(Platform::to_string) {
+                    append(list_at(document, &[&["platform", &name], key].concat())?, &item.text);
+                }
+            }
+            for channel in &imported.channels {
+                append(list_at(document, &["conda", "channels"])?, channel);
+            }
+            for index in &imported.indexes {
+                let table = toml::to_string(index)?.parse::<DocumentMut>()?.as_table().clone();
+                let indexes = &mut document["python"].or_insert(toml_edit::table())["index"];
+                let indexes = indexes.or_insert(toml_edit::array()).as_array_of_tables_mut();
+                indexes.into_iter().for_each(|indexes| indexes.push(table.clone()));
+            }
+            for (name, value) in &imported.env {
+                document["env"].or_insert(toml_edit::table())[name] = toml_edit::value(value);
+            }
+            Ok(())
+        })
+    }
+
+    pub fn remove(&mut self, environment: &str, unwanted: &str) -> Result<()> {
+        let entry = Entry::parse(unwanted)?;
+        let take_out = |list: &mut Array| {
+            while let Some(at) = entry.position_in(list) {
+                remove(list, at);
+            }
+        };
+        if let Some(before) = self.pyproject_for(environment, &entry)? {
+            let after = before.with_all_lists(take_out)?;
+            if after.text.content != before.text.content {
+                self.unsaved = Some(after);
+                return Ok(());
+            }
+        }
+        let before = self.file.clone();
+        let text = self.text.clone();
+        self.edit_list(environment, entry.list, take_out)?;
+        if self.file == before {
+            self.text = text;
+            bail!(
+                "`{}` does not list `{unwanted}`", self.text.name;
+                "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`; \
+                 `-e NAME` edits an environment's own table"
+            );
+        }
+        Ok(())
+    }
+
+    /// The file that has the project's Python dependencies, if the entry belongs there.
+    fn pyproject_for(&self, environment: &str, entry: &Entry) -> Result<Option<PyProject>> {
+        match entry.list == List::Pypi && environment == DEFAULT_ENVIRONMENT {
+            true => self.pyproject(&self.file),
+            false => Ok(None),
+        }
+    }
+
+    fn edit_list(
+        &mut self,
+        environment: &str,
+        list: List,
+        change: impl FnOnce(&mut Array),
+    ) -> Result<()> {
+        let table = ["environment", environment];
+        let table = if environment == DEFAULT_ENVIRONMENT { &[][..] } else { &table };
+        self.edit(|document| list_at(document, &[table, list.key()].concat()).map(change))
+    }
+}
+
+/// One item of a list of packages.
+struct Entry<'a> {
+    text: &'a str,
+    list: List,
+}
+
+impl<'a> Entry<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        match text.split_once(':') {
+            Some(("conda", text)) => Ok(Self { text, list: List::Conda }),
+            Some(("pypi", text)) => {
+                text.parse::<Requirement>().map(|_| Self { text, list: List::Pypi })
+            }
+            _ => text.parse::<Spec>().map(|_| Self { text, list: List::Packages }),
+        }
+    }
+
+    fn position_in(&self, list: &Array) -> Option<usize> {
+        let is_same = |other| self.list.is_same_package(self.text, other);
+        list.iter().map(Value::as_str).position(|other| other.is_some_and(is_same))
+    }
+}

@@ -1,0 +1,203 @@
+//! What `mlstore.toml` says, and what that comes to for one environment on one platform.
+
+use std::collections::BTreeMap;
+
+use toml::{Table, Value};
+
+use crate::error::{Result, bail};
+use crate::model::overlay::{merge, take_platform, take_table, take_unset, unset};
+use crate::model::{
+    Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
+    system_version, table,
+};
+use crate::settings::CacheEntry;
+
+/// The environment that the file's top level describes.
+pub const DEFAULT_ENVIRONMENT: &str = "default";
+
+table! {
+    /// The whole file, or one overlay of it.
+    ProjectFile {
+        packages: Vec<Spec>,
+        platforms: Vec<Platform>,
+        env: BTreeMap<Variable, String>,
+        host: Host,
+        conda: Conda,
+        python: Python,
+        cache: Vec<CacheEntry>,
+        unset: Vec<String>,
+        platform: BTreeMap<Platform, ProjectFile>,
+        environment: BTreeMap<String, ProjectFile>,
+    }
+}
+
+/// The lists to which an overlay adds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum List {
+    Packages,
+    Conda,
+    Pypi,
+}
+
+impl List {
+    const ALL: [Self; 3] = [Self::Packages, Self::Conda, Self::Pypi];
+
+    /// Its dotted key, in parts.
+    pub fn key(self) -> &'static [&'static str] {
+        match self {
+            Self::Packages => &["packages"],
+            Self::Conda => &["conda", "packages"],
+            Self::Pypi => &["python", "requirements"],
+        }
+    }
+
+    /// Whether two entries ask for the same package.
+    pub fn is_same_package(self, one: &str, other: &str) -> bool {
+        let identity = |text: &str| match (self, text.parse::<Spec>(), text.parse::<Requirement>()) {
+            (Self::Packages, Ok(spec), _) => (spec.name, spec.platform),
+            (Self::Pypi, _, Ok(requirement)) => (requirement.name.into(), None),
+            _ => (CondaPin::name_in(text).to_lowercase(), None),
+        };
+        identity(one) == identity(other)
+    }
+
+    fn of(self, table: &mut Table) -> Option<&mut Vec<Value>> {
+        let (first, rest) = self.key().split_first()?;
+        let list = rest.iter().try_fold(table.get_mut(*first)?, |value, key| value.get_mut(key))?;
+        list.as_array_mut()
+    }
+}
+
+impl ProjectFile {
+    /// Refuses what the types allow, and yet has no meaning.
+    pub fn check(&self) -> Result<()> {
+        if let Some(name) = self.environment.keys().find(|name| !is_word(name)) {
+            bail!("`{name}` cannot name an environment"; "use letters, digits, `-`, `.` and `_`");
+        } else if self.environment.contains_key(DEFAULT_ENVIRONMENT) {
+            bail!("the top level is the environment `default`"; "move `[environment.default]` up");
+        }
+        let environments = self.environment.values();
+        let platforms = environments.clone().chain([self]).flat_map(|own| own.platform.values());
+        if platforms.clone().any(|layer| !layer.platform.is_empty() || !layer.platforms.is_empty()) {
+            bail!("a `[platform.…]` table takes neither `platforms` nor other platforms");
+        }
+        let overlays = environments.chain(platforms);
+        if overlays.clone().any(|layer| !layer.environment.is_empty()) {
+            bail!("overlays nest only as `[environment.X.platform.Y]`");
+        } else if overlays.clone().any(|layer| !layer.cache.is_empty()) {
+            bail!("`[[cache]]` belongs at the top level");
+        } else if !self.unset.is_empty() {
+            bail!("`unset` belongs in a `[platform.…]` or `[environment.…]` table");
+        }
+        overlays.chain([self]).try_for_each(Self::check_layer)
+    }
+
+    fn check_layer(&self) -> Result<()> {
+        let Host { min_os, tools, disk_gb, .. } = &self.host;
+        if !tools.is_empty() || disk_gb.is_some() || self.conda.joins {
+            bail!("`host.tools`, `host.disk-gb` and `conda.joins` belong in a manifest");
+        } else if let Some(text) = min_os.as_ref().filter(|text| system_version(text)[0] < 2) {
+            bail!(
+                "`host.min-os` is `{text}`";
+                "write a version of macOS, such as \"14.0\", or of glibc, such as \"2.31\""
+            );
+        }
+        let indexes = self.python.index.iter().map(|index| &index.url);
+        let has_login = |address: &&String| {
+            let url = url::Url::parse(address);
+            url.is_ok_and(|url| url.password().is_some() || url.path().starts_with("/t/"))
+        };
+        if indexes.clone().chain(&self.conda.channels).any(|address| has_login(&address)) {
+            bail!(
+                "the address of an index or channel is copied into the lock, and holds a login";
+                "put the login in `~/.netrc`"
+            );
+        } else if indexes.clone().any(String::is_empty) {
+            bail!("a `[[python.index]]` has no `url`");
+        }
+        self.host.check()
+    }
+
+    /// Lays over the top level of `merged` its platform's table, then the environment's, then the
+    /// environment's for the platform.
+    pub fn resolve(mut merged: Table, environment: &str, platform: Platform) -> Result<Self> {
+        let mut own = take_table(&mut take_table(&mut merged, "environment"), environment);
+        let innermost = take_platform(&mut own, platform)?;
+        let layers = [take_platform(&mut merged, platform)?, Some(own), innermost];
+        for mut layer in layers.into_iter().flatten() {
+            for key in take_unset(&mut layer) {
+                unset(&mut merged, &key);
+            }
+            for list in List::ALL {
+                if let (Some(base), Some(own)) = (list.of(&mut merged), list.of(&mut layer)) {
+                    *own = joined(list, base, own);
+                }
+            }
+            merge(&mut merged, layer);
+        }
+        let mut file: Self = merged.try_into()?;
+        // Each is set for one system, also where it stands above both: glibc is still at 2.
+        let is_macos = |version: &String| system_version(version)[0] >= 10;
+        let is_mac = platform.os == Os::Darwin;
+        file.host.min_os = file.host.min_os.filter(|version| is_macos(version) == is_mac);
+        file.host.cuda = file.host.cuda.filter(|_| !is_mac);
+        if let Some(major) = file.host.min_os.as_mut().filter(|version| !version.contains('.')) {
+            *major += ".0";
+        }
+        Ok(file)
+    }
+}
+
+/// An overlay's entry takes the place of the base's of the same name, and the others follow.
+fn joined(list: List, base: &[Value], own: &[Value]) -> Vec<Value> {
+    let is_same = |one: &Value, other: &Value| {
+        one.as_str().zip(other.as_str()).is_some_and(|(a, b)| list.is_same_package(a, b))
+    };
+    let mut entries = Vec::new();
+    for entry in base {
+        entries.push(own.iter().find(|other| is_same(entry, other)).unwrap_or(entry).clone());
+    }
+    let further: Vec<_> = own.iter().filter(|entry| !entries.contains(entry)).cloned().collect();
+    entries.dedup();
+    [entries, further].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{LINUX, MAC};
+
+    const FILE: &str = "
+        packages = ['a@1', 'b']
+        host = { min-os = '14', cuda = '12.9' }
+        conda.packages = ['c =1']
+        python = { requirements = ['D_e<2'], groups = ['dev'] }
+        platform.darwin-arm64.packages = ['mac']
+        [environment.x]
+        packages = ['a@2']
+        conda.packages = ['other::c 2 cuda*', 'f']
+        python = { requirements = ['d-e'], groups = [] }
+        platform.linux-x86_64.unset = ['conda']";
+
+    fn resolved(environment: &str, platform: Platform) -> ProjectFile {
+        ProjectFile::resolve(FILE.parse().unwrap(), environment, platform).unwrap()
+    }
+
+    #[test]
+    fn lists_of_packages_add_up_and_other_values_are_replaced() {
+        let file = resolved("x", MAC);
+        assert_eq!(crate::words::quoted(&file.packages), "`a@2`, `b`, `mac`");
+        assert_eq!(file.conda.packages, ["other::c 2 cuda*", "f"]);
+        assert_eq!(crate::words::quoted(&file.python.requirements), "`d-e`");
+        assert_eq!(file.python.groups, Some(Vec::new()));
+        assert_eq!(resolved("x", LINUX).conda, Conda::default());
+        assert_eq!(resolved(DEFAULT_ENVIRONMENT, LINUX).conda.packages, ["c =1"]);
+    }
+
+    #[test]
+    fn a_version_of_macos_is_for_macs_and_cuda_for_linux() {
+        let host = |platform| resolved(DEFAULT_ENVIRONMENT, platform).host;
+        assert_eq!((host(MAC).min_os, host(MAC).cuda), (Some("14.0".into()), None));
+        assert_eq!((host(LINUX).min_os, host(LINUX).cuda), (None, Some("12.9".into())));
+    }
+}

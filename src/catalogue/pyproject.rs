@@ -1,0 +1,250 @@
+//! A `pyproject.toml`. uv reads its dependencies; this only looks up the few keys that say how to
+//! hand it over, and edits its lists.
+
+use std::path::{Component, Path, PathBuf};
+
+use mlstore_store::{Digest, files};
+use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
+use toml::{Table, Value};
+use toml_edit::{Array, Item};
+
+use super::toml_list::list_at;
+use crate::error::{Context, Result, bail};
+use crate::model::{Distribution, PythonIndex};
+use crate::text::Text;
+
+const FILE_NAME: &str = "pyproject.toml";
+/// All of the file that can change a solution.
+const DEPENDENCY_KEYS: [&str; 9] = [
+    "project.name",
+    "project.dependencies",
+    "project.optional-dependencies",
+    "project.requires-python",
+    "project.dynamic",
+    "dependency-groups",
+    "build-system",
+    "tool.uv",
+    "tool.poetry",
+];
+
+#[derive(Clone)]
+pub struct PyProject {
+    pub folder: PathBuf,
+    pub text: Text,
+    table: Table,
+}
+
+impl PyProject {
+    /// A folder that has none, as one with only a `setup.py`, gives an empty one.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let folder = without_dots(folder);
+        let path = folder.join(FILE_NAME);
+        let bytes = files::optional(fs_err::read(&path))?.unwrap_or_default();
+        let text = Text::new(path.display().to_string(), &bytes)?;
+        Ok(Self { folder, table: text.toml()?, text })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(FILE_NAME)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path().exists()
+    }
+
+    fn get(&self, key: &str) -> Option<&Value> {
+        let mut parts = key.split('.');
+        let top = self.table.get(parts.next()?)?;
+        parts.try_fold(top, |value, part| value.get(part))
+    }
+
+    fn strings(&self, key: &str) -> Vec<String> {
+        self.get(key).cloned().and_then(|list| list.try_into().ok()).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> Option<Distribution> {
+        self.get("project.name").or(self.get("tool.poetry.name"))?.as_str()?.parse().ok()
+    }
+
+    /// `None` if its build works that out.
+    pub fn version(&self) -> Option<&str> {
+        self.get("project.version").or(self.get("tool.poetry.version"))?.as_str()
+    }
+
+    /// Whether it is itself to be installed. One with no build system only lists dependencies.
+    pub fn is_package(&self) -> bool {
+        let has_code = ["setup.py", "src"].iter().any(|name| self.folder.join(name).exists());
+        let stated = self.get("tool.uv.package").or(self.get("tool.poetry.package-mode"));
+        stated.and_then(Value::as_bool).unwrap_or(has_code || self.get("build-system").is_some())
+    }
+
+    /// Those that the file with this content declares.
+    pub fn build_requirements(content: &[u8]) -> Result<Vec<String>> {
+        let text = Text::new(FILE_NAME.into(), content)?;
+        let file = Self { folder: PathBuf::new(), table: text.toml()?, text };
+        Ok(file.strings("build-system.requires"))
+    }
+
+    /// Those that count when `mlstore.toml` names none.
+    pub fn default_groups(&self) -> Vec<String> {
+        let all = self.get("dependency-groups").and_then(Value::as_table);
+        let has_dev = self.get("dependency-groups.dev").or(self.get("tool.uv.dev-dependencies"));
+        match self.get("tool.uv.default-groups") {
+            Some(Value::String(_)) => all.into_iter().flat_map(Table::keys).cloned().collect(),
+            Some(_) => self.strings("tool.uv.default-groups"),
+            None => Vec::from_iter(has_dev.map(|_| "dev".into())),
+        }
+    }
+
+    pub fn requires_python(&self) -> Option<&str> {
+        self.get("project.requires-python")?.as_str()
+    }
+
+    /// A range that cannot be read here is left to uv.
+    pub fn allows_python(&self, version: &str) -> bool {
+        let range = self.requires_python().map(|range| range.replace(' ', ""));
+        let range = range.and_then(|text| VersionSpec::from_str(&text, ParseStrictness::Lenient).ok());
+        let version = version.parse::<Version>().ok();
+        range.zip(version).is_none_or(|(range, version)| range.matches(&version))
+    }
+
+    pub fn indexes(&self) -> Vec<PythonIndex> {
+        let tables = self.get("tool.uv.index").and_then(Value::as_array).into_iter().flatten();
+        let index = |table: &Value| {
+            let text = |key| table.get(key).and_then(Value::as_str).map(String::from);
+            let is_set = |key| table.get(key).and_then(Value::as_bool) == Some(true);
+            let name = text("name").unwrap_or_default();
+            PythonIndex {
+                packages: self.packages_tied_to(&name),
+                name,
+                url: text("url").unwrap_or_default(),
+                default: is_set("default"),
+                explicit: is_set("explicit"),
+                format: text("format"),
+            }
+        };
+        let older = |key: &str, default: bool| {
+            let mut urls = self.strings(key);
+            urls.extend(self.get(key).and_then(Value::as_str).map(String::from));
+            urls.into_iter().map(move |url| PythonIndex { url, default, ..PythonIndex::default() })
+        };
+        let older = older("tool.uv.extra-index-url", false).chain(older("tool.uv.index-url", true));
+        tables.map(index).chain(older).collect()
+    }
+
+    fn packages_tied_to(&self, index: &str) -> Vec<Distribution> {
+        let sources = self.get("tool.uv.sources").and_then(Value::as_table).into_iter().flatten();
+        let is_tied = |source: &Value| {
+            let mut found = Vec::new();
+            collect_strings("", source, &mut found);
+            found.contains(&("index", index))
+        };
+        sources.filter(|(_, source)| is_tied(source)).flat_map(|(name, _)| name.parse()).collect()
+    }
+
+    /// Every string among its dependencies and their sources, with the key that it stands under.
+    pub fn dependency_strings(&self) -> Vec<(&str, &str)> {
+        let mut found = Vec::new();
+        for value in DEPENDENCY_KEYS.iter().filter_map(|key| self.get(key)) {
+            collect_strings("", value, &mut found);
+        }
+        found
+    }
+
+    /// The files from which its build may take its dependencies.
+    pub fn dependency_files(&self) -> Vec<PathBuf> {
+        let is_dynamic = self.strings("project.dynamic").iter().any(|key| key.ends_with("dependencies"));
+        let mut paths = vec![self.folder.join("uv.toml")];
+        if is_dynamic || self.get("project").is_none() {
+            let beside = files::list(&self.folder).unwrap_or_default().into_iter();
+            let below = files::list(&self.folder.join("requirements")).unwrap_or_default();
+            let is_read = |path: &PathBuf| {
+                ["setup.", "requirements"].iter().any(|start| files::name(path).starts_with(start))
+            };
+            paths.extend(beside.filter(is_read).chain(below).filter(|path| path.is_file()));
+        }
+        paths
+    }
+
+    /// Changes when a solution may. Comments, and the settings of other tools, leave it as it is.
+    pub fn dependency_digest(&self) -> Result<Digest> {
+        let read = |path: PathBuf| Text::read(&path).ok().map(|text| text.content);
+        let others: Vec<_> = self.dependency_files().into_iter().map(read).collect();
+        let values = DEPENDENCY_KEYS.map(|key| self.get(key).map(serde_json::to_value).transpose());
+        let mut values = values.into_iter().collect::<Result<Vec<_>, _>>()?;
+        values.iter_mut().flatten().for_each(serde_json::Value::sort_all_objects);
+        Ok(Digest::of(serde_json::to_vec(&(values, others))?))
+    }
+
+    /// A project that comes from uv starts with the versions that it had there.
+    pub fn versions_in_uv_lock(&self) -> Result<Vec<(Distribution, String)>> {
+        let path = self.folder.join("uv.lock");
+        if !path.exists() {
+            return Ok(Vec::new());
+        }
+        let lock: Table = Text::read(&path)?.toml()?;
+        let packages = lock.get("package").and_then(Value::as_array).into_iter().flatten();
+        let version = |package: &Value| {
+            let text = |key| package.get(key)?.as_str();
+            Some((text("name")?.parse().ok()?, text("version")?.into()))
+        };
+        Ok(packages.filter_map(version).collect())
+    }
+
+    /// The file with `change` made to `project.dependencies`.
+    pub fn with_dependencies(&self, change: impl FnOnce(&mut Array)) -> Result<Self> {
+        let is_dynamic = self.strings("project.dynamic").iter().any(|key| key == "dependencies");
+        if is_dynamic || self.get("project").is_none() {
+            bail!(
+                "`{}` has no `project.dependencies` that could be edited", self.text.name;
+                "add the requirement where its dependencies are listed, and run `mlstore lock`"
+            );
+        }
+        let mut document = self.text.edit()?;
+        change(list_at(&mut document, &["project", "dependencies"]).context(|| &self.text.name)?);
+        self.with_content(document.to_string())
+    }
+
+    /// The file with `change` made to its dependencies, and to each extra and group.
+    pub fn with_all_lists(&self, change: impl Fn(&mut Array)) -> Result<Self> {
+        let mut document = self.text.edit()?;
+        let change_all = |table: &mut Item| {
+            let items = table.as_table_like_mut().into_iter().flat_map(|table| table.iter_mut());
+            items.filter_map(|(_, item)| item.as_array_mut()).for_each(&change);
+        };
+        document.get_mut("dependency-groups").map(change_all);
+        if let Some(project) = document.get_mut("project").and_then(Item::as_table_like_mut) {
+            project.get_mut("optional-dependencies").map(change_all);
+            project.get_mut("dependencies").and_then(Item::as_array_mut).map(&change);
+        }
+        self.with_content(document.to_string())
+    }
+
+    fn with_content(&self, content: String) -> Result<Self> {
+        let mut text = self.text.clone();
+        text.content = content;
+        Ok(Self { folder: self.folder.clone(), table: text.toml()?, text })
+    }
+}
+
+fn collect_strings<'a>(key: &'a str, value: &'a Value, found: &mut Vec<(&'a str, &'a str)>) {
+    match value {
+        Value::String(text) => found.push((key, text)),
+        Value::Array(items) => items.iter().for_each(|item| collect_strings(key, item, found)),
+        Value::Table(table) => table.iter().for_each(|(key, it)| collect_strings(key, it, found)),
+        _ => {}
+    }
+}
+
+/// `path` with its `.` and `..` worked out, and no link followed.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            Component::CurDir => {}
+            _ => plain.push(part),
+        }
+    }
+    plain
+}

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Runs rustc with run paths: to every folder of `always`, and to those of `linked` that it links from.
+always='@ALWAYS@'
+linked='@LINKED@'
+
+is_dynamic=true
+previous=
+for argument do
+  case $previous$argument in
+    *+crt-static* | -Clinker=*lld | -Clinker-flavor=*ld* | -Clink-arg*=-static*) is_dynamic=false ;;
+    --target*-linux-gnu* | --target*-apple-darwin) ;;
+    --target?*) is_dynamic=false ;;
+  esac
+  case $argument in
+    -C | --target) previous=$argument ;;
+    *) previous= ;;
+  esac
+done
+
+if $is_dynamic; then
+  set -f
+  IFS=:
+  for folder in $linked; do
+    for argument do
+      case $argument in
+        native="$folder" | -L"$folder" | "$folder" | all="$folder") always=$always:$folder && break ;;
+      esac
+    done
+  done
+  for folder in $always; do
+    [ -z "$folder" ] || set -- "$@" "-Clink-arg=-Wl,-rpath,$folder"
+  done
+fi
+exec ${MLSTORE_USER_RUSTC_WRAPPER:+"$MLSTORE_USER_RUSTC_WRAPPER"} "$@"

@@ -1,0 +1,136 @@
+//! `.mlstore/NAME`: a path in the project that stays the same while the lock changes, for editors
+//! and Jupyter kernels.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use mlstore_store::files;
+
+use super::syntax::Dialect;
+use crate::catalogue::Project;
+use crate::catalogue::project_sources::PLACES_FOLDER;
+use crate::error::{Result, bail};
+use crate::model::Variables;
+use crate::settings::Settings;
+
+/// The first argument with which the place's Python has mlstore enter its environment.
+pub const PYTHON_COMMAND: &str = "__python";
+/// Names the place's Python to the real one.
+const PYTHON_VARIABLE: &str = "MLSTORE_PYTHON";
+const LAUNCHERS: [&str; 2] = ["python", "python3"];
+
+pub struct Place<'a> {
+    project: &'a Project,
+    name: &'a str,
+    pub folder: PathBuf,
+}
+
+impl<'a> Place<'a> {
+    pub fn of(project: &'a Project, settings: &'a Settings) -> Result<Self> {
+        let name = project.environment(settings)?;
+        Ok(Self { project, name, folder: project.folder.join(PLACES_FOLDER).join(name) })
+    }
+
+    /// Shows there the joined `python`, else the project's conda set. A project that cannot be
+    /// written does without.
+    pub fn update(
+        &self,
+        python: Option<&Path>,
+        conda: Option<&Path>,
+        variables: &mut Variables,
+        settings: &Settings,
+    ) {
+        match self.write(python, python.or(conda), variables, settings) {
+            Ok(()) if python.is_some() => {
+                let launcher = self.folder.join("bin/python").display().to_string();
+                variables.values.insert(PYTHON_VARIABLE.into(), launcher);
+            }
+            Ok(()) => {}
+            Err(error) => tracing::debug!("`{}` is not kept: {error}", self.folder.display()),
+        }
+    }
+
+    fn write(
+        &self,
+        python: Option<&Path>,
+        prefix: Option<&Path>,
+        variables: &Variables,
+        settings: &Settings,
+    ) -> Result<()> {
+        let top = self.project.folder.join(PLACES_FOLDER);
+        let programs = self.folder.join("bin");
+        for folder in [&top, &self.folder, &programs] {
+            // A repository can bring a link of that name.
+            if folder.is_symlink() {
+                bail!("`{}` is a link", folder.display());
+            }
+            files::create_folder(folder)?;
+        }
+        if !top.join(".gitignore").exists() {
+            files::write_unflushed(&top.join(".gitignore"), b"*\n")?;
+        }
+        link_all(prefix, &self.folder, &["bin"])?;
+        link_all(prefix.map(|prefix| prefix.join("bin")).as_deref(), &programs, &LAUNCHERS)?;
+        for path in LAUNCHERS.map(|name| programs.join(name)) {
+            let Some(python) = python else {
+                files::remove(&path)?;
+                continue;
+            };
+            let script = self.launcher(&python.join("bin/python"), variables, settings)?;
+            let changed = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
+            let is_older = changed(&path) < changed(&self.project.lock_path());
+            if is_older || std::fs::read(&path).ok().as_ref() != Some(&script) {
+                files::draft(&path, &script, 0o755)?.persist(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Outside the environment it goes through mlstore, and so has the variables and the current lock.
+    fn launcher(&self, python: &Path, variables: &Variables, settings: &Settings) -> Result<Vec<u8>> {
+        let quote = |path: &Path| String::from_utf8(Dialect::Bash.quote(path));
+        let own = quote(&self.folder.join("bin/python"))?;
+        let python = quote(python)?;
+        let lock = quote(&self.project.lock_path())?;
+        let program = quote(&std::env::current_exe()?)?;
+        let home = quote(&std::path::absolute(&settings.home)?)?;
+        let project = quote(&self.project.folder)?;
+        // macOS takes this variable away from its own shell.
+        let loader = crate::model::Os::Darwin.loader_variable();
+        let restore = match variables.folders(loader) {
+            [] => String::new(),
+            folders => format!("{loader}={} ", quote(folders.join(":").as_ref())?),
+        };
+        let name = self.name;
+        let script = format!(
+            "#!/bin/sh\n\
+             if [ \"${{{PYTHON_VARIABLE}-}}\" = {own} ] && [ -x {python} ] && ! [ {lock} -nt {own} ]; then\n  \
+             {restore}exec {python} \"$@\"\n\
+             fi\n\
+             program={program}\n\
+             [ -x \"$program\" ] || program=mlstore\n\
+             MLSTORE_HOME={home} exec \"$program\" {PYTHON_COMMAND} {project} {name} \"$@\"\n"
+        );
+        Ok(script.into())
+    }
+}
+
+/// Gives `folder` a link to each entry of `target` but those named in `except`, and no other link.
+fn link_all(target: Option<&Path>, folder: &Path, except: &[&str]) -> Result<()> {
+    let entries = target.map(files::list).transpose()?.unwrap_or_default();
+    let mut wanted: BTreeSet<_> = entries.into_iter().collect();
+    wanted.retain(|path| !except.contains(&files::name(path)));
+    for link in files::list(folder)? {
+        if std::fs::read_link(&link).is_ok_and(|target| !wanted.remove(&target)) {
+            files::remove(&link)?;
+        }
+    }
+    for target in wanted {
+        let link = folder.join(files::name(&target));
+        // Another mlstore may be doing the same, and a file of the user's stays.
+        if link.symlink_metadata().is_err() {
+            fs_err::os::unix::fs::symlink(target, link)?;
+        }
+    }
+    Ok(())
+}

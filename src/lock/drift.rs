@@ -1,0 +1,85 @@
+//! Warning that a project's platforms have got different versions of one package.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{CondaPin, LockFile, PythonPin, Recipe, compare_versions, system_version};
+use crate::python::{Indexes, WheelTag};
+use crate::workspace::Workspace;
+
+/// For how many distributions the index is asked why.
+const EXPLAINED: usize = 8;
+
+pub fn warn(workspace: &Workspace, lock: &LockFile) {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for recipe in lock.recipes().iter().filter(|recipe| recipe.is_own()) {
+        groups.entry((&recipe.spec.name, &recipe.spec.variants)).or_default().push(recipe);
+    }
+    let mut lines = BTreeSet::new();
+    let mut hints = BTreeSet::new();
+    for recipes in groups.values() {
+        for behind in recipes {
+            let mut systems = Vec::new();
+            let mut lagging: Vec<_> = recipes.iter().flat_map(|ahead| lagging(behind, ahead)).collect();
+            for lag in lagging.iter().filter_map(|lag| Some((lag.pin?, lag.newer))).take(EXPLAINED) {
+                systems.extend(oldest_system_for(workspace, behind, lag.0, lag.1));
+            }
+            lines.extend(lagging.drain(..).map(|lag| lag.line));
+            if let Some(system) = systems.into_iter().max_by_key(|version| system_version(version)) {
+                let platform = behind.spec.platform;
+                hints.insert(format!("`host.min-os = \"{system}\"` under `[platform.{platform}]` would end that"));
+            }
+        }
+    }
+    if lines.is_empty() {
+        return;
+    } else if hints.is_empty() {
+        hints.insert("asking for the older version, as in `NAME==VERSION`, would end that; so may a newer `host.min-os`".into());
+    }
+    let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
+    let hints: String = hints.iter().map(|hint| format!("\nhint: {hint}")).collect();
+    workspace.reporter.warn(&format!("the platforms get different versions{lines}{hints}"));
+}
+
+struct Lag<'a> {
+    line: String,
+    /// The older one, if it is a distribution.
+    pin: Option<&'a PythonPin>,
+    newer: &'a str,
+}
+
+/// What `behind` has in an older version than `ahead`. Of conda's packages only those count that the
+/// project names, since the libraries below them differ by nature.
+fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
+    let mut found = Vec::new();
+    let mut compare = |name: &str, older: &str, newer: &'a str, pin| {
+        // A local version, such as `+cpu`, only names a build.
+        let [own, other] = [older, newer].map(|text| text.split('+').next().unwrap_or(text));
+        if compare_versions(own, other).is_lt() {
+            let line = format!("{name}: {older} on {}, {newer} on {}", behind.spec.platform, ahead.spec.platform);
+            found.push(Lag { line, pin, newer });
+        }
+    };
+    for pin in behind.python_pins() {
+        if let Some(other) = ahead.python_pins().iter().find(|other| other.name == pin.name) {
+            compare(&format!("pypi:{}", pin.name), &pin.version, &other.version, Some(pin));
+        }
+    }
+    for name in behind.manifest.conda.packages.iter().map(|text| CondaPin::name_in(text)) {
+        let version = |recipe: &'a Recipe| recipe.conda_pins().iter().map(CondaPin::package).find(|it| it.0 == name);
+        if let Some((older, newer)) = version(behind).zip(version(ahead)) {
+            compare(&format!("conda:{name}"), older.1, newer.1, None);
+        }
+    }
+    found
+}
+
+/// The oldest system for which the index has a wheel of `version`, if that is newer than the recipe's.
+fn oldest_system_for(workspace: &Workspace, recipe: &Recipe, pin: &PythonPin, version: &str) -> Option<String> {
+    let indexes = Indexes::new(&workspace.downloader, Vec::new()).ok()?;
+    let files = indexes.files_of(&pin.origin, &pin.name).ok()?;
+    let wheels = files.iter().filter(|name| name.split('-').nth(1) == Some(version));
+    let tags = wheels.flat_map(|name| WheelTag::all(name));
+    let systems = tags.filter(|tag| tag.platform == Some(recipe.spec.platform)).filter_map(|tag| tag.min_os);
+    let oldest = systems.min_by_key(|system| system_version(system))?;
+    Some(oldest).filter(|oldest| system_version(oldest) > system_version(&recipe.target().min_os))
+}

@@ -1,0 +1,107 @@
+//! Starting a project, perhaps from the file that another tool has gone by.
+
+use std::path::Path;
+
+use mlstore_store::files;
+
+use super::edit::save;
+use super::files::ProjectEdit;
+use super::planning::{Request, plan};
+use crate::catalogue::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject};
+use crate::error::{Context, Result, bail};
+use crate::model::{CondaPin, Edge, Platform, python_series};
+use crate::python;
+use crate::text::Text;
+use crate::workspace::Workspace;
+
+/// For a list of requirements, which says nothing about Python and is often old.
+const DEFAULT_PYTHON: &str = "python =3.10";
+
+pub struct Start<'a> {
+    pub packages: &'a [String],
+    /// By default, those of the file, else this machine's.
+    pub platforms: &'a [Platform],
+    pub from: Option<&'a Path>,
+}
+
+pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
+    let pyproject = start.from.filter(|path| files::name(path) == "pyproject.toml");
+    let list = start.from.filter(|_| pyproject.is_none());
+    let imported = list.map(|path| Imported::read(path, folder)).transpose()?;
+    let machine = [workspace.settings.machine];
+    let of_file = imported.as_ref().map_or(&[][..], |imported| &imported.platforms);
+    let platforms = [start.platforms, of_file].into_iter().find(|list| !list.is_empty());
+    let platforms = platforms.unwrap_or(&machine);
+    let mut edit = ProjectEdit::start(folder, |folder| Project::new(folder, platforms))?;
+    let project = &mut edit.project;
+    start.packages.iter().try_for_each(|package| project.add(DEFAULT_ENVIRONMENT, package))?;
+    if let Some(path) = pyproject {
+        follow(workspace, project, path)?;
+    } else if let Some(imported) = imported {
+        take_over(workspace, project, &imported)?;
+    }
+    save(workspace, edit)
+}
+
+fn take_over(workspace: &Workspace, project: &mut Project, imported: &Imported) -> Result<()> {
+    for line in &imported.left {
+        workspace.reporter.warn(&format!("not carried over: {line}"));
+    }
+    project.take_over(imported)?;
+    let needs_python = imported.items.iter().any(|item| item.kind == ItemKind::Requirement);
+    if needs_python && !has_python(workspace, project)? {
+        workspace.reporter.note(&format!(
+            "the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; \
+             a SPEC would choose another"
+        ));
+        project.add(DEFAULT_ENVIRONMENT, &format!("conda:{DEFAULT_PYTHON}"))?;
+    }
+    Ok(())
+}
+
+fn follow(workspace: &Workspace, project: &mut Project, path: &Path) -> Result<()> {
+    let file = PyProject::read(&std::path::absolute(path)?.with_file_name(""))?;
+    if !file.exists() {
+        bail!("there is no `{}`", path.display());
+    }
+    if !has_python(workspace, project)? {
+        project.add(DEFAULT_ENVIRONMENT, &python_for(workspace, &file)?)?;
+    }
+    let folder = python::relative(&project.folder, &file.folder);
+    project.edit(|document| {
+        document["python"].or_insert(toml_edit::table())["project"] = toml_edit::value(folder);
+        Ok(())
+    })
+}
+
+/// That of `.python-version`, else the catalogue's newest that the file allows.
+fn python_for(workspace: &Workspace, file: &PyProject) -> Result<String> {
+    let mut all = workspace.catalogue.all();
+    all.retain(|manifest| manifest.name == "python");
+    let chosen = Text::read(&file.folder.join(".python-version")).ok();
+    let chosen = chosen.and_then(|text| Some(python_series(text.content.split_whitespace().next()?)));
+    // A range that starts inside a series allows that series' last release.
+    let is_allowed = |series: &&String| file.allows_python(series) || file.allows_python(&format!("{series}.99"));
+    let allowed: Vec<_> = all.iter().map(|manifest| &manifest.version).filter(is_allowed).collect();
+    let series = allowed.iter().find(|series| Some(**series) == chosen.as_ref()).or(allowed.last());
+    match series {
+        Some(series) => Ok(format!("python@{series}")),
+        None => {
+            let range = file.requires_python().context(|| "the catalogue has no Python")?;
+            Ok(format!("conda:python {}", range.replace(' ', "")))
+        }
+    }
+}
+
+fn has_python(workspace: &Workspace, project: &Project) -> Result<bool> {
+    let platform = project.platforms(DEFAULT_ENVIRONMENT, workspace.settings.machine)[0];
+    let file = project.resolve(DEFAULT_ENVIRONMENT, platform)?;
+    if file.conda.packages.iter().any(|text| CondaPin::name_in(text) == "python") {
+        return Ok(true);
+    } else if file.packages.is_empty() {
+        return Ok(false);
+    }
+    let plan = plan(workspace, Request { platform: Some(platform), ..Request::read_only(&file.packages) })?;
+    let needed = plan.closure(&plan.roots, &[Edge::Run]);
+    Ok(needed.into_iter().any(|id| plan[id].recipe.python_version().is_some()))
+}
