@@ -12,7 +12,7 @@ fn imported_files_and_edited_projects() {
     fuzz_text(&seeds, |text| {
         for path in ["a.txt", "a.yml", "mlstore.toml"].map(|name| folder.path().join(name)) {
             std::fs::write(&path, text).unwrap();
-            let _ = Imported::read(&path);
+            let _ = Imported::read(&path, folder.path());
         }
         if let Ok(mut project) = Project::open(folder.path()) {
             ["new", "conda:new", "pypi:new"]
