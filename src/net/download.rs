@@ -2,18 +2,19 @@
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use mlstore_store::{Digest, Lock, files};
 use reqwest::{Method, header};
 use url::Url;
 
+use super::condarc::Condarc;
 use super::http::{self, Failure, Http};
-use super::redacted::Redacted;
+use super::shared_folder;
 use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
-use super::{mirrors, pypi, shared_folder};
-use crate::error::{Context, Error, Result, bail};
+use super::user_indexes::UserIndexes;
+use crate::error::{Context, Error, Result};
 use crate::model::Download;
 use crate::parallel::{self, Slots};
 use crate::report::{Reporter, Task};
@@ -33,6 +34,9 @@ pub struct Downloader<'a> {
     pub reporter: &'a dyn Reporter,
     pub(super) http: Http,
     connections: Slots,
+    /// The settings of other tools, read when they are first needed.
+    pub(super) condarc: OnceLock<Result<Condarc>>,
+    pub(super) user_indexes: OnceLock<Result<UserIndexes>>,
 }
 
 impl<'a> Downloader<'a> {
@@ -47,6 +51,8 @@ impl<'a> Downloader<'a> {
             reporter,
             http: Http::new(settings.timeout),
             connections: Slots::new(CONNECTIONS),
+            condarc: OnceLock::new(),
+            user_indexes: OnceLock::new(),
         }
     }
 
@@ -93,13 +99,13 @@ impl<'a> Downloader<'a> {
         let mut transfer = Transfer::new(&self.http, download, task);
         let mut failures = Vec::new();
         for address in &download.addresses {
-            for (base, rest) in self.candidates(address)? {
-                let is_index = address.starts_with("mirror://pypi/");
-                tracing::debug!("asking {} for `{}`", base.join(&rest), download.name);
-                match self.url(&base, &rest, is_index).and_then(|url| transfer.save(&url, &path)) {
+            for place in self.places(address)? {
+                tracing::debug!("asking {place} for `{}`", download.name);
+                let save = |url| transfer.save(&url, &path).map_err(|error| place.explain(error));
+                match self.url(&place).and_then(save) {
                     Ok(()) => return Ok(path),
                     Err(error) if error.is_local() => return Err(error),
-                    Err(error) => failures.push(error.context(base.join(&rest))),
+                    Err(error) => failures.push(error.context(place)),
                 }
             }
         }
@@ -128,17 +134,18 @@ impl<'a> Downloader<'a> {
         self.take_in(fs_err::File::open(file)?, None)
     }
 
-    /// Takes in `project/file` from a Python index, and gives its hash.
-    pub fn adopt_from_index(&self, path: &str, expected: Option<Digest>) -> Result<Digest> {
-        let mut outcome = Err(Error::new("there is no index"));
-        for index in mirrors::bases("pypi", self.settings)? {
-            outcome = pypi::locate(&self.http, &index, path)
-                .and_then(|url| self.adopt_address(&url, expected));
-            if outcome.is_ok() {
-                break;
+    /// Takes in the file at an address of any form that `fetch` takes, and gives its hash.
+    pub fn adopt_from(&self, address: &str, expected: Option<Digest>) -> Result<Digest> {
+        let mut first_failure = None;
+        for place in self.places(address)? {
+            let adopt = |url| self.adopt_address(&url, expected).map_err(|it| place.explain(it));
+            match self.url(&place).and_then(adopt) {
+                Ok(sha256) => return Ok(sha256),
+                Err(error) => first_failure = first_failure.or(Some(error.context(place))),
             }
         }
-        outcome.context(|| format!("cannot get `{path}`"))
+        let name = Download::name_in(address);
+        Err(first_failure.unwrap_or_default().context(format!("cannot get `{name}`")))
     }
 
     /// Takes in a file that is not pinned yet, and gives its hash.
@@ -186,29 +193,6 @@ impl<'a> Downloader<'a> {
         let mut waiting = None;
         let label = "waiting for another mlstore, which is downloading the same file";
         Ok(Lock::exclusive(&path, || waiting = Some(self.reporter.start(label, None)))?)
-    }
-
-    fn url(&self, base: &Redacted, rest: &str, is_index: bool) -> Result<Url> {
-        if self.settings.offline && !base.is_file() {
-            bail!(
-                "it is not downloaded yet, and mlstore is offline";
-                "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`"
-            );
-        }
-        match is_index {
-            true => pypi::locate(&self.http, base, &rest[1..]),
-            false => Ok(base.join(rest).url()?),
-        }
-    }
-
-    fn candidates(&self, address: &str) -> Result<Vec<(Redacted, String)>> {
-        Ok(match address.strip_prefix("mirror://").and_then(|rest| rest.split_once('/')) {
-            Some((name, rest)) => {
-                let bases = mirrors::bases(name, self.settings)?;
-                bases.into_iter().map(|base| (base, format!("/{rest}"))).collect()
-            }
-            None => vec![(Redacted::new(address), String::new())],
-        })
     }
 }
 

@@ -8,6 +8,7 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
+use super::login::Login;
 use super::netrc;
 use super::redacted::Redacted;
 use crate::error::{Error, Result};
@@ -102,7 +103,7 @@ impl Http {
         if let Some(token) = token.filter(|_| url.username().is_empty()) {
             return Ok(request.bearer_auth(token.trim()));
         }
-        let host = url.host_str().filter(|_| self.uses_netrc && url.username().is_empty());
+        let host = url.host_str().filter(|_| self.uses_netrc && Login::in_address(url).is_none());
         Ok(match host.and_then(netrc::credentials) {
             Some((login, password)) => request.basic_auth(login, Some(password)),
             None => request,
@@ -136,9 +137,27 @@ pub fn send(request: RequestBuilder) -> Result<Response, Failure> {
     })
 }
 
+/// A response that is not a success.
+#[derive(Debug)]
+struct Answered(StatusCode);
+
+impl std::fmt::Display for Answered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the server answered {}", self.0)
+    }
+}
+
+impl std::error::Error for Answered {}
+
+/// The server's answer, if that is what caused `error`.
+pub fn status(error: &Error) -> Option<StatusCode> {
+    let ours = error.find::<Answered>().map(|answered| answered.0);
+    ours.or_else(|| error.find::<reqwest::Error>()?.status())
+}
+
 pub fn successful(response: Response) -> Result<Response, Failure> {
     let status = response.status();
-    let error = Error::new(format!("the server answered {status}"));
+    let error = Error::from(Answered(status));
     match status {
         _ if status.is_success() => Ok(response),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {

@@ -1,24 +1,20 @@
 //! The base addresses behind `mirror://NAME/…`. Pins name no host, so these come from the user.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use mlstore_store::files;
-use rattler_conda_types::ChannelConfig;
-use url::Url;
 
 use super::redacted::Redacted;
-use super::{netrc, pip_settings};
-use crate::error::{Context, Result, bail};
-use crate::settings::{self, Settings};
+use crate::error::{Result, bail};
+use crate::settings::Settings;
 
 /// For machines without apt.
 const PUBLIC_DEBIAN_MIRROR: &str = "https://mirrors.kernel.org/debian";
 
+/// For any name but `conda` and `pypi`, which go by those tools' settings too.
 pub fn bases(name: &str, settings: &Settings) -> Result<Vec<Redacted>> {
     let bases = match (settings.mirrors.get(name), name) {
         (Some(configured), _) if !configured.is_empty() => configured.clone(),
-        (_, "conda") => vec![conda_alias()],
-        (_, "pypi") => pip_settings::indexes()?,
         (_, "debian") => apt_sources().into_iter().chain([PUBLIC_DEBIAN_MIRROR.into()]).collect(),
         _ => bail!(
             "no address is known for `mirror://{name}`";
@@ -26,22 +22,6 @@ pub fn bases(name: &str, settings: &Settings) -> Result<Vec<Redacted>> {
         ),
     };
     Ok(bases.iter().map(|base| Redacted::new(base.trim_end_matches('/'))).collect())
-}
-
-fn conda_alias() -> String {
-    let from_file = |path: PathBuf| {
-        let text = std::fs::read_to_string(path).ok()?;
-        let value = text.lines().find_map(|line| line.strip_prefix("channel_alias:"))?;
-        Some(value.split_whitespace().next()?.trim_matches(['"', '\'']).to_string())
-    };
-    let home = settings::user_home().unwrap_or_default();
-    let in_home = [".mambarc", ".condarc", ".conda/condarc", ".config/conda/condarc"];
-    let paths = settings::path("CONDARC").into_iter().chain(in_home.map(|name| home.join(name)));
-    (["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"].into_iter().find_map(settings::variable))
-        .or_else(|| paths.chain(["/etc/conda/.condarc".into()]).find_map(from_file))
-        .unwrap_or_else(|| {
-            ChannelConfig::default_with_root_dir("/".into()).channel_alias.to_string()
-        })
 }
 
 /// The machine's apt sources that serve Debian itself.
@@ -63,18 +43,4 @@ fn apt_sources() -> Vec<String> {
         }
     }
     found
-}
-
-/// The Python indexes for a client of its own to read, each with its login from `~/.netrc`.
-pub fn indexes_with_logins(settings: &Settings) -> Result<Vec<Url>> {
-    let one = |index: Redacted| {
-        let mut url = index.url().context(|| format!("the index `{index}`"))?;
-        if let Some((login, password)) =
-            url.host_str().filter(|_| url.username().is_empty()).and_then(netrc::credentials)
-        {
-            let _ = (url.set_username(&login), url.set_password(Some(&password)));
-        }
-        Ok(url)
-    };
-    bases("pypi", settings)?.into_iter().map(one).collect()
 }

@@ -1,122 +1,130 @@
-//! The Python package indexes that the user's pip and uv go by.
+//! The indexes that pip's files and variables name, read as `pip install` reads them.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use ini::{Ini, ParseOption};
-
-use crate::error::{Context, Error, Result};
+use super::client_files;
+use super::python_index::Index;
+use super::user_indexes::UserIndexes;
+use crate::error::{Context, Result, bail};
+use crate::report::Reporter;
 use crate::settings;
-use crate::text::Text;
 
-/// The user's indexes, the main one last.
-pub fn indexes() -> Result<Vec<String>> {
-    static FOUND: OnceLock<Result<Option<String>>> = OnceLock::new();
-    let main = FOUND.get_or_init(|| {
-        let variables = ["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"];
-        match variables.into_iter().find_map(settings::variable) {
-            Some(index) => Ok(Some(index)),
-            None => Ok(configured("index-url")?.pop().or_else(client_default)),
-        }
-    });
-    let main = main.clone()?.ok_or_else(|| {
-        Error::new("the address of the Python package index is not known")
-            .hint("set `PIP_INDEX_URL`, or `pypi` under `[mirrors]` in `config.toml`")
-    })?;
-    let variables = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"];
-    let mut lists: Vec<_> = variables.into_iter().filter_map(settings::variable).collect();
-    lists.extend(configured("extra-index-url")?);
-    let extra = lists.iter().flat_map(|list| list.split_whitespace()).map(without_name);
-    Ok(extra.chain([main]).collect())
+/// (section, key) → value.
+type Values = BTreeMap<(String, String), String>;
+
+pub fn main_in_variables() -> bool {
+    settings::variable("PIP_INDEX_URL").is_some()
 }
 
-/// uv lets an index be written as `name=address`.
-fn without_name(index: &str) -> String {
-    index.split_once("=http").map_or(index.into(), |(_, rest)| format!("http{rest}"))
-}
-
-/// The values of `key` in pip's and uv's files. A later one overrides an earlier one.
-fn configured(key: &str) -> Result<Vec<String>> {
-    let folder = settings::config_folder().unwrap_or_default();
-    let home = settings::user_home().unwrap_or_default();
-    let mut pip_files = vec![
-        "/etc/pip.conf".into(),
-        home.join(".pip/pip.conf"),
-        home.join("Library/Application Support/pip/pip.conf"),
-        folder.join("pip/pip.conf"),
-    ];
-    pip_files.extend(settings::path("PIP_CONFIG_FILE"));
-    let mut uv_files = vec!["/etc/uv/uv.toml".into(), folder.join("uv/uv.toml")];
-    uv_files.extend(settings::path("UV_CONFIG_FILE"));
-
-    let read = |path: PathBuf| Text::read(&path).ok();
-    let mut values = Vec::new();
-    for text in pip_files.into_iter().filter_map(read) {
-        // Going on without it would ask the public index for the team's private packages.
-        values.extend(
-            pip_values(&text.content, key).context(|| format!("cannot read `{}`", text.name))?,
-        );
-    }
-    values.extend(
-        uv_files.into_iter().filter_map(read).flat_map(|text| uv_values(&text.content, key)),
-    );
-    Ok(values)
-}
-
-/// The values of `key` in every section of a `pip.conf`.
-fn pip_values(text: &str, key: &str) -> Result<Vec<String>> {
-    // pip allows a comment to be indented, and the INI library does not.
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
-    let text = lines.collect::<Vec<_>>().join("\n");
-    let as_pip_reads = ParseOption {
-        enabled_quote: false,
-        enabled_escape: false,
-        enabled_indented_mutiline_value: true,
-        ..ParseOption::default()
-    };
-    let file = Ini::load_from_str_opt(&text, as_pip_reads)?;
-    let pairs = file.iter().flat_map(|(_, section)| section.iter());
-    let ours = pairs.filter(|(name, _)| name.replace('_', "-") == key);
-    Ok(ours.map(|(_, value)| value.trim().into()).collect())
-}
-
-/// The values of `key` in a `uv.toml`, and then the `[[index]]` tables that mean the same.
-fn uv_values(text: &str, key: &str) -> Vec<String> {
-    let Ok(table) = text.parse::<toml::Table>() else { return Vec::new() };
-    let under_pip = table.get("pip").and_then(|pip| pip.get(key));
-    let mut values = Vec::new();
-    for value in [table.get(key), under_pip].into_iter().flatten() {
-        values.extend(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    }
-    for index in table.get("index").and_then(toml::Value::as_array).into_iter().flatten() {
-        let is_set = |flag| index.get(flag).and_then(toml::Value::as_bool) == Some(true);
-        if !is_set("explicit") && is_set("default") == (key == "index-url") {
-            values.extend(index.get("url"));
+pub fn read(reporter: &dyn Reporter) -> Result<UserIndexes> {
+    let mut values = Values::new();
+    for path in files() {
+        if let Some(text) = client_files::read(&path)? {
+            values.extend(parse(&text.content).context(|| format!("cannot read `{}`", text.name))?);
         }
     }
-    values.into_iter().filter_map(toml::Value::as_str).map(String::from).collect()
+    let get = |key: &str| {
+        let in_section = |section: &str| {
+            values.get(&(section.into(), key.into())).filter(|value| !value.is_empty()).cloned()
+        };
+        settings::variable(&format!("PIP_{}", key.to_uppercase().replace('-', "_")))
+            .or_else(|| in_section("install"))
+            .or_else(|| in_section("global"))
+    };
+    if get("proxy").is_some() {
+        reporter.warn("pip's setting `proxy` is not used; mlstore goes by `HTTPS_PROXY`");
+    }
+    if get("client-cert").is_some() {
+        reporter.warn("pip's setting `client-cert` is not supported");
+    }
+    let index = |address: &str| Index::new("", address, Path::new("."));
+    let list = |key| -> Result<Vec<Index>> {
+        get(key).unwrap_or_default().split_whitespace().map(index).collect()
+    };
+    let no_index = match get("no-index").unwrap_or_default().to_lowercase().as_str() {
+        "y" | "yes" | "t" | "true" | "on" | "1" => true,
+        "" | "n" | "no" | "f" | "false" | "off" | "0" => false,
+        other => bail!("pip's setting `no-index` is `{other}`"; "set it to `true` or `false`"),
+    };
+    Ok(UserIndexes {
+        main: get("index-url").as_deref().map(index).into_iter().collect::<Result<_>>()?,
+        extra: list("extra-index-url")?,
+        find_links: list("find-links")?.into_iter().map(Index::flat).collect(),
+        no_index,
+        ..UserIndexes::default()
+    })
 }
 
-/// Asks pip, else the catalogue's uv, where it looks by default.
-fn client_default() -> Option<String> {
-    let ask = |command: &mut Command| {
-        let output = command.current_dir("/").stdin(Stdio::null()).output().ok()?;
-        let text = String::from_utf8(output.stdout).ok()?;
-        text.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
-    };
-    let pip = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
-    let uv = "run uv -- uv pip compile - --emit-index-url --no-header --no-cache --offline \
-              -q -o /dev/stdout";
-    ask(Command::new("python3").args(["-I", "-c", pip]))
-        .or_else(|| ask(Command::new(std::env::current_exe().ok()?).args(uv.split(' '))))
+/// A later one overrides an earlier one.
+fn files() -> Vec<PathBuf> {
+    let named = settings::path("PIP_CONFIG_FILE");
+    if named.as_deref() == Some(Path::new("/dev/null")) {
+        return Vec::new();
+    }
+    let mut folders: Vec<_> = client_files::system_folders().map(|it| it.join("pip")).collect();
+    folders.extend(["/etc".into(), "/Library/Application Support/pip".into()]);
+    if !named.as_deref().is_some_and(Path::exists) {
+        let home = settings::user_home();
+        folders.extend(home.iter().map(|home| home.join(".pip")));
+        folders.extend(settings::config_folder().map(|folder| folder.join("pip")));
+        folders.extend(home.map(|home| home.join("Library/Application Support/pip")));
+    }
+    folders.extend(settings::path("VIRTUAL_ENV").or_else(|| settings::path("CONDA_PREFIX")));
+    folders.into_iter().map(|folder| folder.join("pip.conf")).chain(named).collect()
+}
+
+/// As Python's `configparser` does it: a line continues a value only if it is indented further
+/// than that value's key. `rust-ini` takes every indented line for a continuation.
+fn parse(text: &str) -> Result<Values> {
+    let mut sections: BTreeMap<&str, BTreeMap<String, String>> = BTreeMap::new();
+    let mut section = None;
+    // The last key, and its indentation.
+    let mut open: Option<(String, usize)> = None;
+    for (number, whole) in (1..).zip(text.lines()) {
+        let line = whole.trim();
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+        let indentation = whole.chars().take_while(|c| c.is_whitespace()).count();
+        let continued = open.as_ref().filter(|(_, depth)| indentation > *depth);
+        let header = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'));
+        if let (Some((name, _)), None) = (header, continued) {
+            sections.entry(name).or_default();
+            section = Some(name);
+            open = None;
+            continue;
+        }
+        let name = section.context(|| format!("line {number} comes before any `[section]`"))?;
+        let values = sections.entry(name).or_default();
+        if let Some((key, _)) = continued {
+            values.entry(key.clone()).or_default().extend(["\n", line]);
+            continue;
+        }
+        let (key, value) =
+            line.split_once(['=', ':']).context(|| format!("line {number} has no `=`"))?;
+        let key = key.trim().to_lowercase().replace('_', "-").trim_start_matches("--").to_string();
+        values.insert(key.clone(), value.trim().into());
+        open = Some((key, indentation));
+    }
+    let defaults = sections.remove("DEFAULT").unwrap_or_default();
+    let mut all = Values::new();
+    for (name, values) in sections {
+        for (key, value) in defaults.clone().into_iter().chain(values) {
+            all.insert((name.into(), key), value.trim().into());
+        }
+    }
+    Ok(all)
 }
 
 #[test]
 fn pip_conf_is_read_as_pip_reads_it() {
-    let text = "[global]\r\n  # a note\r\nindex_url: https://me:a#b;c@main/simple\r\n\
-                ; index-url = https://old\r\n\r\n\
-                [install]\r\nextra-index-url =\r\n  https://one\r\n\thttps://two?a=b\r\nx = y";
-    assert_eq!(pip_values(text, "index-url").unwrap(), ["https://me:a#b;c@main/simple"]);
-    assert_eq!(pip_values(text, "extra-index-url").unwrap(), ["https://one\nhttps://two?a=b"]);
+    let text = "[global]\n  # a note\n  timeout = 1\n  Index_URL: https://me:a#b;c@main/simple\n\
+                ; index-url = https://old\n\n\
+                [install]\nextra-index-url =\n  https://one\n\n\thttps://two?a=b\nx = y";
+    let values = parse(text).unwrap();
+    let get = |section: &str, key: &str| &values[&(section.into(), key.into())];
+    assert_eq!(get("global", "index-url"), "https://me:a#b;c@main/simple");
+    assert_eq!(get("install", "extra-index-url"), "https://one\nhttps://two?a=b");
+    crate::testing::fuzz_text(&[text], |text| drop(parse(text)));
 }

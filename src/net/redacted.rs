@@ -7,6 +7,8 @@ use std::fmt;
 use clap::error::ContextValue;
 use url::Url;
 
+use crate::error::{Result, bail};
+
 const MASK: &str = "***";
 
 /// An address that prints without its login, query or channel token.
@@ -21,6 +23,19 @@ impl Redacted {
     /// The address with its login, for making a request.
     pub fn url(&self) -> Result<Url, url::ParseError> {
         Url::parse(&self.0)
+    }
+
+    /// As `url`, for an address from a user's settings, whose login must be told from the rest.
+    pub fn checked_url(&self) -> Result<Url> {
+        match self.url() {
+            Ok(url) if url.scheme() == "file" => Ok(url),
+            Ok(url) if url.has_host() && !has_stray_login(&self.0) => Ok(url),
+            _ => bail!(
+                "it is not a valid address";
+                "start it with `https://`, and write any `/`, `?` or `#` in a password as `%2F`, \
+                 `%3F` or `%23`"
+            ),
+        }
     }
 
     pub fn join(&self, rest: &str) -> Self {

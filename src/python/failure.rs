@@ -1,43 +1,143 @@
 //! What uv prints when it fails → an error that leads with the cause.
 
+use std::collections::BTreeSet;
+
 use super::wheel_name::WheelTag;
 use crate::error::Error;
-use crate::model::Platform;
+use crate::model::{Os, Platform, system_version};
 use crate::words;
 
-/// Puts a missing wheel first: uv tells of it last, after the chain that led there.
+/// Of a long text, this many lines are shown from each end.
+const LINES_AT_EACH_END: usize = 25;
+
+/// A kind of failure. uv has one exit code for most, so its words tell them apart.
+struct Cause {
+    /// In lower case.
+    signs: &'static [&'static str],
+    heading: &'static str,
+    hint: &'static str,
+}
+
+/// The first that fits is taken: a build's output may have any words, and a refused login is
+/// reported as a package that was not found.
+const CAUSES: [Cause; 7] = [
+    Cause {
+        signs: &["the build backend returned an error", "build failures usually indicate"],
+        heading: "an sdist failed to build when uv asked for its dependencies",
+        hint: "ask for a version that has a wheel, or mend what the build reports",
+    },
+    Cause {
+        signs: &["failed to find branch", "failed to fetch branch", "failed to fetch tag"],
+        heading: "uv cannot fetch a branch, tag or commit from a git repository",
+        hint: "check the repository's address, and that the revision has been pushed",
+    },
+    Cause {
+        signs: &["git operation failed", "failed to fetch commit", "git executable not found"],
+        heading: "uv cannot fetch from a git repository",
+        hint: "check its address and revision, and your access, with `git ls-remote`",
+    },
+    Cause {
+        signs: &["401 unauthorized", "403 forbidden", "missing credentials"],
+        heading: "an index refused the login, or needs one",
+        hint: "check the login: in `UV_INDEX_<NAME>_USERNAME` and `UV_INDEX_<NAME>_PASSWORD`, in \
+               the index's address in pip's or uv's settings, or in `~/.netrc`",
+    },
+    Cause {
+        signs: &["invalid peer certificate"],
+        heading: "uv does not trust a server's certificate",
+        hint: "if a private CA signs for this server, name its PEM file in `SSL_CERT_FILE`",
+    },
+    Cause {
+        signs: &["error sending request", "failed to fetch", "timed out", "http status"],
+        heading: "uv cannot get an answer from an index",
+        hint: "check the network, `HTTPS_PROXY` and the index's address, and try again",
+    },
+    Cause {
+        signs: &["failed to build", "failed to download and build"],
+        heading: "uv cannot build a distribution to learn its dependencies",
+        hint: "ask for a version that has a wheel, or mend what the build reports",
+    },
+];
+
 pub fn explain_failure(output: &str, platform: Platform) -> Error {
-    let text = words::printable(output);
-    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    let details: String = lines[lines.len().saturating_sub(40)..]
-        .iter()
-        .map(|line| format!("\n  | {line}"))
-        .collect();
-    let lacking = flat.split("Wheels are available for `").skip(1).find_map(|rest| {
-        let (name, rest) = rest.split_once("` (v")?;
-        let (version, rest) = rest.split_once(") on the following platform")?;
-        let tags = rest.split("hint:").next()?.split('`').skip(1).step_by(2);
-        let tags = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl")));
-        let places = tags.filter_map(|tag| match tag.platform? {
-            same if same == platform => Some(format!("{same} from version {} on", tag.min_os?)),
-            other => Some(other.to_string()),
-        });
-        Some((name, version, places.collect::<std::collections::BTreeSet<_>>()))
-    });
-    let Some((name, version, places)) = lacking else {
-        return Error::new(format!("uv found no solution{details}"))
-            .hint("correct or loosen the requirements that it names");
+    let text = words::hide_passwords(&words::printable(output));
+    // uv wraps its lines, and draws a tree beside them.
+    let flat = text.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
+    let lower = flat.to_lowercase();
+    let cause = CAUSES.iter().find(|cause| cause.signs.iter().any(|sign| lower.contains(sign)));
+    let (heading, hint) = match (cause, missing_wheel(&flat, platform)) {
+        (Some(cause), _) => (cause.heading.into(), cause.hint.into()),
+        (None, Some(missing)) => missing,
+        (None, None) if lower.contains("no solution found") => (
+            "uv found no solution".into(),
+            "correct or loosen the requirements that it names".into(),
+        ),
+        (None, None) => ("uv failed".into(), "correct what it names, and try again".into()),
     };
-    let elsewhere = if places.is_empty() {
-        "no platform of mlstore's".into()
-    } else {
-        Vec::from_iter(places).join(", ")
+    Error::new(heading + &quoted(&text)).hint(hint)
+}
+
+fn quoted(text: &str) -> String {
+    let mut lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    if lines.len() > 2 * LINES_AT_EACH_END {
+        lines.splice(LINES_AT_EACH_END..lines.len() - LINES_AT_EACH_END, ["…"]);
+    }
+    lines.iter().map(|line| format!("\n  | {line}")).collect()
+}
+
+/// A heading and a hint. uv tells of a missing wheel last, after the chain that led there.
+fn missing_wheel(text: &str, platform: Platform) -> Option<(String, String)> {
+    let (name, version, tags) =
+        text.split("Wheels are available for `").skip(1).find_map(|rest| {
+            let (name, rest) = rest.split_once("` (v")?;
+            let (version, rest) = rest.split_once(") on the following platform")?;
+            Some((name, version, rest.split("hint:").next()?))
+        })?;
+    let tags = tags.split('`').skip(1).step_by(2);
+    let tags: Vec<_> = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl"))).collect();
+    let ours = tags.iter().filter(|tag| tag.platform == Some(platform));
+    if let Some(oldest) =
+        ours.filter_map(|tag| tag.min_os.as_ref()).min_by_key(|it| system_version(it))
+    {
+        let system = if platform.os == Os::Darwin { "macOS" } else { "glibc" };
+        return Some((
+            format!(
+                "the wheels of {name} {version} for {platform} need {system} {oldest} or later"
+            ),
+            format!(
+                "set `host.min-os = \"{oldest}\"` under `[platform.{platform}]`, or ask for an \
+                 older version"
+            ),
+        ));
+    }
+    let others = tags.iter().filter_map(|tag| tag.platform).filter(|other| *other != platform);
+    let others: BTreeSet<_> = others.map(|other| other.to_string()).collect();
+    let elsewhere = match others.is_empty() {
+        true => "no platform of mlstore's".into(),
+        false => Vec::from_iter(others).join(", "),
     };
-    let problem =
-        format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}");
-    Error::new(problem + &details).hint(format!(
-        "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
-         `{name} = \"OTHER==VERSION\"`"
+    Some((
+        format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}"),
+        format!(
+            "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
+             `{name} = \"OTHER==VERSION\"`"
+        ),
     ))
+}
+
+#[test]
+fn each_kind_of_failure_has_its_own_heading() {
+    let long = format!("first\n{}The build backend returned an error", "line\n".repeat(99));
+    for (output, start) in [
+        ("No solution found\nhint: http://me:secret@a (401\n Unauthorized)", "an index refused"),
+        ("Failed to download and build `a`\nGit operation failed", "uv cannot fetch from a git"),
+        ("Git operation failed\nfailed to find branch, tag, or commit", "uv cannot fetch a branch"),
+        ("Failed to fetch: `http://a`\nerror sending request", "uv cannot get an answer"),
+        ("No solution found when resolving", "uv found no solution"),
+        (&long, "an sdist failed to build when uv asked for its dependencies\n  | first"),
+        ("something new", "uv failed"),
+    ] {
+        let message = explain_failure(output, crate::testing::MAC).to_string();
+        assert!(message.starts_with(start) && !message.contains("secret"), "{message}");
+    }
 }

@@ -10,7 +10,7 @@ fn wheel_names_entry_points_and_uvs_messages() {
         "a = b.c:d.e [f]",
         "Wheels are available for `a` (v1) on the following platforms: `macosx_14_0_arm64`",
     ];
-    let interpreter = Interpreter { minor: 9, target: Target::baseline(MAC) };
+    let interpreter = Interpreter { minor: 9, free_threaded: false, target: Target::baseline(MAC) };
     fuzz_text(&seeds, |text| {
         WheelName::parse(text).map(|wheel| wheel.fitness(&interpreter));
         let _ = entry_point(text, "python");

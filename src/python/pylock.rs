@@ -94,7 +94,8 @@ mod tests {
             "packages = [{{ name = 'a', version = '1', wheels = [{wheels}] }}]"
         ))
         .unwrap();
-        let interpreter = Interpreter { minor: 9, target: Target::baseline(platform) };
+        let interpreter =
+            Interpreter { minor: 9, free_threaded: false, target: Target::baseline(platform) };
         Some(solved[0].best_wheel(&interpreter)?.name().replace("a-1-", "").replace(".whl", ""))
     }
 

@@ -101,7 +101,11 @@ impl Solver<'_> {
 
     fn interpreter(&self) -> Interpreter {
         let minor = self.provided.version.split('.').nth(1).and_then(|minor| minor.parse().ok());
-        Interpreter { minor: minor.unwrap_or_default(), target: self.recipe.target() }
+        Interpreter {
+            minor: minor.unwrap_or_default(),
+            free_threaded: false,
+            target: self.recipe.target(),
+        }
     }
 
     fn build_requirements(

@@ -6,6 +6,8 @@ use crate::model::{Arch, Distribution, Os, Platform, Target, system_version};
 pub struct Interpreter {
     /// The 9 of Python 3.9.
     pub minor: u32,
+    /// It was built without the GIL, and so has an ABI of its own.
+    pub free_threaded: bool,
     pub target: Target,
 }
 
@@ -82,19 +84,19 @@ pub struct WheelName {
     pub name: Distribution,
     pub version: String,
     pythons: String,
-    abi: String,
+    abis: String,
     tags: Vec<WheelTag>,
 }
 
 impl WheelName {
     pub fn parse(file_name: &str) -> Option<Self> {
         let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
-        let [name, version, .., pythons, abi, _] = parts[..] else { return None };
+        let [name, version, .., pythons, abis, _] = parts[..] else { return None };
         Some(Self {
             name: name.parse().ok()?,
             version: version.into(),
             pythons: pythons.into(),
-            abi: abi.into(),
+            abis: abis.into(),
             tags: WheelTag::all(file_name),
         })
     }
@@ -103,15 +105,18 @@ impl WheelName {
     pub fn fitness(&self, interpreter: &Interpreter) -> Option<impl Ord + use<>> {
         let minor = interpreter.minor;
         let Target { platform, ref min_os, .. } = interpreter.target;
-        let of_python = |tag: &str| {
+        let stable_abi = if interpreter.free_threaded { "abi3t" } else { "abi3" };
+        let is_own_abi = |abi: &str, python: &str| match interpreter.free_threaded {
+            true => abi.strip_suffix('t') == Some(python),
+            false => abi.trim_end_matches('m') == python,
+        };
+        let of_python = |tag: &str, abi: &str| {
             let kind = tag.get(..3)?;
             let digits = tag.get(3..)?;
             let since = if digits.is_empty() { 0 } else { digits.parse().ok()? };
-            match (kind, self.abi.as_str()) {
-                ("cp3", abi) if since == minor && abi.trim_end_matches('m') == tag => {
-                    Some((2, since))
-                }
-                ("cp3", "abi3") if since <= minor => Some((1, since)),
+            match (kind, abi) {
+                ("cp3", _) if since == minor && is_own_abi(abi, tag) => Some((2, since)),
+                ("cp3", _) if since <= minor && abi == stable_abi => Some((1, since)),
                 ("cp3", "none") if since == minor => Some((1, since)),
                 ("py3", "none") if since <= minor => Some((0, since)),
                 _ => None,
@@ -123,10 +128,32 @@ impl WheelName {
                 tag.platform.is_none_or(|its| its == platform) && oldest <= system_version(min_os);
             fits.then_some((tag.platform.is_some(), oldest))
         };
-        let python = self.pythons.split('.').filter_map(of_python).max()?;
+        // Each part of the name may be a list, and the wheel suits every combination.
+        let with_any_abi = |tag| self.abis.split('.').filter_map(|abi| of_python(tag, abi)).max();
+        let python = self.pythons.split('.').filter_map(with_any_abi).max()?;
         let (is_native, oldest) = self.tags.iter().filter_map(of_system).max()?;
         // A wheel for one processor is smaller than a universal one.
         let is_thin = self.tags.iter().all(|tag| tag.platform.is_none_or(|its| its == platform));
         Some((is_native, python, is_thin, oldest))
+    }
+}
+
+#[test]
+fn a_wheel_fits_if_any_of_its_abis_does() {
+    let target = Target::baseline(crate::testing::MAC);
+    for (tags, expected) in [
+        ("cp310-abi3.abi3t", [true, true]),
+        ("cp310-abi3", [true, false]),
+        ("cp313-cp313", [true, false]),
+        ("cp313-cp313t", [false, true]),
+        ("cp314-abi3.abi3t", [false, false]),
+        ("py3-none", [true, true]),
+    ] {
+        let wheel = WheelName::parse(&format!("a-1-{tags}-macosx_11_0_arm64.whl")).unwrap();
+        let fits = |free_threaded| {
+            let interpreter = Interpreter { minor: 13, free_threaded, target: target.clone() };
+            wheel.fitness(&interpreter).is_some()
+        };
+        assert_eq!([false, true].map(fits), expected, "{tags}");
     }
 }

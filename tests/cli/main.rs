@@ -21,6 +21,7 @@ mod integrity;
 mod linking;
 mod manifests;
 mod manual;
+mod mirrors;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
 mod output;

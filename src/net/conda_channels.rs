@@ -1,0 +1,118 @@
+//! A conda channel's name or address → the addresses to ask, with their logins.
+
+use std::sync::Once;
+
+use rattler_conda_types::ChannelConfig;
+use url::Url;
+
+use super::condarc::{Condarc, expand};
+use super::download::Downloader;
+use super::login::Login;
+use super::redacted::Redacted;
+use crate::error::{Context, Result, bail};
+
+impl Downloader<'_> {
+    /// Each holds the channel's subdirs. There is at least one, and the first is tried first.
+    pub fn channel_addresses(&self, channel: &str) -> Result<Vec<Redacted>> {
+        let channel = channel.trim_end_matches('/');
+        let mirrors = self.settings.mirrors.get("conda").map_or(&[][..], Vec::as_slice);
+        let addresses = if channel.contains("://") {
+            vec![with_secrets(channel, mirrors, self.condarc()?)]
+        } else if !mirrors.is_empty() {
+            mirrors.iter().map(|base| join(base, channel)).collect()
+        } else {
+            self.by_condas_settings(channel).context(|| format!("the channel `{channel}`"))?
+        };
+        Ok(addresses.iter().map(|address| Redacted::new(address.trim_end_matches('/'))).collect())
+    }
+
+    fn condarc(&self) -> Result<&Condarc> {
+        self.condarc.get_or_init(|| Condarc::read(self.reporter)).as_ref().map_err(Clone::clone)
+    }
+
+    fn by_condas_settings(&self, channel: &str) -> Result<Vec<String>> {
+        let condarc = self.condarc()?;
+        match condarc.multichannels.get(channel).map(Vec::as_slice) {
+            None => {}
+            Some([only]) if only.contains("://") => return Ok(vec![expand(only)?]),
+            Some(_) => bail!(
+                "conda's `custom_multichannels` or `default_channels` makes it a group of \
+                 channels, which is not supported";
+                "name each of them in `channels`"
+            ),
+        }
+        // What is set for `team` holds for `team/label/dev` too.
+        let names = std::iter::successors(Some(channel), |name| Some(name.rsplit_once('/')?.0));
+        for name in names {
+            let label = &channel[name.len()..];
+            if let Some(list) = condarc.mirrored_channels.get(name).filter(|list| !list.is_empty())
+            {
+                return list.iter().map(|mirror| Ok(join(&expand(mirror)?, label))).collect();
+            } else if let Some(base) = condarc.custom_channels.get(name) {
+                return Ok(vec![join(&expand(base)?, channel)]);
+            }
+        }
+        if let Some(alias) = &condarc.channel_alias {
+            return Ok(vec![join(&expand(alias)?, channel)]);
+        }
+        // Many companies set nothing but their mirrors' addresses, as the channels to use.
+        let listed = condarc.channels.iter().chain(condarc.multichannels.values().flatten());
+        let listed: Vec<_> = listed.filter(|entry| entry.contains(['/', '$'])).collect();
+        let ending = format!("/{channel}");
+        if let Some(entry) = listed.iter().find(|it| it.trim_end_matches('/').ends_with(&ending)) {
+            return Ok(vec![expand(entry)?]);
+        }
+        if listed.iter().any(|entry| entry.contains("://")) {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                self.reporter.warn(&format!(
+                    "no address in conda's `channels` or `default_channels` ends in `{ending}`, so \
+                     the public host is asked; to use a mirror, set `mirrored_channels`"
+                ));
+            });
+        }
+        let default = ChannelConfig::default_with_root_dir("/".into()).channel_alias;
+        Ok(vec![join(default.as_str(), channel)])
+    }
+}
+
+fn join(base: &str, rest: &str) -> String {
+    format!("{}/{}", base.trim_end_matches('/'), rest.trim_start_matches('/'))
+}
+
+/// `address` with the login or token of the closest configured address that it lies under.
+fn with_secrets(address: &str, mirrors: &[String], condarc: &Condarc) -> String {
+    let lists = condarc.mirrored_channels.values().chain(condarc.multichannels.values());
+    let configured = (mirrors.iter().chain(&condarc.channel_alias).chain(&condarc.channels))
+        .chain(condarc.custom_channels.values())
+        .chain(lists.flatten());
+    let completed = configured.filter_map(|base| {
+        let base = Url::parse(&expand(base).ok()?).ok()?;
+        let public = without_login_or_token(&base);
+        let rest = address.strip_prefix(public.as_str().trim_end_matches('/'))?;
+        let is_under = rest.is_empty() || rest.starts_with('/');
+        (is_under && public != base).then(|| (rest.len(), join(base.as_str(), rest)))
+    });
+    completed.min_by_key(|(rest, _)| *rest).map_or(address.into(), |(_, address)| address)
+}
+
+fn without_login_or_token(url: &Url) -> Url {
+    let mut public = Login::remove_from(url.clone());
+    if let Some(rest) = url.path().strip_prefix("/t/") {
+        public.set_path(rest.split_once('/').map_or("", |(_, path)| path));
+    }
+    public
+}
+
+/// `CHANNEL/subdir/file` → the channel, and the rest with its first slash.
+pub(super) fn split_file(address: &str) -> Option<(&str, &str)> {
+    Some(address.split_at(address.rmatch_indices('/').nth(1)?.0))
+}
+
+/// Whether an address has the form of a package in a channel.
+pub(super) fn is_package(address: &str) -> bool {
+    split_file(address).is_some_and(|(_, rest)| {
+        ["/noarch/", "/linux-", "/osx-"].iter().any(|subdir| rest.starts_with(subdir))
+            && (rest.ends_with(".conda") || rest.ends_with(".tar.bz2"))
+    })
+}

@@ -1,0 +1,120 @@
+//! The user's Python indexes: those of `config.toml`, uv and pip, as one list.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use super::python_index::Index;
+use super::{pip_settings, uv_settings};
+use crate::error::{Result, bail};
+use crate::report::Reporter;
+use crate::settings::Settings;
+
+#[derive(Clone, Default)]
+pub struct UserIndexes {
+    /// The mirrors of PyPI. There are none if the user has set none.
+    pub main: Vec<Index>,
+    /// These come before the main one.
+    pub extra: Vec<Index>,
+    /// Nothing is looked for in these, but a project may name one and so need its login.
+    pub explicit: Vec<Index>,
+    pub find_links: Vec<Index>,
+    /// Only `find_links` are used.
+    pub no_index: bool,
+    /// uv's `index-strategy`.
+    pub strategy: Option<String>,
+}
+
+impl UserIndexes {
+    pub(super) fn read(settings: &Settings, reporter: &dyn Reporter) -> Result<Self> {
+        let mirrors = settings.mirrors.get("pypi").into_iter().flatten();
+        let main = mirrors.map(|address| Index::new("", address, Path::new(".")));
+        let ours = Self { main: main.collect::<Result<_>>()?, ..Self::default() };
+        let pip = pip_settings::read(reporter)?;
+        let mut uv_files = uv_settings::in_files()?;
+        if pip_settings::main_in_variables() {
+            // A variable overrides a file, whichever tool each belongs to.
+            uv_files.explicit.append(&mut uv_files.main);
+        }
+        let mut all = ours.before(uv_settings::in_variables()?).before(uv_files).before(pip);
+
+        // The main index is often listed among the others too, and must not get into locks so.
+        let is_main = |index: &Index| all.main.iter().any(|main| main.is_same_as(index));
+        all.extra.retain(|index| !is_main(index));
+        all.find_links.retain(|index| {
+            let missing = index.local_path().filter(|path| !path.exists());
+            if let Some(path) = &missing {
+                let path = path.display();
+                reporter.warn(&format!("`find-links` names `{path}`, which does not exist"));
+            }
+            missing.is_none()
+        });
+        Ok(all)
+    }
+
+    /// Both, with these taking priority.
+    pub(super) fn before(mut self, mut others: Self) -> Self {
+        match self.main.is_empty() {
+            true => self.main = others.main,
+            false => self.explicit.append(&mut others.main),
+        }
+        self.extra.append(&mut others.extra);
+        self.explicit.append(&mut others.explicit);
+        self.find_links.append(&mut others.find_links);
+        self.no_index |= others.no_index;
+        self.strategy = self.strategy.or(others.strategy);
+        self
+    }
+
+    /// `main`, else the index that pip and uv use by default.
+    pub fn main_or_default(&self) -> Result<Vec<Index>> {
+        static DEFAULT: OnceLock<Option<String>> = OnceLock::new();
+        if !self.main.is_empty() {
+            return Ok(self.main.clone());
+        }
+        let Some(address) = DEFAULT.get_or_init(client_default) else {
+            bail!(
+                "the address of the Python package index is not known";
+                "set `PIP_INDEX_URL`, or `pypi` under `[mirrors]` in `config.toml`"
+            );
+        };
+        Ok(vec![Index::new("", address, Path::new("."))?])
+    }
+
+    /// Where to look for a file whose pin names no index.
+    pub(super) fn all(&self) -> Result<Vec<Index>> {
+        match (self.no_index, self.find_links.is_empty()) {
+            (true, true) => bail!(
+                "pip's or uv's setting `no-index` is on, and `find-links` names nothing";
+                "turn `no-index` off, or name a folder of wheels in `PIP_FIND_LINKS`"
+            ),
+            (true, false) => Ok(self.find_links.clone()),
+            _ => Ok([&self.extra[..], &self.main_or_default()?, &self.find_links].concat()),
+        }
+    }
+
+    /// An index that a project or a lock names, with the secrets that the user has set for the
+    /// same address.
+    pub fn complete(&self, index: Index) -> Index {
+        let lists = [&self.main, &self.extra, &self.explicit, &self.find_links];
+        let same = lists.into_iter().flatten().filter(|known| known.is_same_as(&index));
+        match same.min_by_key(|known| known.login().is_none()) {
+            Some(known) => Index { url: known.with_login(known.url.clone()), ..index },
+            None => index,
+        }
+    }
+}
+
+/// Asks pip, else the catalogue's uv, where it looks by default.
+fn client_default() -> Option<String> {
+    let ask = |command: &mut Command| {
+        let output = command.current_dir("/").stdin(Stdio::null()).output().ok()?;
+        let text = String::from_utf8(output.stdout).ok()?;
+        text.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
+    };
+    let pip = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
+    let uv = "run uv -- uv pip compile - --emit-index-url --no-header --no-cache --offline \
+              -q -o /dev/stdout";
+    ask(Command::new("python3").args(["-I", "-c", pip]))
+        .or_else(|| ask(Command::new(std::env::current_exe().ok()?).args(uv.split(' '))))
+}
