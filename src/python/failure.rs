@@ -27,12 +27,17 @@ const CAUSES: [Cause; 7] = [
         hint: "ask for a version that has a wheel, or mend what the build reports",
     },
     Cause {
-        signs: &["failed to find branch", "failed to fetch branch", "failed to fetch tag"],
+        signs: &[
+            "failed to find branch",
+            "failed to fetch branch",
+            "failed to fetch tag",
+            "failed to fetch commit",
+        ],
         heading: "uv cannot fetch a branch, tag or commit from a git repository",
         hint: "check the repository's address, and that the revision has been pushed",
     },
     Cause {
-        signs: &["git operation failed", "failed to fetch commit", "git executable not found"],
+        signs: &["git operation failed", "git executable not found"],
         heading: "uv cannot fetch from a git repository",
         hint: "check its address and revision, and your access, with `git ls-remote`",
     },

@@ -1,5 +1,5 @@
 use super::wheel_name::{Interpreter, WheelName};
-use super::{entry_point, pylock};
+use super::{entry_point, failure};
 use crate::model::Target;
 use crate::testing::{MAC, fuzz_text};
 
@@ -14,6 +14,6 @@ fn wheel_names_entry_points_and_uvs_messages() {
     fuzz_text(&seeds, |text| {
         WheelName::parse(text).map(|wheel| wheel.fitness(&interpreter));
         let _ = entry_point(text, "python");
-        pylock::explain_failure(text, MAC);
+        failure::explain_failure(text, MAC);
     });
 }

@@ -168,6 +168,9 @@ impl<'a> Indexes<'a> {
 
     fn listed_by_main(&self, project: &Distribution) -> Result<Vec<Link>> {
         let mut outcome = Ok(Vec::new());
+        if self.user.no_index {
+            return outcome;
+        }
         for index in self.user.main_or_default()? {
             outcome = self.listed(&index, project);
             if outcome.as_ref().is_ok_and(|links| !links.is_empty()) {
