@@ -1,5 +1,5 @@
 use super::wheel_name::{Interpreter, WheelName};
-use super::{entry_point, pylock};
+use super::{entry_point, failure};
 use crate::model::Target;
 use crate::testing::{MAC, fuzz_text};
 
@@ -10,10 +10,10 @@ fn wheel_names_entry_points_and_uvs_messages() {
         "a = b.c:d.e [f]",
         "Wheels are available for `a` (v1) on the following platforms: `macosx_14_0_arm64`",
     ];
-    let interpreter = Interpreter { minor: 9, target: Target::baseline(MAC) };
+    let interpreter = Interpreter { minor: 9, free_threaded: false, target: Target::baseline(MAC) };
     fuzz_text(&seeds, |text| {
         WheelName::parse(text).map(|wheel| wheel.fitness(&interpreter));
         let _ = entry_point(text, "python");
-        pylock::explain_failure(text, MAC);
+        failure::explain_failure(text, MAC);
     });
 }
