@@ -102,7 +102,7 @@ impl Settings {
             manifests: folders("MLSTORE_MANIFESTS", config.manifests),
             safe_projects: folders("MLSTORE_SAFE_PROJECTS", config.safe_projects),
             environment: variable("MLSTORE_ENVIRONMENT"),
- offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
+            offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
             sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
             jobs: number("MLSTORE_JOBS")?.or(config.jobs),
             timeout: Duration::from_secs(
@@ -136,7 +136,7 @@ impl Settings {
             manifests: Vec::new(),
             safe_projects: Vec::new(),
             environment: None,
- offline: false,
+            offline: false,
             sandbox: None,
             jobs: None,
             timeout: Duration::from_secs(DEFAULT_TIMEOUT_SECONDS),

@@ -12,7 +12,7 @@ pub mod project_sources;
 mod pyproject;
 mod toml_list;
 
-pub use import::{Imported, Item, ItemKind};
+pub use import::{Imported, ItemKind};
 pub use manifests::{Catalogue, ManifestFile, read_lock};
 pub use project::Project;
 pub use project_file::{DEFAULT_ENVIRONMENT, ProjectFile};

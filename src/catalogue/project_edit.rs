@@ -40,7 +40,9 @@ impl Project {
                     ItemKind::Constraint => &["python", "constraints"],
                     ItemKind::NoBinary => &["python", "no-binary"],
                 };
-                let is_for = |platform: &&Platform| item.platforms.is_empty() || item.platforms.contains(platform);
+                let is_for = |platform: &&Platform| {
+                    item.platforms.is_empty() || item.platforms.contains(platform)
+                };
                 if platforms.iter().all(|platform| is_for(&platform)) {
                     append(list_at(document, key)?, &item.text);
                     continue;

@@ -53,7 +53,8 @@ impl List {
 
     /// Whether two entries ask for the same package.
     pub fn is_same_package(self, one: &str, other: &str) -> bool {
-        let identity = |text: &str| match (self, text.parse::<Spec>(), text.parse::<Requirement>()) {
+        let identity = |text: &str| match (self, text.parse::<Spec>(), text.parse::<Requirement>())
+        {
             (Self::Packages, Ok(spec), _) => (spec.name, spec.platform),
             (Self::Pypi, _, Ok(requirement)) => (requirement.name.into(), None),
             _ => (CondaPin::name_in(text).to_lowercase(), None),
@@ -78,7 +79,8 @@ impl ProjectFile {
         }
         let environments = self.environment.values();
         let platforms = environments.clone().chain([self]).flat_map(|own| own.platform.values());
-        if platforms.clone().any(|layer| !layer.platform.is_empty() || !layer.platforms.is_empty()) {
+        if platforms.clone().any(|layer| !layer.platform.is_empty() || !layer.platforms.is_empty())
+        {
             bail!("a `[platform.…]` table takes neither `platforms` nor other platforms");
         }
         let overlays = environments.chain(platforms);

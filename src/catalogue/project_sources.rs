@@ -67,7 +67,9 @@ pub fn is_compiled(path: &Path) -> bool {
 
 /// Whether a Python package that is installed editable must be built again when this file changes.
 fn is_build_input(path: &Path) -> bool {
-    is_compiled(path) || has_ending(path, &BUILD_ENDINGS) || BUILD_FILES.contains(&files::name(path))
+    is_compiled(path)
+        || has_ending(path, &BUILD_ENDINGS)
+        || BUILD_FILES.contains(&files::name(path))
 }
 
 /// The paths on which the hash of the files below `top` depends.
@@ -90,7 +92,9 @@ fn tree_of(top: &Path, paths: &[PathBuf], add: &AddFile) -> Result<Tree> {
         let found = if path == top { path.metadata() } else { path.symlink_metadata() }?;
         let entry = match found.file_type() {
             kind if kind.is_dir() => return Ok(None),
-            kind if kind.is_symlink() => Entry::Link(fs_err::read_link(path)?.display().to_string()),
+            kind if kind.is_symlink() => {
+                Entry::Link(fs_err::read_link(path)?.display().to_string())
+            }
             kind if kind.is_file() => {
                 Entry::File(add(path, found.permissions().mode() & 0o100 != 0)?)
             }
@@ -100,7 +104,9 @@ fn tree_of(top: &Path, paths: &[PathBuf], add: &AddFile) -> Result<Tree> {
         Ok(Some((RelPath::from_path(name)?, entry)))
     };
     let mut tree = Tree::default();
-    for (path, entry) in paths.par_iter().map(entry).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+    for (path, entry) in
+        paths.par_iter().map(entry).collect::<Result<Vec<_>>>()?.into_iter().flatten()
+    {
         tree.insert(path, entry)?;
     }
     Ok(tree)
@@ -133,7 +139,8 @@ pub fn attach(lock: &mut LockFile, folder: Option<&Path>) -> Result<()> {
             let top = locate(folder, path)?;
             found.digests.insert(path.into(), digest(&top, editable)?);
         }
-        let takes_version_from_git = recipe.manifest.export.wheel.is_some() && recipe.spec.version == "0";
+        let takes_version_from_git =
+            recipe.manifest.export.wheel.is_some() && recipe.spec.version == "0";
         if let Some(build) = recipe.manifest.build.as_mut().filter(|_| takes_version_from_git) {
             build.pretend_version(&last_tag(folder).unwrap_or("0".into()))?;
         }

@@ -103,7 +103,8 @@ impl PyProject {
     /// A range that cannot be read here is left to uv.
     pub fn allows_python(&self, version: &str) -> bool {
         let range = self.requires_python().map(|range| range.replace(' ', ""));
-        let range = range.and_then(|text| VersionSpec::from_str(&text, ParseStrictness::Lenient).ok());
+        let range =
+            range.and_then(|text| VersionSpec::from_str(&text, ParseStrictness::Lenient).ok());
         let version = version.parse::<Version>().ok();
         range.zip(version).is_none_or(|(range, version)| range.matches(&version))
     }
@@ -153,7 +154,8 @@ impl PyProject {
 
     /// The files from which its build may take its dependencies.
     pub fn dependency_files(&self) -> Vec<PathBuf> {
-        let is_dynamic = self.strings("project.dynamic").iter().any(|key| key.ends_with("dependencies"));
+        let is_dynamic =
+            self.strings("project.dynamic").iter().any(|key| key.ends_with("dependencies"));
         let mut paths = vec![self.folder.join("uv.toml")];
         if is_dynamic || self.get("project").is_none() {
             let beside = files::list(&self.folder).unwrap_or_default().into_iter();

@@ -54,7 +54,8 @@ impl Add {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         lock::edit(workspace, |project| {
             // Adding to an environment that does not exist makes it.
-            let environment = workspace.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
+            let environment =
+                workspace.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
             self.packages.iter().try_for_each(|package| project.add(environment, package))
         })
     }

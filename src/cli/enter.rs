@@ -68,7 +68,9 @@ impl Shell {
 impl Run {
     /// `run -- CMD…`, which is read without clap: setting that up takes as long as all the rest. Or
     /// the call of a project's stable Python, which comes with its environment's name.
-    pub fn if_plain(mut arguments: impl Iterator<Item = OsString>) -> Option<(Self, Option<String>)> {
+    pub fn if_plain(
+        mut arguments: impl Iterator<Item = OsString>,
+    ) -> Option<(Self, Option<String>)> {
         let first = arguments.nth(1)?;
         if first == environment::PYTHON_COMMAND {
             let entry = Entry { project: Some(arguments.next()?.into()), ..Entry::default() };
@@ -104,7 +106,7 @@ impl Entry {
             options: &|| self.wanted.options(settings),
         };
         let folder = self.project.clone().map_or_else(super::current_folder, Ok)?;
-let environment = environment::prepare(settings, &store, &folder, &wanted, terminal)?;
+        let environment = environment::prepare(settings, &store, &folder, &wanted, terminal)?;
         let mut command = make_command(&environment, &store)?;
         let cause = environment::exec(&environment, &mut command, self.pure)?;
         Err(explain_failure(&command.get_program().to_string_lossy(), cause, settings, terminal))

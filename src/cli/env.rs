@@ -75,5 +75,9 @@ fn watch(paths: Vec<PathBuf>) -> Result<()> {
     // In one call, since direnv starts a process for each.
     let words = paths.iter().map(|path| Dialect::Bash.quote(path));
     let words: Vec<_> = [b"watch_file".to_vec()].into_iter().chain(words).collect();
-    if paths.is_empty() { Ok(()) } else { output::bytes(&[words.join(&b' '), b";\n".into()].concat()) }
+    if paths.is_empty() {
+        Ok(())
+    } else {
+        output::bytes(&[words.join(&b' '), b";\n".into()].concat())
+    }
 }

@@ -42,9 +42,9 @@ impl Lock {
 impl Update {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let outdated = lock::update(workspace, &self.names, self.dry_run)?;
-if self.dry_run && outdated.is_empty() {
-    workspace.reporter.note("nothing is outdated");
-}
-outdated.iter().try_for_each(output::line)
+        if self.dry_run && outdated.is_empty() {
+            workspace.reporter.note("nothing is outdated");
+        }
+        outdated.iter().try_for_each(output::line)
     }
 }

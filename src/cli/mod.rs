@@ -107,7 +107,7 @@ enum Command {
 pub fn main(machine: Platform) -> ExitCode {
     let plain = |(run, environment)| Arguments {
         command: Command::Run(run),
- environment,
+        environment,
         offline: false,
         caches: Vec::new(),
         verbose: false,
@@ -143,7 +143,12 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         let caches =
             Some(arguments.caches.clone()).filter(|named| !named.is_empty()).or(settings.caches);
         let environment = arguments.environment.clone().or(settings.environment);
-Ok(Settings { environment, offline: settings.offline || arguments.offline, caches, ..settings })
+        Ok(Settings {
+            environment,
+            offline: settings.offline || arguments.offline,
+            caches,
+            ..settings
+        })
     };
     let in_workspace = |run: &dyn Fn(&Workspace) -> Result<()>| {
         run(&open_workspace(&settings()?, terminal)?).map(|()| 0)

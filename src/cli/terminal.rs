@@ -77,7 +77,8 @@ impl Reporter for Terminal {
         });
         match (&bar, bytes) {
             (Some(_), _) => {}
-            _ if !self.verbose && locked(&self.grouped).iter().any(|name| label.contains(name)) => {}
+            _ if !self.verbose && locked(&self.grouped).iter().any(|name| label.contains(name)) => {
+            }
             (None, Some(bytes @ 1..)) => self.print(&format!("{label} ({})", words::size(bytes))),
             (None, _) => self.print(label),
         }

@@ -26,7 +26,7 @@ impl Why {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let Some(name) = self.name.as_ref().filter(|_| !self.dot) else {
             let roots = self.name.iter().map(spec_of).chain(self.roots.iter().cloned().map(Ok));
-let roots = roots.collect::<Result<Vec<_>>>()?;
+            let roots = roots.collect::<Result<Vec<_>>>()?;
             return draw(&lock::plan(workspace, Request::read_only(&roots))?);
         };
         let plan = lock::plan(workspace, Request::read_only(&self.roots))?;

@@ -193,9 +193,15 @@ impl<'a> Runner<'a> {
     }
 
     /// One line of Bash that activates the conda sets among `records`. `variables` stay as they are.
-    fn activation(&self, records: &[Record], seen_store: &str, variables: &Variables) -> Result<String> {
+    fn activation(
+        &self,
+        records: &[Record],
+        seen_store: &str,
+        variables: &Variables,
+    ) -> Result<String> {
         let nodes = self.plan.nodes().iter();
-        let sets: Vec<_> = nodes.filter(|node| node.recipe.activates_builds()).map(|node| node.key).collect();
+        let sets: Vec<_> =
+            nodes.filter(|node| node.recipe.activates_builds()).map(|node| node.key).collect();
         let mut code = String::new();
         // The nearest comes last, and so wins.
         for record in records.iter().rev().filter(|record| sets.contains(&record.key)) {

@@ -11,7 +11,7 @@ use super::runner::Runner;
 use crate::archive::{self, Unpacker, patch};
 use crate::catalogue::{local_files, project_sources};
 use crate::error::{Context, Result, bail};
-use crate::model::{Download, Edge, Location, Recipe, Source};
+use crate::model::{Download, Edge, Location, Source};
 use crate::net::{CONNECTIONS, Downloader};
 use crate::plan::{Node, Plan};
 use crate::{conda, parallel};
@@ -64,10 +64,10 @@ pub fn assemble(
     let read = |source: &Source| {
         let download = match &source.location {
             Location::Path(path) => {
-    let listed = local_files::stage(recipe, path, staging)?;
-    let place = recipe.folder.as_ref().map(|folder| folder.join(path));
-    return read_local(source, listed, place, staging);
-}
+                let listed = local_files::stage(recipe, path, staging)?;
+                let place = recipe.folder.as_ref().map(|folder| folder.join(path));
+                return read_local(source, listed, place, staging);
+            }
             Location::Project { .. } => {
                 let (top, listed) = project_sources::stage(recipe, source, staging)?;
                 return read_local(source, listed, Some(top), staging);
@@ -105,8 +105,15 @@ fn placed(source: &Source, path: &RelPath) -> String {
 }
 
 /// `listed` is the content of the file or folder at `place`.
-fn read_local(source: &Source, listed: Tree, place: Option<PathBuf>, staging: &Staging) -> Result<Tree> {
-    if let (Some(file), Some((name, blob))) = (place.filter(|it| it.is_file()), listed.files().next()) {
+fn read_local(
+    source: &Source,
+    listed: Tree,
+    place: Option<PathBuf>,
+    staging: &Staging,
+) -> Result<Tree> {
+    if let (Some(file), Some((name, blob))) =
+        (place.filter(|it| it.is_file()), listed.files().next())
+    {
         let download = Download::new(vec![name.to_string()], blob.digest);
         if source.unpack && download.is_named_as_archive() {
             return read_file(&file, &download, source, staging, &|_| true);

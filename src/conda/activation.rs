@@ -44,7 +44,8 @@ impl Set<'_> {
     }
 
     fn files(&self, folder: &str, ending: &str) -> Vec<PathBuf> {
-        let mut paths = files::list(&self.prefix().join("etc/conda").join(folder)).unwrap_or_default();
+        let mut paths =
+            files::list(&self.prefix().join("etc/conda").join(folder)).unwrap_or_default();
         paths.retain(|path| files::name(path).ends_with(ending));
         paths
     }
@@ -61,7 +62,9 @@ impl Set<'_> {
             let stated: BTreeMap<Variable, String> =
                 serde_json::from_str(&text.content).context(|| &text.name)?;
             let own = self.prefix().display().to_string();
-            variables.extend(stated.into_iter().map(|(name, value)| (name.into(), value.replace(&own, seen))));
+            variables.extend(
+                stated.into_iter().map(|(name, value)| (name.into(), value.replace(&own, seen))),
+            );
         }
         Ok(variables)
     }
@@ -81,7 +84,11 @@ impl Set<'_> {
 
     /// The package with the set's variables and link flags. `None` if it has neither. Its scripts
     /// run only if `runs_scripts`.
-    pub fn activate(&self, runs_scripts: bool, settings: &Settings) -> Result<Option<(Record, Hold)>> {
+    pub fn activate(
+        &self,
+        runs_scripts: bool,
+        settings: &Settings,
+    ) -> Result<Option<(Record, Hold)>> {
         let runs_scripts = runs_scripts && self.has_scripts();
         let has_link_flags = self.record.exports.search.contains_key(link_flags::VARIABLE);
         if !runs_scripts && !has_link_flags && self.files("env_vars.d", ".json").is_empty() {
@@ -127,7 +134,8 @@ impl Set<'_> {
         env.insert("PATH".into(), format!("{}/bin:{SYSTEM_PATH}", prefix.display()));
         env.insert("TMPDIR".into(), work.path().display().to_string());
         env.extend(home.map(|home| ("HOME".into(), home.display().to_string())));
-        let mount = |path: &Path, writable| Mount { source: path.into(), target: path.into(), writable };
+        let mount =
+            |path: &Path, writable| Mount { source: path.into(), target: path.into(), writable };
         let mut job = Job {
             backend: Backend::choose(settings, self.store.scratch()?.path())?,
             mounts: vec![mount(&prefix, false), mount(work.path(), true)],

@@ -22,7 +22,11 @@ pub(super) fn note_none_in(pin: &CondaPin, home: &Path) {
     let _ = files::write_unflushed(&listing(home, &pin.sha256), b"[]");
 }
 
-pub fn distributions(set: &Recipe, downloader: &Downloader, store: &Store) -> Result<Vec<Installed>> {
+pub fn distributions(
+    set: &Recipe,
+    downloader: &Downloader,
+    store: &Store,
+) -> Result<Vec<Installed>> {
     let remembered = |pin: &CondaPin| -> Option<Vec<Installed>> {
         serde_json::from_slice(&std::fs::read(listing(store.home(), &pin.sha256)).ok()?).ok()
     };
@@ -55,8 +59,11 @@ fn read(pin: &CondaPin, file: &Path, store: &Store) -> Result<Vec<Installed>> {
         // A package that was built outside its repository may not know its own version.
         let is_known = |version: &&str| version.contains(|c| ('1'..='9').contains(&c));
         let version = metadata.version().filter(is_known).unwrap_or(conda_version);
-        let extras = metadata.fields("Provides-Extra:").map(|name| format!("Provides-Extra: {name}"));
-        let needs = metadata.requirements().filter(|(line, is_of_extra)| *is_of_extra && !line.contains('@'));
+        let extras =
+            metadata.fields("Provides-Extra:").map(|name| format!("Provides-Extra: {name}"));
+        let needs = metadata
+            .requirements()
+            .filter(|(line, is_of_extra)| *is_of_extra && !line.contains('@'));
         found.push(Installed {
             name,
             version: version.into(),
@@ -70,7 +77,8 @@ fn read(pin: &CondaPin, file: &Path, store: &Store) -> Result<Vec<Installed>> {
 /// Only at the top of `site-packages`: a package may carry copies of others further down.
 fn is_metadata(path: &RelPath) -> bool {
     let parts: Vec<_> = path.as_str().split('/').collect();
-    let (["site-packages", inner @ ..] | ["lib", _, "site-packages", inner @ ..]) = &parts[..] else {
+    let (["site-packages", inner @ ..] | ["lib", _, "site-packages", inner @ ..]) = &parts[..]
+    else {
         return false;
     };
     match inner {

@@ -50,7 +50,8 @@ pub fn install(
     })?;
     parts.sort_by_key(|(package, _)| *package);
     let python = parts.iter().find(|((name, _), _)| *name == "python");
-    let python = python.map(|((_, version), part)| SetPython::of(version, part, staging)).transpose()?;
+    let python =
+        python.map(|((_, version), part)| SetPython::of(version, part, staging)).transpose()?;
     let installer = Installer { staging, prefix, python };
     let installed = parts.into_par_iter().map(|((name, _), part)| {
         let files = installer.place(part);
@@ -143,11 +144,14 @@ impl Installer<'_> {
         if !is_python {
             return Ok(part.into_iter().collect());
         }
-        let SetPython { series, site_packages } = self.python.as_ref().context(|| "it is Python code, and the set has no Python")?;
+        let SetPython { series, site_packages } =
+            self.python.as_ref().context(|| "it is Python code, and the set has no Python")?;
         let mut entries = Vec::new();
         for (path, entry) in part {
             let path = match path.as_str().split('/').next() {
-                Some("site-packages") => path.as_str().replacen("site-packages", site_packages, 1).parse()?,
+                Some("site-packages") => {
+                    path.as_str().replacen("site-packages", site_packages, 1).parse()?
+                }
                 Some("python-scripts") => {
                     path.as_str().replacen("python-scripts", "bin", 1).parse()?
                 }

@@ -33,7 +33,8 @@ pub fn copy_into(tree: &mut Tree, set: &Record, staging: &Staging) -> Result<()>
 fn with_run_paths(text: &str, usual_folder: &str) -> Option<String> {
     let is_unmended = |line: &&str| line.starts_with("Libs:") && !line.contains("-rpath");
     let libs = text.lines().find(is_unmended).filter(|line| line.contains("-l"))?;
-    let mut folders: Vec<_> = libs[5..].split_whitespace().filter_map(|word| word.strip_prefix("-L")).collect();
+    let mut folders: Vec<_> =
+        libs[5..].split_whitespace().filter_map(|word| word.strip_prefix("-L")).collect();
     folders.retain(|folder| !folder.is_empty());
     if folders.is_empty() {
         folders.push(usual_folder);
@@ -44,8 +45,13 @@ fn with_run_paths(text: &str, usual_folder: &str) -> Option<String> {
 
 #[test]
 fn each_folder_that_is_linked_from_becomes_a_run_path() {
-    let mended = |libs| with_run_paths(&format!("Name: a\nLibs:{libs}\nLibs.private: -lm\n"), "/lib");
-    assert!(mended(" -L${libdir} -la").unwrap().contains("Libs: -Wl,-rpath,${libdir} -L${libdir} -la\n"));
+    let mended =
+        |libs| with_run_paths(&format!("Name: a\nLibs:{libs}\nLibs.private: -lm\n"), "/lib");
+    assert!(
+        mended(" -L${libdir} -la")
+            .unwrap()
+            .contains("Libs: -Wl,-rpath,${libdir} -L${libdir} -la\n")
+    );
     assert!(mended("-la").unwrap().contains("Libs: -Wl,-rpath,/lib -la\n"));
     assert_eq!(mended(""), None);
     assert_eq!(mended(" -Wl,-rpath,/a -la"), None);

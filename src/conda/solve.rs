@@ -98,7 +98,8 @@ impl Problem {
         let mut specs = Vec::new();
         let mut tied = Vec::new();
         for text in &conda.packages {
-            let (channel, rest) = text.rsplit_once("::").map_or((None, &**text), |(a, b)| (Some(a), b));
+            let (channel, rest) =
+                text.rsplit_once("::").map_or((None, &**text), |(a, b)| (Some(a), b));
             let spec = parse(rest)?;
             let is_listed = |name: &str| channels.iter().any(|listed| listed == name);
             if spec.url.is_some() || spec.channel.is_some() || !channel.is_none_or(is_listed) {
@@ -112,12 +113,19 @@ impl Problem {
         }
         let mut available = repodata::query(&channels, recipe.spec.platform, &specs, downloader)?;
         // A name comes from the first channel that has it, so a later one cannot take it over.
-        let mut source: std::collections::HashMap<_, _> =
-            tied.into_iter().map(|(name, channel)| (name.to_string(), Some(channel.into()))).collect();
+        let mut source: std::collections::HashMap<_, _> = tied
+            .into_iter()
+            .map(|(name, channel)| (name.to_string(), Some(channel.into())))
+            .collect();
         available.retain(|record| {
-            *source.entry(name_of(record).into()).or_insert(record.channel.clone()) == record.channel
+            *source.entry(name_of(record).into()).or_insert(record.channel.clone())
+                == record.channel
         });
-        tracing::debug!("{} offer {}", words::quoted(channels), words::count(available.len(), "file"));
+        tracing::debug!(
+            "{} offer {}",
+            words::quoted(channels),
+            words::count(available.len(), "file")
+        );
         Ok(Self { specs, available, system: system_packages(&recipe.target())? })
     }
 
@@ -125,8 +133,13 @@ impl Problem {
         let mut specs = self.specs.clone();
         if !upgraded.is_empty() {
             let newest = self.attempt(&specs, &[], &[])?;
-            for record in newest.iter().filter(|it| upgraded.iter().any(|name| name == name_of(it))) {
-                specs.push(parse(&format!("{} =={}", name_of(record), record.package_record.version))?);
+            for record in newest.iter().filter(|it| upgraded.iter().any(|name| name == name_of(it)))
+            {
+                specs.push(parse(&format!(
+                    "{} =={}",
+                    name_of(record),
+                    record.package_record.version
+                ))?);
             }
         }
         let may_stay = |record: &&RepoDataRecord| {
@@ -138,7 +151,9 @@ impl Problem {
         };
         let mut kept: Vec<_> = self.available.iter().filter(may_stay).collect();
         kept.retain(|record| upgraded.iter().all(|name| name != name_of(record)));
-        if !kept.is_empty() && let Ok(records) = self.attempt(&specs, &kept, &[]) {
+        if !kept.is_empty()
+            && let Ok(records) = self.attempt(&specs, &kept, &[])
+        {
             return Ok(records);
         }
         self.attempt(&specs, &[], &kept)

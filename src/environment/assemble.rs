@@ -67,19 +67,22 @@ impl Environment {
         let mut records = store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
             Error::new("a package is missing from the store").hint("run `mlstore verify --repair`")
         })?;
-        let joined = python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
+        let joined =
+            python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
         let python = records.first().filter(|_| joined.is_some()).cloned();
         for warning in python.iter().flat_map(|record| python::warnings(record, store)) {
             reporter.warn(&warning);
         }
         let holds = Vec::from_iter(joined);
-        let mut environment = Self { variables: Variables::default(), records, holds, is_whole: true };
+        let mut environment =
+            Self { variables: Variables::default(), records, holds, is_whole: true };
         let sets = environment.activate_sets(workspace, plan)?;
         let platform = request.platform.unwrap_or(settings.machine);
         let mut settled = BTreeMap::new();
         let project = project_of(workspace, request);
         if let Some(project) = project {
-            settled = project.variables(&project.resolve(project.environment(settings)?, platform)?);
+            settled =
+                project.variables(&project.resolve(project.environment(settings)?, platform)?);
         }
         environment.variables = Variables::new(&environment.records, store.path(), settled)?;
         let main = environment.add_conda_variables(workspace, &sets, python.as_ref())?;
@@ -106,12 +109,18 @@ impl Environment {
                 // They may run the set's programs, which only its own system can.
                 let is_native = node.id().platform.os == settings.machine.os;
                 let made = set.activate(is_native, settings).or_else(|error| {
-                    reporter.warn(&format!("the activation scripts of `{}` are left out: {error}", record.spec));
+                    reporter.warn(&format!(
+                        "the activation scripts of `{}` are left out: {error}",
+                        record.spec
+                    ));
                     self.is_whole = false;
                     set.activate(false, settings)
                 });
                 if !is_native && set.has_scripts() {
-                    reporter.warn(&format!("the activation scripts of `{}` run only on its own system", record.spec));
+                    reporter.warn(&format!(
+                        "the activation scripts of `{}` run only on its own system",
+                        record.spec
+                    ));
                 }
                 if let Some((activation, hold)) = made? {
                     self.records.push(activation);
@@ -137,15 +146,20 @@ impl Environment {
         }
         let has_python = |set: &&Record| set.exports.python.interpreter.is_some();
         let own = sets.iter().find(|set| set.spec.starts_with(OWN_CONDA));
-        let main = own.or(sets.iter().find(has_python)).map(|set| python.filter(|_| has_python(&set)).unwrap_or(set));
+        let main = own
+            .or(sets.iter().find(has_python))
+            .map(|set| python.filter(|_| has_python(&set)).unwrap_or(set));
         let main = main.map(|record| store.prefix(&record.prefix));
         let values = &mut self.variables.values;
         if let Some((set, joined)) = sets.iter().find(has_python).zip(python) {
-            let [bare, joined] = [set, joined].map(|it| format!("{}/bin/python", store.prefix(&it.prefix).display()));
+            let [bare, joined] = [set, joined]
+                .map(|it| format!("{}/bin/python", store.prefix(&it.prefix).display()));
             values.values_mut().for_each(|value| *value = value.replace(&bare, &joined));
         }
         if let Some(prefix) = &main {
-            values.entry(activation::PREFIX_VARIABLE.into()).or_insert(prefix.display().to_string());
+            values
+                .entry(activation::PREFIX_VARIABLE.into())
+                .or_insert(prefix.display().to_string());
         }
         Ok(main)
     }

@@ -17,7 +17,8 @@ const USERS_VARIABLE: &str = "MLSTORE_USER_RUSTC_WRAPPER";
 const NAME: &str = "mlstore-rustc";
 
 pub fn add_run_paths(variables: &mut Variables, os: Os, home: &Path) -> Result<()> {
-    let [always, linked] = [os.loader_variable(), LINK_PATH].map(|name| variables.folders(name).join(":"));
+    let [always, linked] =
+        [os.loader_variable(), LINK_PATH].map(|name| variables.folders(name).join(":"));
     if always.is_empty() && linked.is_empty() || variables.values.contains_key(VARIABLE) {
         return Ok(());
     }

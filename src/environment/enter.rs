@@ -35,7 +35,13 @@ pub fn prepare(
     let stamp = may_use_stamp.then(|| Stamp::of_project(settings, store, folder)).flatten();
     let mut environment = match stamp.as_ref().and_then(|stamp| stamp.recall(store)) {
         Some(recalled) => recalled,
-        None => plan_afresh(&Workspace::open(settings, folder, reporter)?, folder, wanted, stamp, started)?,
+        None => plan_afresh(
+            &Workspace::open(settings, folder, reporter)?,
+            folder,
+            wanted,
+            stamp,
+            started,
+        )?,
     };
     environment.adapt_to_caller(settings, store.home())?;
     Ok(environment)

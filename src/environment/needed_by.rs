@@ -15,7 +15,8 @@ use crate::{conda, parallel};
 pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<Vec<String>> {
     let (mut name, asked, needs) = match name {
         Name::Conda(name) => {
-            let asked = recipe.manifest.conda.packages.iter().map(|it| CondaPin::name_in(it).to_string());
+            let asked =
+                recipe.manifest.conda.packages.iter().map(|it| CondaPin::name_in(it).to_string());
             (name.clone(), Vec::from_iter(asked), conda_needs(workspace, recipe)?)
         }
         Name::Pypi(name) => {
@@ -29,12 +30,16 @@ pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<
     loop {
         let users = |of_extra: bool| {
             let wanted = (name.clone(), of_extra);
-            let users = needs.iter().filter(|(user, needed)| needed.contains(&wanted) && !seen.contains(user));
+            let users = needs
+                .iter()
+                .filter(|(user, needed)| needed.contains(&wanted) && !seen.contains(user));
             users.map(|(user, _)| user.clone()).collect::<Vec<_>>()
         };
         let is_asked = asked.contains(&name);
         // Whether an extra was asked for is not known, so it counts only if nothing else explains.
-        let users = Some(users(false)).filter(|it| is_asked || !it.is_empty()).unwrap_or_else(|| users(true));
+        let users = Some(users(false))
+            .filter(|it| is_asked || !it.is_empty())
+            .unwrap_or_else(|| users(true));
         let Some(next) = users.iter().find(|user| asked.contains(user)).or(users.first()) else {
             return Ok(lines);
         };
@@ -64,9 +69,13 @@ fn python_needs(workspace: &Workspace, recipe: &Recipe) -> Result<Needs> {
         let Some(download) = pin.download() else { return Ok((pin.name.to_string(), Vec::new())) };
         let file = workspace.downloader.fetch(&download, None)?;
         let metadata = Metadata::of_archive(&file, &download.name, &workspace.store.stage()?)?;
-        let needs = metadata.iter().flat_map(Metadata::requirements).filter_map(|(line, of_extra)| {
-            Some((line.split(';').next()?.parse::<Requirement>().ok()?.name.to_string(), of_extra))
-        });
+        let needs =
+            metadata.iter().flat_map(Metadata::requirements).filter_map(|(line, of_extra)| {
+                Some((
+                    line.split(';').next()?.parse::<Requirement>().ok()?.name.to_string(),
+                    of_extra,
+                ))
+            });
         Ok((pin.name.to_string(), needs.collect()))
     });
     Ok(lists?.into_iter().collect())

@@ -87,7 +87,12 @@ impl<'a> Place<'a> {
     }
 
     /// Outside the environment it goes through mlstore, and so has the variables and the current lock.
-    fn launcher(&self, python: &Path, variables: &Variables, settings: &Settings) -> Result<Vec<u8>> {
+    fn launcher(
+        &self,
+        python: &Path,
+        variables: &Variables,
+        settings: &Settings,
+    ) -> Result<Vec<u8>> {
         let quote = |path: &Path| String::from_utf8(Dialect::Bash.quote(path));
         let own = quote(&self.folder.join("bin/python"))?;
         let python = quote(python)?;

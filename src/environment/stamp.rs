@@ -51,13 +51,13 @@ impl Stamp {
         let version = (program.len(), program.mtime(), program.mtime_nsec());
         let mut hasher = Hasher::default();
         let context = (store.path(), version, &settings.manifests, settings::user_home());
-hasher.update(format!("{context:?}").as_bytes());
+        hasher.update(format!("{context:?}").as_bytes());
         let [file, lock] = Project::files_in(&folder);
         for path in [&file, &lock] {
             hasher.update(&Digest::of(std::fs::read(path).ok()?).0);
         }
         let place = folder.join(settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT));
-let name = Digest::of(place.as_os_str().as_bytes()).short();
+        let name = Digest::of(place.as_os_str().as_bytes()).short();
         Some(Self { path: store.file(Folder::Stamps, name), lock, inputs: hasher.finish() })
     }
 
@@ -79,7 +79,7 @@ let name = Digest::of(place.as_os_str().as_bytes()).short();
         }
         tracing::debug!("the project has not changed, so its last environment is used");
         let variables = content.variables;
-Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: true })
+        Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: true })
     }
 
     /// `watched` were read since `started`, and `written` was written then. If this fails, the next
@@ -104,7 +104,13 @@ Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: 
             Some(Package { key: *key, prefix: prefix.clone(), record_version })
         };
         let packages = records.iter().map(package).collect::<Option<_>>()?;
-        let content = Content { inputs: self.inputs, packages, variables: variables.clone(), watched, states };
+        let content = Content {
+            inputs: self.inputs,
+            packages,
+            variables: variables.clone(),
+            watched,
+            states,
+        };
         let body = serde_json::to_vec(&content).ok()?;
         files::write_atomically(&self.path, [&Digest::of(&body).0[..], &body].concat()).ok()
     }

@@ -34,7 +34,7 @@ pub fn collect(store: &Store, settings: &Settings, options: GcOptions) -> Result
     let no_command = Lock::try_exclusive(&store.lock_path("downloads"))?;
     if no_command.is_some() && !store.is_in_use()? {
         sweep.old_entries(Folder::Pulls)?;
- sweep.old_entries(Folder::Git)?;
+        sweep.old_entries(Folder::Git)?;
         // Downloads elsewhere may be shared with homes whose needs are not known here.
         if fs_err::canonicalize(&settings.downloads)
             .is_ok_and(|used| used == store.folder(Folder::Downloads))
@@ -93,7 +93,7 @@ impl Sweep<'_> {
             }
         }
         self.old_entries(Folder::Stamps)?;
- self.old_entries(Folder::Provided)?;
+        self.old_entries(Folder::Provided)?;
         self.old_entries(Folder::Unpacked)
     }
 

@@ -13,11 +13,11 @@ use crate::plan::{self, Plan};
 /// The plan of all that the lock at `path` holds. `None` once that file is gone.
 pub fn plan_of(path: &Path) -> Result<Option<Plan>> {
     let read = || {
-    let Some(mut lock) = read_lock(path)? else { return Ok(None) };
-    // Files that are gone give no package that could be kept.
-    let _ = project_sources::attach(&mut lock, path.parent());
-    plan::of_whole_lock(&lock, &[]).map(Some)
-};
+        let Some(mut lock) = read_lock(path)? else { return Ok(None) };
+        // Files that are gone give no package that could be kept.
+        let _ = project_sources::attach(&mut lock, path.parent());
+        plan::of_whole_lock(&lock, &[]).map(Some)
+    };
     read().map_err(|error| {
         let error = error.context(format!("cannot tell what `{}` needs", path.display()));
         error.hint("run `mlstore lock` in that project, or delete its lock")

@@ -19,7 +19,9 @@ fn versions_in(lock: &LockFile) -> Versions {
         let variants: String = id.variants.iter().map(|name| format!("+{name}")).collect();
         let place = format!("{}{}", id.platform, if recipe.is_own() { &variants } else { "" });
         let mut add = |name: String, version: &str, build: &str| {
-            all.entry(name).or_default().insert(place.clone(), Version(version.into(), build.into()));
+            all.entry(name)
+                .or_default()
+                .insert(place.clone(), Version(version.into(), build.into()));
         };
         if !recipe.is_own() {
             add(format!("{}{variants}", id.name), &id.version, "");
@@ -52,7 +54,9 @@ pub fn between(old: &LockFile, new: &LockFile) -> Vec<String> {
         for place in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             let change = match (old.get(place), new.get(place)) {
                 (Some(old), Some(new)) if old == new => continue,
-                (Some(old), Some(new)) if old.0 == new.0 => format!("~ {name} {}: {} -> {}", old.0, old.1, new.1),
+                (Some(old), Some(new)) if old.0 == new.0 => {
+                    format!("~ {name} {}: {} -> {}", old.0, old.1, new.1)
+                }
                 (Some(old), Some(new)) => format!("~ {name} {} -> {}", old.0, new.0),
                 (Some(old), None) => format!("- {name} {}", old.0),
                 (None, Some(new)) => format!("+ {name} {}", new.0),
@@ -61,8 +65,13 @@ pub fn between(old: &LockFile, new: &LockFile) -> Vec<String> {
             places.entry(change).or_default().push(place.as_str());
         }
         for (change, places) in places {
-            let is_everywhere = platforms.iter().all(|platform| places.contains(&platform.as_str()));
-            lines.push(if is_everywhere { change } else { format!("{change} ({})", places.join(", ")) });
+            let is_everywhere =
+                platforms.iter().all(|platform| places.contains(&platform.as_str()));
+            lines.push(if is_everywhere {
+                change
+            } else {
+                format!("{change} ({})", places.join(", "))
+            });
         }
     }
     lines

@@ -19,14 +19,19 @@ pub fn warn(workspace: &Workspace, lock: &LockFile) {
     for recipes in groups.values() {
         for behind in recipes {
             let mut systems = Vec::new();
-            let mut lagging: Vec<_> = recipes.iter().flat_map(|ahead| lagging(behind, ahead)).collect();
-            for lag in lagging.iter().filter_map(|lag| Some((lag.pin?, lag.newer))).take(EXPLAINED) {
+            let mut lagging: Vec<_> =
+                recipes.iter().flat_map(|ahead| lagging(behind, ahead)).collect();
+            for lag in lagging.iter().filter_map(|lag| Some((lag.pin?, lag.newer))).take(EXPLAINED)
+            {
                 systems.extend(oldest_system_for(workspace, behind, lag.0, lag.1));
             }
             lines.extend(lagging.drain(..).map(|lag| lag.line));
-            if let Some(system) = systems.into_iter().max_by_key(|version| system_version(version)) {
+            if let Some(system) = systems.into_iter().max_by_key(|version| system_version(version))
+            {
                 let platform = behind.spec.platform;
-                hints.insert(format!("`host.min-os = \"{system}\"` under `[platform.{platform}]` would end that"));
+                hints.insert(format!(
+                    "`host.min-os = \"{system}\"` under `[platform.{platform}]` would end that"
+                ));
             }
         }
     }
@@ -55,7 +60,10 @@ fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
         // A local version, such as `+cpu`, only names a build.
         let [own, other] = [older, newer].map(|text| text.split('+').next().unwrap_or(text));
         if compare_versions(own, other).is_lt() {
-            let line = format!("{name}: {older} on {}, {newer} on {}", behind.spec.platform, ahead.spec.platform);
+            let line = format!(
+                "{name}: {older} on {}, {newer} on {}",
+                behind.spec.platform, ahead.spec.platform
+            );
             found.push(Lag { line, pin, newer });
         }
     };
@@ -65,7 +73,9 @@ fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
         }
     }
     for name in behind.manifest.conda.packages.iter().map(|text| CondaPin::name_in(text)) {
-        let version = |recipe: &'a Recipe| recipe.conda_pins().iter().map(CondaPin::package).find(|it| it.0 == name);
+        let version = |recipe: &'a Recipe| {
+            recipe.conda_pins().iter().map(CondaPin::package).find(|it| it.0 == name)
+        };
         if let Some((older, newer)) = version(behind).zip(version(ahead)) {
             compare(&format!("conda:{name}"), older.1, newer.1, None);
         }
@@ -74,12 +84,18 @@ fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
 }
 
 /// The oldest system for which the index has a wheel of `version`, if that is newer than the recipe's.
-fn oldest_system_for(workspace: &Workspace, recipe: &Recipe, pin: &PythonPin, version: &str) -> Option<String> {
+fn oldest_system_for(
+    workspace: &Workspace,
+    recipe: &Recipe,
+    pin: &PythonPin,
+    version: &str,
+) -> Option<String> {
     let indexes = Indexes::new(&workspace.downloader, Vec::new()).ok()?;
     let files = indexes.files_of(&pin.origin, &pin.name).ok()?;
     let wheels = files.iter().filter(|name| name.split('-').nth(1) == Some(version));
     let tags = wheels.flat_map(|name| WheelTag::all(name));
-    let systems = tags.filter(|tag| tag.platform == Some(recipe.spec.platform)).filter_map(|tag| tag.min_os);
+    let systems =
+        tags.filter(|tag| tag.platform == Some(recipe.spec.platform)).filter_map(|tag| tag.min_os);
     let oldest = systems.min_by_key(|system| system_version(system))?;
     Some(oldest).filter(|oldest| system_version(oldest) > system_version(&recipe.target().min_os))
 }

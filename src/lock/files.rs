@@ -34,7 +34,9 @@ impl ProjectEdit {
         let project = open(folder)?;
         let path = project.lock_path();
         let conflicted = Text::read(&path).ok().filter(Text::has_conflict);
-        let old = conflicted.as_ref().map_or_else(|| read_lock(&path), |text| Ok(Some(merge::both_sides(text))))?;
+        let old = conflicted
+            .as_ref()
+            .map_or_else(|| read_lock(&path), |text| Ok(Some(merge::both_sides(text))))?;
         Ok(Self { project, old, has_conflict: conflicted.is_some(), _alone })
     }
 

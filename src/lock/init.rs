@@ -79,9 +79,12 @@ fn python_for(workspace: &Workspace, file: &PyProject) -> Result<String> {
     let mut all = workspace.catalogue.all();
     all.retain(|manifest| manifest.name == "python");
     let chosen = Text::read(&file.folder.join(".python-version")).ok();
-    let chosen = chosen.and_then(|text| Some(python_series(text.content.split_whitespace().next()?)));
+    let chosen =
+        chosen.and_then(|text| Some(python_series(text.content.split_whitespace().next()?)));
     // A range that starts inside a series allows that series' last release.
-    let is_allowed = |series: &&String| file.allows_python(series) || file.allows_python(&format!("{series}.99"));
+    let is_allowed = |series: &&String| {
+        file.allows_python(series) || file.allows_python(&format!("{series}.99"))
+    };
     let allowed: Vec<_> = all.iter().map(|manifest| &manifest.version).filter(is_allowed).collect();
     let series = allowed.iter().find(|series| Some(**series) == chosen.as_ref()).or(allowed.last());
     match series {
@@ -101,7 +104,10 @@ fn has_python(workspace: &Workspace, project: &Project) -> Result<bool> {
     } else if file.packages.is_empty() {
         return Ok(false);
     }
-    let plan = plan(workspace, Request { platform: Some(platform), ..Request::read_only(&file.packages) })?;
+    let plan = plan(
+        workspace,
+        Request { platform: Some(platform), ..Request::read_only(&file.packages) },
+    )?;
     let needed = plan.closure(&plan.roots, &[Edge::Run]);
     Ok(needed.into_iter().any(|id| plan[id].recipe.python_version().is_some()))
 }

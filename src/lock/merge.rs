@@ -6,7 +6,8 @@ use crate::text::Text;
 /// The recipes and pins of both sides, ours first. Where the two pin a table differently, it is
 /// solved again, with the versions of both preferred. A side that cannot be read gives nothing.
 pub fn both_sides(text: &Text) -> LockFile {
-    let [mut ours, theirs] = text.sides_of_conflict().map(|side| LockFile::parse(&side).unwrap_or_default());
+    let [mut ours, theirs] =
+        text.sides_of_conflict().map(|side| LockFile::parse(&side).unwrap_or_default());
     for recipe in theirs.recipes() {
         let mut merged = ours.recipe(&recipe.spec).unwrap_or(recipe).clone();
         add_pins(&mut merged.pins, &recipe.pins);

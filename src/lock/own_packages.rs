@@ -26,9 +26,20 @@ pub fn join_conda_sets(file: &mut ProjectFile, platform: Platform, catalogue: &C
     });
 }
 
-fn recipe(name: &str, source: &str, file: &ProjectFile, environment: &str, platform: Platform) -> Recipe {
+fn recipe(
+    name: &str,
+    source: &str,
+    file: &ProjectFile,
+    environment: &str,
+    platform: Platform,
+) -> Recipe {
     let variants = (environment != DEFAULT_ENVIRONMENT).then(|| environment.into());
-    let id = Id { name: name.into(), platform, version: "0".into(), variants: variants.into_iter().collect() };
+    let id = Id {
+        name: name.into(),
+        platform,
+        version: "0".into(),
+        variants: variants.into_iter().collect(),
+    };
     let description = format!("A project's own packages from {source}");
     Recipe::new(id, Manifest { description, host: file.host.clone(), ..Manifest::default() })
 }

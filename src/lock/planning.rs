@@ -109,7 +109,8 @@ fn plan_project(
     let mut roots = resolver.add_project(project)?.remove(&(environment.into(), platform));
     let lock = resolver.new;
     // What is editable is of use only on the machine that has its folder.
-    let is_of_use = |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
+    let is_of_use =
+        |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
     roots.iter_mut().for_each(|roots| roots.retain(is_of_use));
     Ok((plan_with_project_files(workspace, &lock, &roots.unwrap_or_default())?, lock))
 }

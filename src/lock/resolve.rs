@@ -19,7 +19,12 @@ use crate::{conda, words};
 /// What turns a recipe's `[conda]` and `[python]` tables into pins.
 pub trait Solvers {
     /// Stays with the `earlier` files where it can, and takes the newest of the `upgraded`.
-    fn conda(&self, recipe: &Recipe, earlier: &[CondaPin], upgraded: &[String]) -> Result<Vec<CondaPin>>;
+    fn conda(
+        &self,
+        recipe: &Recipe,
+        earlier: &[CondaPin],
+        upgraded: &[String],
+    ) -> Result<Vec<CondaPin>>;
 
     fn python(&self, problem: &Problem) -> Result<PythonPins>;
 }
@@ -58,7 +63,17 @@ impl<'a> Resolver<'a> {
         old: &'a LockFile,
     ) -> Self {
         let new = LockFile::default();
-        Self { catalogue, solvers, machine, old, refresh: &|_| false, upgrades: Upgrades::default(), keeps_pins: true, new, chain: Chain::default() }
+        Self {
+            catalogue,
+            solvers,
+            machine,
+            old,
+            refresh: &|_| false,
+            upgrades: Upgrades::default(),
+            keeps_pins: true,
+            new,
+            chain: Chain::default(),
+        }
     }
 
     pub fn add_project(&mut self, project: &Project) -> Result<Roots> {
@@ -72,7 +87,12 @@ impl<'a> Resolver<'a> {
         Ok(roots)
     }
 
-    fn add_environment(&mut self, project: &Project, name: &str, platform: Platform) -> Result<Vec<Id>> {
+    fn add_environment(
+        &mut self,
+        project: &Project,
+        name: &str,
+        platform: Platform,
+    ) -> Result<Vec<Id>> {
         let mut file = project.resolve(name, platform)?;
         own_packages::join_conda_sets(&mut file, platform, self.catalogue);
         let mut ids = self.add_all(&file.packages, platform)?;
@@ -82,7 +102,8 @@ impl<'a> Resolver<'a> {
             beside.push(id.clone().into());
             ids.push(id);
         }
-        if let Some(recipe) = own_packages::python(&file, name, platform, &project.folder, beside)? {
+        if let Some(recipe) = own_packages::python(&file, name, platform, &project.folder, beside)?
+        {
             let id = self.add_own(recipe, project.pyproject(&file)?.as_ref())?;
             ids.push(id.clone());
             ids.extend(self.add_editable_packages(&id, &project.folder)?);
@@ -92,7 +113,8 @@ impl<'a> Resolver<'a> {
 
     /// Environments that ask for the same share one package.
     fn add_own(&mut self, mut recipe: Recipe, pyproject: Option<&PyProject>) -> Result<Id> {
-        let is_same = |other: &&Recipe| is_sibling(other, &recipe) && other.manifest == recipe.manifest;
+        let is_same =
+            |other: &&Recipe| is_sibling(other, &recipe) && other.manifest == recipe.manifest;
         if let Some(other) = self.new.recipes().iter().find(is_same) {
             return Ok(other.spec.clone());
         }
@@ -165,7 +187,12 @@ impl<'a> Resolver<'a> {
     }
 
     /// Fills in the pins from the first lock that is current. True if it had to solve.
-    fn pin(&mut self, recipe: &mut Recipe, manifest_locks: &[LockFile], pyproject: Option<&PyProject>) -> Result<bool> {
+    fn pin(
+        &mut self,
+        recipe: &mut Recipe,
+        manifest_locks: &[LockFile],
+        pyproject: Option<&PyProject>,
+    ) -> Result<bool> {
         let locks = [self.old].into_iter().chain(manifest_locks);
         let known: Vec<&Pins> =
             locks.filter_map(|lock| Some(&lock.recipe(&recipe.spec)?.pins)).collect();
@@ -202,7 +229,8 @@ impl<'a> Resolver<'a> {
         // Version 1 solved for the oldest system, whatever a manifest said.
         let mut older = request.clone();
         older.retain(|line| !line.starts_with("from system ") || recipe.is_own());
-        let is_current = |pins: &&CondaPins| pins.request == request || !pins.activates && pins.request == older;
+        let is_current =
+            |pins: &&CondaPins| pins.request == request || !pins.activates && pins.request == older;
         let mut earlier = known.iter().filter_map(|pins| pins.conda.as_ref());
         recipe.pins.conda = earlier.clone().find(is_current).cloned();
         if recipe.pins.conda.is_some() {
@@ -216,7 +244,12 @@ impl<'a> Resolver<'a> {
         Ok(true)
     }
 
-    fn pin_python(&mut self, recipe: &mut Recipe, known: &[&Pins], pyproject: Option<&PyProject>) -> Result<bool> {
+    fn pin_python(
+        &mut self,
+        recipe: &mut Recipe,
+        known: &[&Pins],
+        pyproject: Option<&PyProject>,
+    ) -> Result<bool> {
         if !recipe.manifest.python.asks_for_any() {
             return Ok(false);
         }
@@ -226,7 +259,8 @@ impl<'a> Resolver<'a> {
         let provided = provided?;
         let request = provided.request(recipe, pyproject)?;
         let before = self.old.recipe(&provided.interpreter.spec);
-        let is_same_set = before.is_none_or(|set| set.conda_pins() == provided.interpreter.conda_pins());
+        let is_same_set =
+            before.is_none_or(|set| set.conda_pins() == provided.interpreter.conda_pins());
         let is_current = |pins: &&PythonPins| {
             pins.request == request && python::are_folders_current(recipe, &pins.files, pyproject)
                 || is_same_set && provided.fits_version_1(recipe, &pins.request)
@@ -238,7 +272,9 @@ impl<'a> Resolver<'a> {
         }
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.python.as_ref());
         let start = match (earlier, pyproject.filter(|_| !(self.refresh)(&recipe.spec))) {
-            (Some(pins), _) => pins.files.iter().map(|pin| (pin.name.clone(), pin.version.clone())).collect(),
+            (Some(pins), _) => {
+                pins.files.iter().map(|pin| (pin.name.clone(), pin.version.clone())).collect()
+            }
             (None, Some(file)) => file.versions_in_uv_lock()?,
             (None, None) => Vec::new(),
         };

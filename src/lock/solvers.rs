@@ -23,7 +23,12 @@ pub(super) fn locked_resolver<'a>(workspace: &'a Workspace, old: &'a LockFile) -
 }
 
 impl Solvers for Workspace<'_> {
-    fn conda(&self, recipe: &Recipe, earlier: &[CondaPin], upgraded: &[String]) -> Result<Vec<CondaPin>> {
+    fn conda(
+        &self,
+        recipe: &Recipe,
+        earlier: &[CondaPin],
+        upgraded: &[String],
+    ) -> Result<Vec<CondaPin>> {
         conda::solve(recipe, earlier, upgraded, &self.downloader)
     }
 
@@ -31,7 +36,8 @@ impl Solvers for Workspace<'_> {
         let Problem { recipe, provided, pyproject, .. } = problem;
         let tools = plan_python_tools(self, recipe, provided)?;
         let uv = SandboxedUv::install(self, &tools)?;
-        let mut installed = conda::distributions(&provided.interpreter, &self.downloader, &self.store)?;
+        let mut installed =
+            conda::distributions(&provided.interpreter, &self.downloader, &self.store)?;
         // Another package's wheel hides what conda has.
         installed.retain(|distribution| !provided.distributions.contains_key(&distribution.name));
         let label = format!("solving the Python requirements of {}", recipe.spec);
@@ -64,9 +70,9 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
         resolver.add_recipe(provided.interpreter.clone())?
     } else {
         let same_package = Id { platform: machine, ..id.clone() };
-        resolver.add(&same_package.into(), machine).or_else(|_| {
-            resolver.add_recipe(python::interpreter_recipe(provided, machine))
-        })?
+        resolver
+            .add(&same_package.into(), machine)
+            .or_else(|_| resolver.add_recipe(python::interpreter_recipe(provided, machine)))?
     };
     let mut roots = vec![uv, python];
     for deps in recipe.manifest.python.sdist.values().map(|sdist| &sdist.deps) {

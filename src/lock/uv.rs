@@ -40,7 +40,8 @@ impl<'a> SandboxedUv<'a> {
         let store = &self.runner.workspace.store;
         let folder = store.scratch()?;
         for name in python::SYSTEM_LIBRARIES {
-            let mut places = records.iter().map(|it| store.prefix(&it.prefix).join("lib").join(name));
+            let mut places =
+                records.iter().map(|it| store.prefix(&it.prefix).join("lib").join(name));
             if let Some(library) = places.find(|path| path.exists()) {
                 fs_err::os::unix::fs::symlink(library, folder.path().join(name))?;
             }
@@ -95,7 +96,8 @@ fn add_to_path(job: &mut Job, variable: &str, folder: &Path) {
 
 /// The machine's own git, which only reads the clones that are in the sandbox.
 fn offer_git(job: &mut Job) -> Result<()> {
-    let helpers = PathBuf::from(host::ask("git", &["--exec-path"]).context(|| "git is not installed")?);
+    let helpers =
+        PathBuf::from(host::ask("git", &["--exec-path"]).context(|| "git is not installed")?);
     let top = helpers.ancestors().nth(2).filter(|top| !files::name(top).is_empty());
     let top = top.context(|| format!("git's own files lie in `{}`", helpers.display()))?;
     sandbox::show_host_system(job);

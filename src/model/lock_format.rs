@@ -194,7 +194,8 @@ mod tests {
     use crate::testing::{LINUX, MAC};
 
     fn lock(names: &[&str]) -> LockFile {
-        let pin = |name: &&str| format!("{name} 1 {name}-1-py3-none-any.whl 9 {}", Digest::of(name));
+        let pin =
+            |name: &&str| format!("{name} 1 {name}-1-py3-none-any.whl 9 {}", Digest::of(name));
         let files: Vec<PythonPin> = names.iter().map(|name| pin(name).parse().unwrap()).collect();
         let mut lock = LockFile::default();
         for platform in [LINUX, MAC] {
@@ -222,7 +223,8 @@ mod tests {
     #[test]
     fn an_unusual_order_and_a_recorded_tree_are_kept() {
         let mut lock = lock(&["b", "a"]);
-        let observed = Observed { key: Digest::of("k"), tree: Some(Digest::of("t")), fetched: None };
+        let observed =
+            Observed { key: Digest::of("k"), tree: Some(Digest::of("t")), fetched: None };
         lock.recipes_mut()[0].pins.observed = Some(observed);
         assert_eq!(parse(&lock.to_text().unwrap()), lock);
     }

@@ -73,7 +73,7 @@ impl Recipe {
             files: BTreeMap::new(),
             pins: Pins::default(),
             project: None,
- folder: None,
+            folder: None,
         }
     }
 

@@ -114,7 +114,14 @@ pub struct Source {
 impl Source {
     /// All of it, unpacked at the top.
     pub fn at(location: Location) -> Self {
-        Self { location, strip: 0, patches: Vec::new(), dest: None, unpack: true, substitute: false }
+        Self {
+            location,
+            strip: 0,
+            patches: Vec::new(),
+            dest: None,
+            unpack: true,
+            substitute: false,
+        }
     }
 }
 
@@ -166,12 +173,15 @@ impl TryFrom<Written> for Source {
                     None => bail!("a source with a `url` needs its `sha256`"),
                 },
                 (None, Some(path), None) => match path.strip_prefix(PROJECT) {
-    Some(rest) if rest.is_empty() || rest.starts_with('/') => Location::Project {
-        path: Some(rest.trim_matches('/')).filter(|rest| !rest.is_empty()).unwrap_or(".").into(),
-        editable: written.editable.unwrap_or_default(),
-    },
-    _ => Location::Path(path.parse()?),
-},
+                    Some(rest) if rest.is_empty() || rest.starts_with('/') => Location::Project {
+                        path: Some(rest.trim_matches('/'))
+                            .filter(|rest| !rest.is_empty())
+                            .unwrap_or(".")
+                            .into(),
+                        editable: written.editable.unwrap_or_default(),
+                    },
+                    _ => Location::Path(path.parse()?),
+                },
 
                 (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
                 _ => bail!("a source needs either a `url` or a `path`"),
@@ -198,11 +208,11 @@ impl From<Source> for Written {
                 Self { checksums: Some(file.checksums), ..listed(file.addresses) }
             }
             Location::Path(path) => Self { path: Some(path.into()), ..Self::default() },
-Location::Project { path, editable } => Self {
-    path: Some(if path == "." { PROJECT.into() } else { format!("{PROJECT}/{path}") }),
-    editable: editable.then_some(true),
-    ..Self::default()
-},
+            Location::Project { path, editable } => Self {
+                path: Some(if path == "." { PROJECT.into() } else { format!("{PROJECT}/{path}") }),
+                editable: editable.then_some(true),
+                ..Self::default()
+            },
         };
         Self {
             strip: Some(source.strip).filter(|strip| *strip > 0),

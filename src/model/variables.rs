@@ -81,7 +81,9 @@ impl Variables {
         let mut variables: Assignments =
             self.values.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         for (name, template) in &self.inheriting {
-            let Some(old) = inherited(name).and_then(|old| old.into_string().ok()) else { continue };
+            let Some(old) = inherited(name).and_then(|old| old.into_string().ok()) else {
+                continue;
+            };
             // Entering the environment a second time adds nothing.
             let is_entered = self.values.get(name).is_some_and(|own| old.contains(own.trim()));
             if !old.is_empty() {

@@ -102,7 +102,9 @@ impl<'a> Downloader<'a> {
             if address.starts_with("git+") {
                 match self.adopt_commit(address) {
                     Ok(sha256) if sha256 == download.sha256 => return Ok(path),
-                    Ok(sha256) => failures.push(Error::new(format!("git gave other files: {sha256}"))),
+                    Ok(sha256) => {
+                        failures.push(Error::new(format!("git gave other files: {sha256}")))
+                    }
                     Err(error) => failures.push(error),
                 }
                 continue;
@@ -137,18 +139,6 @@ impl<'a> Downloader<'a> {
         Err(hints.iter().fold(error, Error::hint))
     }
 
-    /// Takes in the file at an address that is not pinned yet, and gives its hash.
-    pub fn adopt_unpinned(&self, address: &str, expected: Option<Digest>) -> Result<Digest> {
-        if address.starts_with("git+") {
-            return self.adopt_commit(address);
-        }
-        let address = Redacted::new(address);
-        if self.settings.offline && !address.is_file() {
-            bail!("`{address}` is on the network, and mlstore is offline");
-        }
-        self.adopt_address(&address.url()?, expected).context(|| format!("cannot get `{address}`"))
-    }
-
     /// Takes in a local file, and gives its hash.
     pub fn adopt(&self, file: &Path) -> Result<Digest> {
         self.take_in(fs_err::File::open(file)?, None)
@@ -156,6 +146,9 @@ impl<'a> Downloader<'a> {
 
     /// Takes in the file at an address of any form that `fetch` takes, and gives its hash.
     pub fn adopt_from(&self, address: &str, expected: Option<Digest>) -> Result<Digest> {
+        if address.starts_with("git+") {
+            return self.adopt_commit(address);
+        }
         let mut first_failure = None;
         for place in self.places(address)? {
             let adopt = |url| self.adopt_address(&url, expected).map_err(|it| place.explain(it));

@@ -30,7 +30,8 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
     command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_LFS_SKIP_SMUDGE", "1");
     command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments);
     let output = command.current_dir(folder).stdin(Stdio::null()).output();
-    let output = output.map_err(|cause| Error::new(format!("cannot run `git`: {cause}")).hint("install git"))?;
+    let output = output
+        .map_err(|cause| Error::new(format!("cannot run `git`: {cause}")).hint("install git"))?;
     if !output.status.success() {
         bail!("{}", words::printable(String::from_utf8_lossy(&output.stderr).trim()));
     }
@@ -48,7 +49,9 @@ impl Downloader<'_> {
         files::create_folder(&folder)?;
         let lock = Lock::exclusive(&folder, || ())?;
         git(&folder, &["init", "--quiet", "--bare"])?;
-        let has = |commit: &str| git(&folder, &["cat-file", "-e", &format!("{commit}^{{commit}}")]).is_ok();
+        let has = |commit: &str| {
+            git(&folder, &["cat-file", "-e", &format!("{commit}^{{commit}}")]).is_ok()
+        };
         if commit.is_some_and(has) {
             return Ok((folder, lock));
         } else if self.settings.offline && !url.starts_with("file:") {
@@ -56,12 +59,18 @@ impl Downloader<'_> {
         }
         let shown = Redacted::new(url);
         let _task = self.reporter.start(&format!("fetching {shown}"), None);
-        let fetch = |names: &[&str]| git(&folder, &[&["fetch", "--quiet", "--prune", "--", url], names].concat());
+        let fetch = |names: &[&str]| {
+            git(&folder, &[&["fetch", "--quiet", "--prune", "--", url], names].concat())
+        };
         // One commit is much less than all branches, but not every server hands it out alone.
-        if commit.is_none_or(|commit| fetch(&[&format!("{commit}:refs/pinned/{commit}")]).is_err()) {
-            let all = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/default"];
+        if commit.is_none_or(|commit| fetch(&[&format!("{commit}:refs/pinned/{commit}")]).is_err())
+        {
+            let all =
+                ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/default"];
             fetch(&all).context(|| format!("cannot fetch `{shown}`")).map_err(|error| {
-                error.hint(format!("check the address and your login: `git ls-remote {shown}` must work"))
+                error.hint(format!(
+                    "check the address and your login: `git ls-remote {shown}` must work"
+                ))
             })?;
         }
         if let Some(commit) = commit.filter(|commit| !has(commit)) {
@@ -77,7 +86,10 @@ impl Downloader<'_> {
         git(&mirror, &["clone", "--quiet", "--mirror", "--no-hardlinks", ".", text_of(to)?])?;
         git(to, &["update-ref", "--no-deref", "HEAD", "refs/default"])?;
         for (name, commit) in pinned {
-            let full = git(to, &["rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", name]);
+            let full = git(
+                to,
+                &["rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", name],
+            );
             // A commit has no full name, and one that is gone cannot be kept.
             if let Some(full) = full.ok().filter(|full| !full.is_empty()) {
                 let _ = git(to, &["update-ref", "--no-deref", "--", &full, commit]);
@@ -110,7 +122,10 @@ impl Downloader<'_> {
         git(&source, &["checkout", "--quiet", "--detach", commit])?;
         // The address of a submodule may be relative to this one.
         git(&source, &["remote", "set-url", "--", "origin", url])?;
-        let files = format!("protocol.file.allow={}", if url.starts_with("file:") { "always" } else { "never" });
+        let files = format!(
+            "protocol.file.allow={}",
+            if url.starts_with("file:") { "always" } else { "never" }
+        );
         git(&source, &["-c", &files, "submodule", "update", "--quiet", "--init", "--recursive"])?;
         let archive = work.join("source.tar");
         write_tar(&source, fs_err::File::create(&archive)?)?;

@@ -98,14 +98,15 @@ impl Plan {
             edge,
             name: &self[other].id().name,
             key: self[other].key,
- activates: self[other].activates,
+            activates: self[other].activates,
         };
         let inputs = inputs::encode(&recipe, &edges.iter().map(describe).collect::<Vec<_>>())?;
         let key = Digest::of(&inputs);
         let prefix = PrefixName::new(&key, &recipe.spec.name, &recipe.spec.version)?;
-        let passes_on = |&(edge, other): &(Edge, NodeId)| edge == Edge::Run && self[other].activates;
-let activates = recipe.activates_builds() || edges.iter().any(passes_on);
-self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates });
+        let passes_on =
+            |&(edge, other): &(Edge, NodeId)| edge == Edge::Run && self[other].activates;
+        let activates = recipe.activates_builds() || edges.iter().any(passes_on);
+        self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates });
         Ok(NodeId(self.nodes.len() - 1))
     }
 

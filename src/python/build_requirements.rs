@@ -72,7 +72,8 @@ impl Solver<'_> {
         }
         let download = pin.download().context(|| "it has no address")?;
         let file = self.downloader.fetch(&download, None)?;
-        Unpacker::unpack(&file, &download.name, staging, 1, &|_| true)?.context(|| "it is no archive")
+        Unpacker::unpack(&file, &download.name, staging, 1, &|_| true)?
+            .context(|| "it is no archive")
     }
 
     /// What its `pyproject.toml` declares, and what its back end then asks for.

@@ -66,15 +66,18 @@ impl Editable<'_> {
 
 /// The folder that has most of `paths`, which all start with `top`. Of two, the higher one.
 fn root_of(top: &str, paths: &[String], sources: &BTreeSet<PathBuf>) -> Option<PathBuf> {
-    let roots = sources.iter().skip(1).filter(|path| path.ends_with(top)).filter_map(|path| path.parent());
-    let count = |root: &Path| paths.iter().filter(|path| sources.contains(&root.join(path))).count();
+    let roots =
+        sources.iter().skip(1).filter(|path| path.ends_with(top)).filter_map(|path| path.parent());
+    let count =
+        |root: &Path| paths.iter().filter(|path| sources.contains(&root.join(path))).count();
     let score = |root: &&Path| (count(root), std::cmp::Reverse(root.components().count()));
     roots.filter(|root| count(root) > 0).max_by_key(score).map(PathBuf::from)
 }
 
 #[test]
 fn the_root_is_the_folder_that_has_the_wheels_files() {
-    let sources = ["/a", "/a/docs/a", "/a/src/a", "/a/src/a/b.py", "/a/tests/old/a", "/a/tests/old/a/b.py"];
+    let sources =
+        ["/a", "/a/docs/a", "/a/src/a", "/a/src/a/b.py", "/a/tests/old/a", "/a/tests/old/a/b.py"];
     let sources = sources.map(PathBuf::from).into();
     assert_eq!(root_of("a", &["a/b.py".into(), "a/c.so".into()], &sources), Some("/a/src".into()));
     assert_eq!(root_of("a", &["a/other.py".into()], &sources), None);

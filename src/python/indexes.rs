@@ -127,8 +127,7 @@ impl<'a> Indexes<'a> {
 
     /// The indexes that uv asks for any name, in its order, without the last.
     fn before_main(&self) -> impl Iterator<Item = &Index> {
-        let is_general =
-            |table: &PythonIndex| !table.default && !table.explicit && table.packages.is_empty();
+        let is_general = |table: &PythonIndex| !table.default && !table.explicit;
         let named = self.named.iter().filter(move |(table, _)| is_general(table));
         named.map(|(_, index)| index).chain(&self.user.extra)
     }

@@ -109,7 +109,8 @@ impl<'a> Joining<'a> {
             folders.map(move |folder| format!("{}/{folder}", record.prefix))
         };
         let code: Vec<_> = records.iter().flat_map(folders).collect();
-        let is_needed = matches!(purpose, Purpose::User(_)) || !wheels.is_empty() || !code.is_empty();
+        let is_needed =
+            matches!(purpose, Purpose::User(_)) || !wheels.is_empty() || !code.is_empty();
         let Some((interpreter, version)) = first.filter(|_| is_needed) else { return Ok(None) };
         Ok(Some(Self { purpose, interpreter, version, wheels, code }))
     }
@@ -167,7 +168,9 @@ impl<'a> Joining<'a> {
             draft.tree.insert(format!("bin/{name}").parse()?, link)?;
         }
         let mut paths = String::new();
-        for name in SYSTEM_LIBRARIES.iter().filter(|name| tree.resolve(&format!("lib/{name}")).is_some()) {
+        for name in
+            SYSTEM_LIBRARIES.iter().filter(|name| tree.resolve(&format!("lib/{name}")).is_some())
+        {
             paths += &format!("import _ctypes; _ctypes.dlopen(\"{base}/lib/{name}\", 0)\n");
         }
         paths.extend(self.code.iter().map(|folder| format!("{PLACEHOLDER}/{folder}\n")));
@@ -265,7 +268,8 @@ impl Draft<'_> {
                 && let Some(rest) = self.staging.read(blob)?.strip_prefix(shebang.as_bytes())
             {
                 let script = [b"#!", self.scheme.python.as_bytes(), rest].concat();
-                self.tree.insert(path.clone(), Entry::File(self.staging.add_bytes(&script, true)?))?;
+                self.tree
+                    .insert(path.clone(), Entry::File(self.staging.add_bytes(&script, true)?))?;
             }
         }
         Ok(())
@@ -279,7 +283,8 @@ impl Draft<'_> {
     ) -> Result<()> {
         let hidden = self.settle_clashes(installed, &interpreter.spec)?;
         let site_packages = self.base.site_packages;
-        let series = site_packages.split('/').nth(1).unwrap_or_default().trim_start_matches("python");
+        let series =
+            site_packages.split('/').nth(1).unwrap_or_default().trim_start_matches("python");
         for name in ["pip", "pip3", &format!("pip{series}")] {
             self.write(&format!("bin/{name}"), &format!("#!{}\n{PIP}", self.scheme.python))?;
         }
@@ -336,14 +341,19 @@ impl Draft<'_> {
         let of_wheels = self.owners.iter().map(|(path, (_, package))| (path, *package));
         let of_base = self.base.tree.under(site_packages).map(|(path, _)| (path, base));
         let mut owners = BTreeMap::<_, BTreeSet<_>>::new();
-        for (path, package) in of_wheels.chain(of_base).filter(|(path, _)| path.as_str().ends_with(".py")) {
+        for (path, package) in
+            of_wheels.chain(of_base).filter(|(path, _)| path.as_str().ends_with(".py"))
+        {
             let top = path.below(site_packages).and_then(|inner| inner.split('/').next());
-            let is_plain = |top: &&str| top.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+            let is_plain =
+                |top: &&str| top.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
             top.filter(is_plain).map(|top| owners.entry(top).or_default().insert(package.as_str()));
         }
         // `pip` has a file of ours in it.
         owners.retain(|top, packages| packages.len() == 1 && *top != "pip");
-        let pair = |(top, packages): (&str, BTreeSet<_>)| format!("{top}/{} ", String::from_iter(packages));
+        let pair = |(top, packages): (&str, BTreeSet<_>)| {
+            format!("{top}/{} ", String::from_iter(packages))
+        };
         let code = START
             .replace("@STORE@", PLACEHOLDER)
             .replace("@PREFIX@", self.prefix.as_str())

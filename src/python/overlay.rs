@@ -34,7 +34,9 @@ impl Base<'_> {
     /// So `tree` gets copies that start `python`.
     pub fn copy_scripts(&self, tree: &mut Tree, python: &str, staging: &Staging) -> Result<()> {
         let own = format!("{}/bin/python", self.path);
-        for (path, _) in ["bin", "etc", "libexec", "share"].iter().flat_map(|top| self.tree.under(top)) {
+        for (path, _) in
+            ["bin", "etc", "libexec", "share"].iter().flat_map(|top| self.tree.under(top))
+        {
             if let Some((_, Entry::File(blob))) = self.tree.resolve(path.as_str())
                 && blob.mark == Mark::Text
                 && blob.size < MAX_SCRIPT_BYTES
@@ -42,7 +44,8 @@ impl Base<'_> {
                 && let Ok(text) = String::from_utf8(staging.read(blob)?)
                 && text.contains(&own)
             {
-                let copy = staging.add_bytes(text.replace(&own, python).as_bytes(), blob.executable)?;
+                let copy =
+                    staging.add_bytes(text.replace(&own, python).as_bytes(), blob.executable)?;
                 tree.insert(path.clone(), Entry::File(copy))?;
             }
         }

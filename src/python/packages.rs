@@ -57,8 +57,8 @@ pub(super) fn sdist_template(
     pins: &SdistPins,
 ) -> Result<Manifest> {
     let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
-let variant = pins.crates.then_some(CRATES_VARIANT).or(pins.pure.then_some(PURE_VARIANT));
-let variants = BTreeSet::from_iter(variant.map(String::from));
+    let variant = pins.crates.then_some(CRATES_VARIANT).or(pins.pure.then_some(PURE_VARIANT));
+    let variants = BTreeSet::from_iter(variant.map(String::from));
     file.manifest(platform, &variants)
 }
 
@@ -78,7 +78,7 @@ pub fn sdist_recipe(
         ..sdist_template(catalogue, owner.spec.platform, &pins)?
     };
     let strip = usize::from(pin.download().is_some());
-manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });
+    manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });
     manifest.deps.build.extend(settings.deps.build);
     manifest.deps.run.push(interpreter.clone().into());
     manifest.deps.run.extend(settings.deps.run);

@@ -144,12 +144,17 @@ pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> 
         Some(file) => file.clone(),
         None => PyProject::read(top)?,
     };
-    let has_code = project_sources::walk(top)?.iter().any(|path| project_sources::is_compiled(path));
+    let has_code =
+        project_sources::walk(top)?.iter().any(|path| project_sources::is_compiled(path));
     Ok(Digest::of(format!("{} {:?} {has_code}", file.dependency_digest()?, file.version())))
 }
 
 /// Whether the folders among `pins` are still as they were when they were pinned.
-pub fn are_folders_current(recipe: &Recipe, pins: &[PythonPin], edited: Option<&PyProject>) -> bool {
+pub fn are_folders_current(
+    recipe: &Recipe,
+    pins: &[PythonPin],
+    edited: Option<&PyProject>,
+) -> bool {
     folders(recipe, pins).all(|(pin, top)| {
         folder_digest(&top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
     })

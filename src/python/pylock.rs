@@ -116,7 +116,7 @@ impl Solved {
             _ => return Ok(None),
         };
         let address = origin.address_of(&self.name, "").unwrap_or_default();
-        let sha256 = downloader.adopt_unpinned(&address, stated)?;
+        let sha256 = downloader.adopt_from(&address, stated)?;
         Ok(Some(PythonPin {
             name: self.name.clone(),
             version: self.version.clone(),
@@ -133,7 +133,7 @@ impl Solved {
         interpreter: &Interpreter,
         may_be_wheel: bool,
         indexes: &Indexes,
- earlier: &[PythonPin],
+        earlier: &[PythonPin],
     ) -> Result<PythonPin> {
         let wheel = self.best_wheel(interpreter).filter(|_| may_be_wheel);
         let Some(file) = wheel.or(self.sdist.as_ref()) else {

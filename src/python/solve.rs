@@ -63,12 +63,15 @@ impl Solver<'_> {
         let mut pins = PythonPins::default();
         let answer = self.ask(&self.question()?, &Places::of(recipe, *pyproject)?, *pyproject)?;
         for solved in answer {
-            if !provided.distributions.contains_key(&solved.name) && !self.is_installed(&solved.name) {
+            if !provided.distributions.contains_key(&solved.name)
+                && !self.is_installed(&solved.name)
+            {
                 pins.files.push(self.pin(&solved)?);
             }
         }
         if let Some(file) = pyproject.filter(|file| file.is_package()) {
-            let name = file.name().context(|| format!("`{}` has no `project.name`", file.text.name))?;
+            let name =
+                file.name().context(|| format!("`{}` has no `project.name`", file.text.name))?;
             pins.files.retain(|pin| pin.name != name);
             pins.files.push(self.pin_folder(name, &file.folder, true)?);
         }
@@ -92,9 +95,9 @@ impl Solver<'_> {
         let mut question = Question { installed: self.installed, ..Question::default() };
         // uv settles what comes first, and fits the rest to it.
         let from_index = |name: &&Distribution| {
-    self.problem.earlier.files.iter().any(|pin| pin.name == **name && pin.is_from_index())
-};
-question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_string));
+            self.problem.earlier.files.iter().any(|pin| pin.name == **name && pin.is_from_index())
+        };
+        question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_string));
         question.wanted.extend(python.requirements.iter().map(ToString::to_string));
         let fixed = provided.distributions.iter();
         question.constraints.extend(fixed.map(|(name, version)| format!("{name}=={version}")));
@@ -132,7 +135,11 @@ question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_strin
 
     pub(super) fn interpreter(&self) -> Interpreter {
         let Problem { recipe, provided, .. } = self.problem;
-        Interpreter { minor: system_version(&provided.version)[1], target: recipe.target(), free_threaded: provided.interpreter.has_free_threaded_python() }
+        Interpreter {
+            minor: system_version(&provided.version)[1],
+            target: recipe.target(),
+            free_threaded: provided.interpreter.has_free_threaded_python(),
+        }
     }
 
     fn pin(&self, solved: &Solved) -> Result<PythonPin> {
@@ -188,12 +195,14 @@ question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_strin
         let mut access = self.indexes.for_uv()?;
         let users = access.config.remove("index").and_then(|list| list.as_array().cloned());
         let shared = self.named_indexes.iter().filter(|index| !index.explicit);
-        let indexes: Vec<_> = shared.map(uv::index_table).chain(users.unwrap_or_default()).collect();
+        let indexes: Vec<_> =
+            shared.map(uv::index_table).chain(users.unwrap_or_default()).collect();
         access.config.insert("index".into(), indexes.into());
         uv::add_sdist_settings(&mut access.config, self.problem.recipe)?;
         let config = access.config.to_string();
         files::write_unflushed(&folder.join("config/uv/uv.toml"), config.as_bytes())?;
-        let mut run = UvRun { script, env: access.env, readable: access.readable, ..UvRun::default() };
+        let mut run =
+            UvRun { script, env: access.env, readable: access.readable, ..UvRun::default() };
         let settings = [
             ("XDG_CONFIG_HOME", seen.join("config").display().to_string()),
             ("MACOSX_DEPLOYMENT_TARGET", self.problem.recipe.target().min_os),
@@ -235,8 +244,8 @@ question.wanted.extend(upgraded.iter().filter(from_index).map(ToString::to_strin
         let (mut run, folder, seen) = self.start_run(COMPILE)?;
         run.needs_build_deps = needs_build_deps;
         let mut kept = earlier.files.clone();
-kept.retain(|pin| !upgraded.contains(&pin.name));
-places.hand_over((&folder, &seen), &kept, self.downloader, &mut run)?;
+        kept.retain(|pin| !upgraded.contains(&pin.name));
+        places.hand_over((&folder, &seen), &kept, self.downloader, &mut run)?;
         // uv reads a project's settings, and the paths in requirements, from where it starts.
         let own = recipe.folder.clone().unwrap_or_default();
         let start = pyproject.map_or(&own, |file| &file.folder);
@@ -265,7 +274,8 @@ places.hand_over((&folder, &seen), &kept, self.downloader, &mut run)?;
 
     /// uv does not know why it may have only one version of what conda has installed.
     fn explain(&self, output: &str) -> Error {
-        let words: Vec<_> = output.split(|c: char| c.is_whitespace() || "=<>![".contains(c)).collect();
+        let words: Vec<_> =
+            output.split(|c: char| c.is_whitespace() || "=<>![".contains(c)).collect();
         let is_conflict = output.contains("No solution found");
         let blamed = |it: &&Installed| is_conflict && words.contains(&it.name.to_string().as_str());
         let error = explain_failure(output, self.problem.recipe.spec.platform);
@@ -294,9 +304,9 @@ fn with_path_from(line: &str, way: &str) -> String {
 /// An sdist's code has run in `folder`, and may have left a link.
 pub(super) fn read_answer(folder: &Path, name: &str) -> Result<String> {
     let answer = folder.join(name);
-    if !fs_err::symlink_metadata(folder)?.is_dir() || !fs_err::symlink_metadata(&answer)?.is_file() {
+    if !fs_err::symlink_metadata(folder)?.is_dir() || !fs_err::symlink_metadata(&answer)?.is_file()
+    {
         bail!("uv's answer is no plain file");
     }
     Ok(fs_err::read_to_string(answer)?)
 }
-

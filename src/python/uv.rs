@@ -56,9 +56,11 @@ impl Question<'_> {
             constraints.push(format!("{} @ file://{}", distribution.name, file.display()));
         }
         // uv prefers the versions that its output file has already.
-        let entry = |(name, version): &(_, _)| format!("{{ name = '{name}', version = {version:?} }},");
+        let entry =
+            |(name, version): &(_, _)| format!("{{ name = '{name}', version = {version:?} }},");
         let packages: String = self.preferred.iter().map(entry).collect();
-        let pylock = format!("lock-version = '1.0'\ncreated-by = 'mlstore'\npackages = [{packages}]");
+        let pylock =
+            format!("lock-version = '1.0'\ncreated-by = 'mlstore'\npackages = [{packages}]");
         let mut flags = Vec::new();
         for (flag, name, text) in [
             ("", "wanted.txt", self.wanted.join("\n")),
@@ -82,7 +84,10 @@ fn write_stand_in(distribution: &Installed, folder: &Path) -> Result<String> {
     let stem = format!("{}-{}", name.to_string().replace('-', "_"), version.replace('-', "_"));
     let file = format!("{stem}-py3-none-any.whl");
     let mut wheel = zip::ZipWriter::new(files::writable().open(folder.join(&file))?);
-    wheel.start_file(format!("{stem}.dist-info/METADATA"), zip::write::SimpleFileOptions::default())?;
+    wheel.start_file(
+        format!("{stem}.dist-info/METADATA"),
+        zip::write::SimpleFileOptions::default(),
+    )?;
     writeln!(wheel, "Metadata-Version: 2.1\nName: {name}\nVersion: {version}")?;
     extras.iter().try_for_each(|line| writeln!(wheel, "{line}"))?;
     wheel.finish()?;

@@ -48,7 +48,7 @@ impl Wheel<'_> {
     pub fn files(&self, scheme: &Scheme, staging: &Staging) -> Result<Files> {
         let Scheme { site_packages, headers, python } = scheme;
         let mut files = Files::new();
-        let mut add = |path: RelPath, entry: Entry| drop(files.entry(path).or_insert(entry));
+        let mut add = |path: RelPath, entry: Entry| _ = files.entry(path).or_insert(entry);
         for (path, entry) in self.entries().filter(|(_, entry)| **entry != Entry::Folder) {
             let mut entry = entry.clone();
             // A wheel's `.data` folder has a subfolder for each place that files can go to.
@@ -98,13 +98,24 @@ impl Wheel<'_> {
         put(files, "INSTALLER", "mlstore\n")?;
         origin.map(|text| put(files, "direct_url.json", &text)).transpose()?;
         let mut record = format!("{metadata}/RECORD,,\n");
-        for (path, entry) in files.iter().filter(|(path, _)| !path.as_str().ends_with("-info/RECORD")) {
-            let name = path.below(&scheme.site_packages).map_or(format!("../../../{path}"), String::from);
-            let name = if name.contains([',', '"']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name };
+        for (path, entry) in
+            files.iter().filter(|(path, _)| !path.as_str().ends_with("-info/RECORD"))
+        {
+            let name =
+                path.below(&scheme.site_packages).map_or(format!("../../../{path}"), String::from);
+            let name = if name.contains([',', '"']) {
+                format!("\"{}\"", name.replace('"', "\"\""))
+            } else {
+                name
+            };
             record += &match entry {
                 // A file that names the store has other bytes in each store.
                 Entry::File(blob) if blob.mark == Mark::Plain => {
-                    format!("{name},sha256={},{}\n", URL_SAFE_NO_PAD.encode(blob.digest.0), blob.size)
+                    format!(
+                        "{name},sha256={},{}\n",
+                        URL_SAFE_NO_PAD.encode(blob.digest.0),
+                        blob.size
+                    )
                 }
                 _ => format!("{name},,\n"),
             };

@@ -118,11 +118,15 @@ impl Inspection<'_> {
     fn subjects(&self, is_ours: &dyn Fn(&str) -> bool) -> Vec<Subject> {
         let root = self.workspace.store.prefix(&self.node.prefix);
         let recipe = &self.node.recipe;
-// A prebuilt wheel was chosen for a system that is new enough for its name.
-let files = recipe.downloads().into_iter().filter(|_| self.is_wheel() && recipe.manifest.build.is_none());
-let named = files.filter_map(|file| WheelTag::best_guess(&file.name, recipe.spec.platform)?.min_os);
-let systems = named.chain([recipe.target().min_os]);
-let min_os = systems.max_by_key(|version| system_version(version)).unwrap_or_default();
+        // A prebuilt wheel was chosen for a system that is new enough for its name.
+        let files = recipe
+            .downloads()
+            .into_iter()
+            .filter(|_| self.is_wheel() && recipe.manifest.build.is_none());
+        let named =
+            files.filter_map(|file| WheelTag::best_guess(&file.name, recipe.spec.platform)?.min_os);
+        let systems = named.chain([recipe.target().min_os]);
+        let min_os = systems.max_by_key(|version| system_version(version)).unwrap_or_default();
         let subject = |path: &RelPath| {
             let is_plugin = self.node.recipe.manifest.audit.is_plugin(path.as_str());
             let hosts =

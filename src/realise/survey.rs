@@ -129,7 +129,9 @@ impl<'a> Survey<'a> {
         let node = &self.plan[id];
         let step = if present.is_some() {
             Step { node: id, action: Action::Present, record: present, offer: None }
-        } else if !node.recipe.is_editable() && let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed) {
+        } else if !node.recipe.is_editable()
+            && let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed)
+        {
             let record = Some(offer.record().clone());
             Step { node: id, action: Action::Pull, record, offer: Some(offer) }
         } else {

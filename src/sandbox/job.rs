@@ -82,11 +82,13 @@ pub fn open_network(job: &mut Job) {
 
 /// Lets a job read and run the system's own programs. On macOS every job can.
 pub fn show_host_system(job: &mut Job) {
-    let folders = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
+    let folders =
+        ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
     let found = folders.map(PathBuf::from).into_iter().filter(|path| path.exists());
     if job.backend != Backend::Seatbelt {
         // First, since a home may lie below one of them.
-        let mounts = found.map(|path| Mount { source: path.clone(), target: path, writable: false });
+        let mounts =
+            found.map(|path| Mount { source: path.clone(), target: path, writable: false });
         job.mounts.splice(..0, mounts);
     }
 }

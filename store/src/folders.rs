@@ -77,14 +77,14 @@ impl Folder {
             Self::Downloads => "downloads",
             Self::Fetched => "fetched-v1",
             Self::Git => "git-v1",
-Self::Inputs => "inputs",
+            Self::Inputs => "inputs",
             Self::Locks => "locks",
             Self::Logs => "logs",
             Self::Pins => "pins",
             Self::Prefixes => "store",
             Self::Projects => "projects",
             Self::Provided => "provided-v1",
-Self::Pulls => "pulls",
+            Self::Pulls => "pulls",
             Self::Recipes => "recipes-v1",
             Self::Records => "records",
             Self::Roots => "roots",
@@ -106,7 +106,8 @@ Self::Pulls => "pulls",
             | Self::Fetched
             | Self::Inputs
             | Self::Logs
-            | Self::Provided | Self::Recipes
+            | Self::Provided
+            | Self::Recipes
             | Self::Records
             | Self::Roots
             | Self::Trees
