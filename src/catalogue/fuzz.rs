@@ -15,9 +15,9 @@ fn imported_files_and_edited_projects() {
             let _ = Imported::read(&path, folder.path());
         }
         if let Ok(mut project) = Project::open(folder.path()) {
-            ["new", "conda:new", "pypi:new"]
-                .into_iter()
-                .for_each(|name| project.add(name).and_then(|()| project.remove(name)).unwrap());
+            ["new", "conda:new", "pypi:new"].into_iter().for_each(|name| {
+                project.add("default", name).and_then(|()| project.remove("default", name)).unwrap()
+            });
         }
     });
 }

@@ -115,7 +115,8 @@ fn tree_of(top: &Path, paths: &[PathBuf], add: &AddFile) -> Result<Tree> {
 /// The folder or file that `path`, as a source has it, names.
 pub fn locate(project: &Path, path: &str) -> Result<PathBuf> {
     let place = without_dots(&project.join(path));
-    let real = fs_err::canonicalize(&place).context(|| format!("the project has no `{path}`"))?;
+    let real =
+        fs_err::canonicalize(&place).ok().context(|| format!("the project has no `{path}`"))?;
     // Otherwise a project could take any of the user's files into a package that is then pushed.
     let is_distribution = real.extension().is_some_and(|ending| ending == "whl")
         || ["pyproject.toml", "setup.py"].iter().any(|name| real.join(name).exists());

@@ -7,8 +7,8 @@ use mlstore_store::{Entry, Record, Staging, Tree};
 use crate::error::Result;
 
 pub const VARIABLE: &str = "PKG_CONFIG_PATH";
-/// Where the copies lie.
-pub const FOLDER: &str = "pkgconfig";
+/// Where the copies lie. From a folder named `pkgconfig`, conda's pkg-config would guess a prefix.
+pub const FOLDER: &str = "pc";
 
 pub fn copy_into(tree: &mut Tree, set: &Record, staging: &Staging) -> Result<()> {
     let own = staging.store().tree(&set.tree)?;

@@ -84,10 +84,12 @@ fn write_stand_in(distribution: &Installed, folder: &Path) -> Result<String> {
     let stem = format!("{}-{}", name.to_string().replace('-', "_"), version.replace('-', "_"));
     let file = format!("{stem}-py3-none-any.whl");
     let mut wheel = zip::ZipWriter::new(files::writable().open(folder.join(&file))?);
-    wheel.start_file(
-        format!("{stem}.dist-info/METADATA"),
-        zip::write::SimpleFileOptions::default(),
-    )?;
+    for name in ["RECORD", "METADATA"] {
+        wheel.start_file(
+            format!("{stem}.dist-info/{name}"),
+            zip::write::SimpleFileOptions::default(),
+        )?;
+    }
     writeln!(wheel, "Metadata-Version: 2.1\nName: {name}\nVersion: {version}")?;
     extras.iter().try_for_each(|line| writeln!(wheel, "{line}"))?;
     wheel.finish()?;

@@ -32,6 +32,7 @@ mod patches_generated;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]
+mod pyproject;
 mod python;
 mod rebuilds;
 mod sandbox;
