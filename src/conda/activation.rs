@@ -30,6 +30,8 @@ struct Activation {
     values: BTreeMap<String, String>,
     /// What a variable becomes if it had a value, for which `INHERITED` stands.
     inheriting: BTreeMap<String, String>,
+    /// The folders that the scripts put before and after the `PATH` that they were given.
+    path: [Vec<String>; 2],
 }
 
 /// A conda set in the store.
@@ -157,15 +159,34 @@ impl Set<'_> {
             bail!("one of them ended the shell\n  | {}", words::printable(said.trim()));
         };
         for (name, value) in after.into_iter().filter(|(name, _)| !NOT_EXPORTED.contains(name)) {
-            if before.get(name) != Some(&value) && name.parse::<Variable>().is_ok() {
+            if name == "PATH" {
+                activation.path = added_folders(before.get(name).unwrap_or(&""), value);
+            } else if before.get(name) != Some(&value) && name.parse::<Variable>().is_ok() {
                 let second = inheriting.as_ref().and_then(|variables| variables.get(name));
-                let second = second.filter(|text| text.contains(INHERITED));
-                activation.inheriting.extend(second.map(|text| (name.into(), text.to_string())));
+                let template = second.and_then(|text| template_of(name, text));
+                activation.inheriting.extend(template.map(|text| (name.into(), text)));
                 activation.values.insert(name.into(), value.into());
             }
         }
         Ok(())
     }
+}
+
+/// The folders of the search path `new` that come before those of `old`, and its other new ones.
+fn added_folders(old: &str, new: &str) -> [Vec<String>; 2] {
+    let is_old = |folder: &str| old.split(':').any(|other| other == folder);
+    let folders: Vec<_> = new.split(':').filter(|folder| !folder.is_empty()).collect();
+    let first_old = folders.iter().position(|folder| is_old(folder)).unwrap_or(folders.len());
+    [&folders[..first_old], &folders[first_old..]]
+        .map(|part| part.iter().filter(|it| !is_old(it)).map(ToString::to_string).collect())
+}
+
+/// `value`, with `INHERITED` for what `name` held before. `None` if that is not in it, or if what
+/// another variable held is, since only its own old value can be filled in.
+fn template_of(name: &str, value: &str) -> Option<String> {
+    let own = format!("{INHERITED}{name}@");
+    let count = value.matches(&own).count();
+    (count > 0 && count == value.matches(INHERITED).count()).then(|| value.replace(&own, INHERITED))
 }
 
 /// The variables that the script has printed under `name`.
@@ -178,7 +199,13 @@ fn section<'a>(output: &'a str, name: &str) -> Option<BTreeMap<&'a str, &'a str>
 /// Adds the variables of the package that `Set::activate` gave. What is set already stays.
 pub fn apply(record: &Record, store: &Store, variables: &mut Variables) -> Result<()> {
     let bytes = fs_err::read(store.prefix(&record.prefix).join(FILE))?;
-    let Activation { values, mut inheriting } = serde_json::from_slice(&bytes)?;
+    let Activation { values, mut inheriting, path: [first, last] } =
+        serde_json::from_slice(&bytes)?;
+    if !variables.values.contains_key("PATH") && first.len() + last.len() > 0 {
+        let folders = variables.search.entry("PATH".into()).or_default();
+        folders.splice(..0, first);
+        folders.extend(last);
+    }
     for (name, value) in values {
         if variables.values.contains_key(&name) {
             continue;
