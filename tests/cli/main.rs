@@ -12,6 +12,8 @@ mod catalogue;
 mod conda;
 mod crowds;
 mod downloads;
+#[cfg(target_os = "linux")]
+mod environments;
 mod faults;
 #[cfg(target_os = "linux")]
 mod for_macs;

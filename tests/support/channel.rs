@@ -43,7 +43,8 @@ impl CondaPackage {
         }
     }
 
-    fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+    /// Sets a field of `info/index.json`.
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.index[field] = value.into();
         self
     }
