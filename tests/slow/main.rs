@@ -6,6 +6,7 @@ mod support;
 mod chaos;
 mod ecosystem;
 mod loader;
+mod mixed;
 mod sources;
 mod stacks;
 mod stand_ins;
