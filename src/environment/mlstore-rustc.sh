@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs rustc with run paths: to every folder of `always`, and to those of `linked` that it links from.
+# Runs rustc with run paths: to all folders of `always`, and those of `linked` that it links from.
 always='@ALWAYS@'
 linked='@LINKED@'
 
@@ -23,7 +23,9 @@ if $is_dynamic; then
   for folder in $linked; do
     for argument do
       case $argument in
-        native="$folder" | -L"$folder" | "$folder" | all="$folder") always=$always:$folder && break ;;
+        native="$folder" | -L"$folder" | "$folder" | all="$folder")
+          always=$always:$folder
+          break ;;
       esac
     done
   done

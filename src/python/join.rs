@@ -285,7 +285,9 @@ impl Draft<'_> {
         let site_packages = self.base.site_packages;
         let series =
             site_packages.split('/').nth(1).unwrap_or_default().trim_start_matches("python");
-        for name in ["pip", "pip3", &format!("pip{series}")] {
+        // A free-threaded Python answers to its version both with and without the `t`.
+        let version = series.trim_end_matches('t');
+        for name in ["pip", "pip3", &format!("pip{version}"), &format!("pip{series}")] {
             self.write(&format!("bin/{name}"), &format!("#!{}\n{PIP}", self.scheme.python))?;
         }
         let main = format!("{site_packages}/pip/__main__.py");
