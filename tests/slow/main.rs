@@ -7,6 +7,7 @@ mod chaos;
 mod ecosystem;
 mod loader;
 mod repositories;
+mod mixed;
 mod sources;
 mod stacks;
 mod stand_ins;
