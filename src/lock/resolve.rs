@@ -237,6 +237,7 @@ impl<'a> Resolver<'a> {
             return Ok(false);
         }
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.conda.as_ref());
+        let earlier = earlier.filter(|pins| is_same_system(&pins.request, &request));
         let earlier = earlier.map_or(&[][..], |pins| &pins.files);
         let files = self.solvers.conda(recipe, earlier, &self.upgrades.conda)?;
         let single_run_paths = recipe.spec.platform.os == Os::Darwin;
@@ -271,13 +272,26 @@ impl<'a> Resolver<'a> {
             return Ok(false);
         }
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.python.as_ref());
-        let start = match (earlier, pyproject.filter(|_| !(self.refresh)(&recipe.spec))) {
-            (Some(pins), _) => {
-                pins.files.iter().map(|pin| (pin.name.clone(), pin.version.clone())).collect()
-            }
-            (None, Some(file)) => file.versions_in_uv_lock()?,
-            (None, None) => Vec::new(),
-        };
+        let mut start = BTreeMap::new();
+        if let Some(file) = pyproject.filter(|_| earlier.is_none() && !(self.refresh)(&recipe.spec))
+        {
+            start.extend(file.versions_in_uv_lock()?);
+        }
+        let mut sources = Vec::from_iter(earlier.map(|pins| &pins.files[..]));
+        if earlier.is_some_and(|pins| !is_same_system(&pins.request, &request)) {
+            // The usual reason for another system is to get what the other platforms have.
+            let others = self
+                .old
+                .recipes()
+                .iter()
+                .filter(|other| other.spec.platform != recipe.spec.platform);
+            let others = others.filter(|other| {
+                other.spec.name == recipe.spec.name && other.spec.variants == recipe.spec.variants
+            });
+            sources.extend(others.map(Recipe::python_pins));
+        }
+        start.extend(sources.concat().into_iter().map(|pin| (pin.name, pin.version)));
+        let start = Vec::from_iter(start);
         let earlier = earlier.cloned().unwrap_or_default();
         let mut upgraded = self.upgrades.pypi.clone();
         upgraded.retain(|name| earlier.files.iter().any(|pin| pin.name == *name));
@@ -385,4 +399,12 @@ impl<'a> Resolver<'a> {
 /// Whether the two differ at most in their variants, as the packages of two environments do.
 fn is_sibling(one: &Recipe, other: &Recipe) -> bool {
     (&one.spec.name, one.spec.platform) == (&other.spec.name, other.spec.platform)
+}
+
+/// Whether two requests are for the same `host.min-os`. Pins for an older system may be held back by
+/// it. An empty request stands for any.
+fn is_same_system(old: &[String], new: &[String]) -> bool {
+    let system =
+        |request: &[String]| request.iter().find(|line| line.starts_with("from system ")).cloned();
+    old.is_empty() || system(old) == system(new)
 }

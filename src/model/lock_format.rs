@@ -49,7 +49,9 @@ impl LockFile {
             version: u32,
         }
         if text.has_conflict() {
-            bail!("`{}` has git's conflict marks", text.name; "run `mlstore lock`, which mends it");
+            let line =
+                text.content.lines().take_while(|line| !line.starts_with("<<<<<<< ")).count() + 1;
+            bail!("{}:{line}: it has git's conflict marks", text.name; "run `mlstore lock`, which mends it");
         }
         let outcome = text.toml::<Written>();
         let version = match &outcome {

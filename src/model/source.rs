@@ -132,11 +132,40 @@ enum Addresses {
     Many(Vec<String>),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+enum WrittenPath {
+    Beside(RelPath),
+    InProject(String),
+}
+
+impl TryFrom<String> for WrittenPath {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Ok(match text.strip_prefix(PROJECT) {
+            Some("" | "/") => Self::InProject(".".into()),
+            Some(rest) if rest.starts_with('/') => Self::InProject(rest.trim_matches('/').into()),
+            _ => Self::Beside(text.parse()?),
+        })
+    }
+}
+
+impl From<WrittenPath> for String {
+    fn from(path: WrittenPath) -> Self {
+        match path {
+            WrittenPath::Beside(path) => path.into(),
+            WrittenPath::InProject(path) if path == "." => PROJECT.into(),
+            WrittenPath::InProject(path) => format!("{PROJECT}/{path}"),
+        }
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
     url: Option<Addresses>,
-    path: Option<String>,
+    path: Option<WrittenPath>,
     editable: Option<bool>,
     sha256: Option<Digest>,
     #[serde(rename = "sha256-url")]
@@ -172,17 +201,10 @@ impl TryFrom<Written> for Source {
                     Some(checksums) => Location::Published(Published { addresses, checksums }),
                     None => bail!("a source with a `url` needs its `sha256`"),
                 },
-                (None, Some(path), None) => match path.strip_prefix(PROJECT) {
-                    Some(rest) if rest.is_empty() || rest.starts_with('/') => Location::Project {
-                        path: Some(rest.trim_matches('/'))
-                            .filter(|rest| !rest.is_empty())
-                            .unwrap_or(".")
-                            .into(),
-                        editable: written.editable.unwrap_or_default(),
-                    },
-                    _ => Location::Path(path.parse()?),
-                },
-
+                (None, Some(WrittenPath::Beside(path)), None) => Location::Path(path),
+                (None, Some(WrittenPath::InProject(path)), None) => {
+                    Location::Project { path, editable: written.editable.unwrap_or_default() }
+                }
                 (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
                 _ => bail!("a source needs either a `url` or a `path`"),
             };
@@ -207,9 +229,11 @@ impl From<Source> for Written {
             Location::Published(file) => {
                 Self { checksums: Some(file.checksums), ..listed(file.addresses) }
             }
-            Location::Path(path) => Self { path: Some(path.into()), ..Self::default() },
+            Location::Path(path) => {
+                Self { path: Some(WrittenPath::Beside(path)), ..Self::default() }
+            }
             Location::Project { path, editable } => Self {
-                path: Some(if path == "." { PROJECT.into() } else { format!("{PROJECT}/{path}") }),
+                path: Some(WrittenPath::InProject(path)),
                 editable: editable.then_some(true),
                 ..Self::default()
             },

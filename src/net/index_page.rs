@@ -6,6 +6,7 @@ use mlstore_store::Digest;
 use serde::Deserialize;
 use url::Url;
 
+use super::login::Login;
 use crate::error::{Context, Result};
 
 /// One file of an index.
@@ -13,6 +14,8 @@ pub struct Link {
     pub file: String,
     pub url: Url,
     pub sha256: Option<Digest>,
+    pub requires_python: Option<String>,
+    pub is_yanked: bool,
 }
 
 /// `page` is the address that `text` came from, after any redirects.
@@ -36,38 +39,67 @@ fn in_json(page: &Url, text: &str) -> Result<Vec<Link>> {
         url: String,
         #[serde(default)]
         hashes: BTreeMap<String, String>,
+        #[serde(rename = "requires-python")]
+        requires_python: Option<String>,
+        /// `false`, `true` or a reason.
+        yanked: Option<serde_json::Value>,
     }
     let link = |file: File| {
         let sha256 = file.hashes.get("sha256").and_then(|hash| hash.parse().ok());
-        Some(Link { file: file.filename, url: page.join(&file.url).ok()?, sha256 })
+        Some(Link {
+            file: file.filename,
+            url: page.join(&file.url).ok()?,
+            sha256,
+            requires_python: file.requires_python,
+            is_yanked: file.yanked.is_some_and(|yanked| yanked != false),
+        })
     };
     Ok(serde_json::from_str::<Project>(text)?.files.into_iter().filter_map(link).collect())
 }
 
 fn in_html(page: &Url, text: &str) -> Result<Vec<Link>> {
     let document = tl::parse(text, tl::ParserOptions::default())?;
-    let base = targets(&document, "base").first().and_then(|base| page.join(base).ok());
+    let base = elements(&document, "base").find_map(|tag| page.join(&attribute(tag, "href")?).ok());
     let base = base.as_ref().unwrap_or(page);
-    let link = |target: &String| {
-        let url = base.join(target).ok()?;
+    let link = |tag| {
+        let url = base.join(&attribute(tag, "href")?).ok()?;
         let name = url.path_segments()?.next_back().filter(|name| !name.is_empty())?;
         let file = percent_encoding::percent_decode_str(name).decode_utf8_lossy().into();
         let sha256 = url.fragment().and_then(|hash| hash.strip_prefix("sha256=")?.parse().ok());
-        Some(Link { file, url, sha256 })
+        let requires_python = attribute(tag, "data-requires-python");
+        let is_yanked = attribute(tag, "data-yanked").is_some();
+        Some(Link { file, url, sha256, requires_python, is_yanked })
     };
-    Ok(targets(&document, "a").iter().filter_map(link).collect())
+    Ok(elements(&document, "a").filter_map(link).collect())
 }
 
-/// The `href` of each element called `name`.
-fn targets(document: &tl::VDom, name: &str) -> Vec<String> {
-    let target = |tag: &tl::HTMLTag| {
-        let (_, value) =
-            tag.attributes().iter().find(|(key, _)| key.eq_ignore_ascii_case("href"))?;
-        Some(html_escape::decode_html_entities(&value?).into_owned())
-    };
+fn elements<'a>(
+    document: &'a tl::VDom,
+    name: &'a str,
+) -> impl Iterator<Item = &'a tl::HTMLTag<'a>> {
     let tags = document.nodes().iter().filter_map(tl::Node::as_tag);
-    let named = tags.filter(|tag| tag.name().as_bytes().eq_ignore_ascii_case(name.as_bytes()));
-    named.filter_map(target).collect()
+    tags.filter(|tag| tag.name().as_bytes().eq_ignore_ascii_case(name.as_bytes()))
+}
+
+fn attribute(tag: &tl::HTMLTag, name: &str) -> Option<String> {
+    let (_, value) = tag.attributes().iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(html_escape::decode_html_entities(&value.unwrap_or_default()).into_owned())
+}
+
+impl Link {
+    /// As an element of a page that lies elsewhere, without any login.
+    pub fn to_html(&self) -> String {
+        let mut url = Login::remove_from(self.url.clone());
+        url.set_fragment(self.sha256.map(|hash| format!("sha256={hash}")).as_deref());
+        let quoted = |text| html_escape::encode_double_quoted_attribute(text);
+        let python = quoted(self.requires_python.as_deref().unwrap_or_default());
+        let yanked = if self.is_yanked { " data-yanked=\"\"" } else { "" };
+        let link = quoted(url.as_str());
+        format!(
+            "<a href=\"{link}\" data-requires-python=\"{python}\"{yanked}>{}</a>\n",
+            quoted(&self.file)
+        )
+    }
 }
 
 #[test]

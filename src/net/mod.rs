@@ -2,6 +2,7 @@
 
 mod channel_client;
 mod client_files;
+mod client_settings;
 mod conda_channels;
 mod condarc;
 mod download;

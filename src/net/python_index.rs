@@ -127,7 +127,13 @@ impl Index {
         }
         let link = |path: PathBuf| {
             let file = path.file_name()?.to_str()?.into();
-            Some(Link { file, url: Url::from_file_path(&path).ok()?, sha256: None })
+            Some(Link {
+                file,
+                url: Url::from_file_path(&path).ok()?,
+                sha256: None,
+                requires_python: None,
+                is_yanked: false,
+            })
         };
         Ok(mlstore_store::files::list(path)?.into_iter().filter_map(link).collect())
     }

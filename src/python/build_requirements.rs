@@ -13,7 +13,7 @@ use crate::error::{Context, Result};
 use crate::model::{PinOrigin, PythonPin, SdistPins};
 
 /// Asks the build back end what it needs beyond what the sdist declares.
-const ASK_BACK_END: &str = r#"uv venv --quiet --python python3 tools
+const ASK_BACK_END: &str = r#"uv venv --quiet --python "$(command -v python3)" tools
 uv pip install --quiet --python tools --requirements wanted.txt
 exec tools/bin/python -c 'import build, sys
 asked = build.ProjectBuilder(sys.argv[1]).get_requires_for_build("wheel")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::Digest;
+use mlstore_store::{Digest, files};
 use reqwest::StatusCode;
 
 use crate::error::{Context, Result, bail};
@@ -85,6 +85,22 @@ impl<'a> Indexes<'a> {
             access.config.insert("index-strategy".into(), strategy.as_str().into());
         }
         Ok(access)
+    }
+
+    /// Makes `folder` an index with a page for each name that the first `count` indexes of the
+    /// project claim. uv asks it first, and so asks no other about those names. It has no other way
+    /// to tie a name that is only needed by another package.
+    pub fn write_tied_pages(&self, count: usize, folder: &Path) -> Result<()> {
+        for (table, index) in &self.named[..count] {
+            for name in &table.packages {
+                let page: String = self.listed(index, name)?.iter().map(Link::to_html).collect();
+                files::write_unflushed(
+                    &folder.join(format!("{name}/index.html")),
+                    page.as_bytes(),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn project_default(&self) -> Option<&Index> {

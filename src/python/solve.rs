@@ -18,7 +18,8 @@ use crate::model::{
 };
 use crate::net::Downloader;
 
-const COMPILE: &str = r#"cd "$1" && shift && exec uv pip compile --quiet --python python3 "$@""#;
+const COMPILE: &str = r#"cd "$1" && shift
+exec uv pip compile --quiet --python "$(command -v python3)" "$@""#;
 /// The manifest that names the distributions whose major version is that of their CUDA.
 const CUDA_WHEELS: &str = "cuda-wheels";
 
@@ -194,9 +195,14 @@ impl Solver<'_> {
         files::remove(&folder)?;
         let mut access = self.indexes.for_uv()?;
         let users = access.config.remove("index").and_then(|list| list.as_array().cloned());
-        let shared = self.named_indexes.iter().filter(|index| !index.explicit);
-        let indexes: Vec<_> =
-            shared.map(uv::index_table).chain(users.unwrap_or_default()).collect();
+        // The pages link to the explicit indexes, whose logins uv learns only from their tables.
+        let tied = self.problem.recipe.manifest.python.index.len();
+        self.indexes.write_tied_pages(tied, &folder.join("tied"))?;
+        if folder.join("tied").exists() {
+            access.env.insert("UV_INDEX".into(), format!("file://{}/tied", seen.display()));
+        }
+        let named = self.named_indexes.iter().map(uv::index_table);
+        let indexes: Vec<_> = named.chain(users.unwrap_or_default()).collect();
         access.config.insert("index".into(), indexes.into());
         uv::add_sdist_settings(&mut access.config, self.problem.recipe)?;
         let config = access.config.to_string();
@@ -257,12 +263,6 @@ impl Solver<'_> {
         }
         run.arguments.extend(question.write_to(&folder, &seen)?);
         run.arguments.extend(uv::target_flags(recipe, &provided.version));
-        let tied = &self.named_indexes[..recipe.manifest.python.index.len()];
-        if tied.iter().any(|index| !index.packages.is_empty()) {
-            let path = "indexes/pyproject.toml";
-            files::write_unflushed(&folder.join(path), uv::pyproject_for(tied).as_bytes())?;
-            run.arguments.push(format!("--constraints={}", seen.join(path).display()));
-        }
         match self.uv.run(run)? {
             Ok(()) => read_answer(&folder, uv::ANSWER).map(Ok),
             Err(output) => {

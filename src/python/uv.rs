@@ -134,27 +134,6 @@ pub fn index_table(index: &PythonIndex) -> Value {
     table.into()
 }
 
-/// A `pyproject.toml` that ties packages to their indexes, which no requirements file can do.
-pub fn pyproject_for(indexes: &[PythonIndex]) -> String {
-    let mut sources = Table::new();
-    for index in indexes {
-        let source = Table::from_iter([("index".into(), index.name.clone().into())]);
-        sources.extend(index.packages.iter().map(|name| (name.to_string(), source.clone().into())));
-    }
-    let names: Vec<_> = sources.keys().cloned().collect();
-    let tables: Vec<_> = indexes.iter().map(index_table).collect();
-    let file = toml::toml! {
-        [project]
-        name = "mlstore-indexes"
-        version = "0"
-        dependencies = names
-        [tool.uv]
-        index = tables
-        sources = sources
-    };
-    file.to_string()
-}
-
 /// Adds to uv's settings what `[python.sdist.NAME]` tables give the builds of metadata.
 pub fn add_sdist_settings(config: &mut Table, recipe: &Recipe) -> Result<()> {
     let mut requirements = Table::new();

@@ -69,7 +69,9 @@ fn fill_root(job: &Job, root: &Path) -> Result<()> {
     tmpfs(root)?;
     tmpfs(&root.join("tmp"))?;
     tmpfs(&root.join("dev/shm"))?;
-    for folder in ["proc", "etc", "bin", "usr/bin"] {
+    // Python looks for the home's `bytecode` beside the store. If it were missing at the root,
+    // Python would make it in the current folder, among the sources.
+    for folder in ["proc", "etc", "bin", "usr/bin", "bytecode"] {
         files::create_folder(&root.join(folder))?;
     }
     let user = format!("builder:x:{USER_ID}:{USER_ID}::/tmp:/bin/sh\n");

@@ -77,7 +77,9 @@ fn the_table_in_the_docs_agrees_with_search() {
             .lines()
             .find(|line| line.starts_with(&format!("| `{spec}` |")))
             .unwrap_or_else(|| panic!("{spec}"));
-        let column = ["linux-x86_64", "darwin-arm64"].iter().position(|name| *name == platform);
+        let column = ["linux-x86_64", "darwin-arm64", "linux-arm64"]
+            .iter()
+            .position(|name| *name == platform);
         assert_eq!(
             column.map_or("never built", |at| row.split('|').nth(at + 2).unwrap().trim()),
             status,

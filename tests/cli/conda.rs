@@ -63,7 +63,8 @@ fn the_newest_versions_that_fit_together_are_installed() {
     site.ok("mlstore init conda:app; mlstore run -- sh -c 'app; low'").prints("app 2.0\nlow 1.10");
     assert_eq!(locked_files(&site), ["noarch/app-2.0-0.conda", "noarch/low-1.10-1.tar.bz2"]);
     assert!(!site.read("mlstore.lock").contains(&server.url));
-    site.ok("mlstore add conda:app=1; mlstore run -- sh -c 'app; low'").prints("app 1.0\nlow 2.0");
+    site.ok("mlstore add conda:app=1; mlstore run -- sh -c 'app; low'").prints("app 1.0\nlow 1.10");
+    site.ok("mlstore update conda:low; mlstore run -- low").prints("low 2.0");
 }
 
 #[test]
@@ -77,12 +78,8 @@ fn a_lock_for_two_platforms_installs_either_without_solving() {
     ]);
     site.write("mlstore.toml", format!("{BOTH_PLATFORMS}\nconda.packages = ['app']"));
     site.ok("mlstore lock; rm channel/conda-forge/*/repodata.json");
-    let expected = [
-        "linux-64/low-1.0-0.conda",
-        "noarch/app-1.0-0.conda",
-        "noarch/app-1.0-0.conda",
-        "osx-arm64/low-1.0-0.conda",
-    ];
+    let expected =
+        ["linux-64/low-1.0-0.conda", "noarch/app-1.0-0.conda", "osx-arm64/low-1.0-0.conda"];
     assert_eq!(locked_files(&site), expected);
     for (platform, subdir) in [("linux-x86_64", "linux-64"), ("darwin-arm64", "osx-arm64")] {
         site.ok(&format!("P=$(mlstore build --locked --platform {platform}); cat $P/subdir"))

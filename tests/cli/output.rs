@@ -93,6 +93,9 @@ fn help() {
       help         Print this message or the help of the given subcommand(s)
 
     Options:
+      -e, --environment <NAME>
+              The one of the project's environments to use
+
           --offline
               Use no network
 
@@ -269,15 +272,22 @@ fn init_add_and_remove() {
     ! wrote [folder]/mlstore.lock
     $ mlstore add app@1
     ! wrote [folder]/mlstore.toml
+    ! + app 1.0
     ! wrote [folder]/mlstore.lock
     $ cat mlstore.toml
-    packages = ["base", "app@1"]
+    packages = [
+        "base",
+        "app@1",
+    ]
     platforms = ["[platform]"]
     $ mlstore remove app
     ! wrote [folder]/mlstore.toml
+    ! - app 1.0
     ! wrote [folder]/mlstore.lock
     $ cat mlstore.toml
-    packages = ["base"]
+    packages = [
+        "base",
+    ]
     platforms = ["[platform]"]
     "#);
 }

@@ -178,7 +178,7 @@ fn a_stamp_notices_every_edit_too() {
     hello("b x");
     site.ok("rm $MLSTORE_HOME/records/*; mlstore gc --all");
     hello("b x");
-    site.ok("cp mlstore.lock old; sed 's/, .b.//' mlstore.toml > new; mv new mlstore.toml; \
+    site.ok("cp mlstore.lock old; sed '/^ *.b.,/d' mlstore.toml > new; mv new mlstore.toml; \
              mlstore run -- true; cp old mlstore.lock");
     site.fails("mlstore run --locked -- true").says("is stale");
     site.ok("mv away manifests");

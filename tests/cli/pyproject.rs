@@ -225,7 +225,7 @@ fn the_stable_python_follows_the_lock_and_runs_no_old_bytecode() {
     let site = site.with("PIP_INDEX_URL", &index.url);
     index.publish_wheel("first", "1.0", &[]);
     index.publish_wheel("second", "1.0", &[]);
-    site.ok("git init -q; mlstore init python@3.12 pypi:first");
+    site.ok("git config --global safe.directory \"$PWD\"; git init -q; mlstore init python@3.12 pypi:first");
     let noted = site.ok("mlstore run -- python -c 'import sys; print(sys.executable)'").text();
     assert_eq!(noted, site.path(".mlstore/default/bin/python").display().to_string());
     site.ok("git status --porcelain").never_says(".mlstore");
@@ -282,7 +282,7 @@ fn a_lock_with_conflict_marks_is_mended_with_both_sides_versions() {
     let site = site.with("PIP_INDEX_URL", &index.url);
     ["base", "left", "right"].iter().for_each(|name| index.publish_wheel(name, "1.0", &[]));
     site.ok(&format!(
-        "git init -qb main; mlstore init python@3.12 pypi:base; git add mlstore.*; {COMMIT}
+        "git config --global safe.directory \"$PWD\"; git init -qb main; mlstore init python@3.12 pypi:base; git add mlstore.*; {COMMIT}
          git checkout -qb side; mlstore add pypi:left; {COMMIT}
          git checkout -q main; mlstore add pypi:right; {COMMIT}
          ! git -c user.name=Tester -c user.email=tester@example.org merge side"

@@ -77,12 +77,12 @@ fn a_conflict_names_its_cause_and_changes_nothing() {
     assert_eq!(before, [site.read("mlstore.toml"), site.read("mlstore.lock")]);
     site.ok("printf '[python.replace.darwin-arm64]\\nflow = \"flowmac\"\\n' >> mlstore.toml; \
              mlstore add pypi:app");
-    let lock = site.read("mlstore.lock");
-    assert!(
-        lock.contains("pypi-flowmac-darwin-arm64")
-            && lock.contains("pypi-flow-linux-x86_64")
-            && !lock.contains("pypi-flow-darwin")
-    );
+    site.ok("mlstore build --dry-run --platform darwin-arm64")
+        .says("pypi-flowmac-")
+        .never_says("pypi-flow-");
+    site.ok("mlstore build --dry-run --platform linux-x86_64")
+        .says("pypi-flow-")
+        .never_says("pypi-flowmac-");
 }
 
 #[test]
@@ -110,12 +110,11 @@ fn each_platform_gets_the_wheel_that_fits_it_best() {
     site.ok("echo 'platforms = [\"linux-x86_64\", \"darwin-arm64\"]' >> mlstore.toml");
     site.ok("mlstore add pypi:fast");
     let lock: toml::Table = site.read("mlstore.lock").parse().unwrap();
-    let packages = lock["package"].as_array().unwrap();
+    let groups = lock["files"].as_array().unwrap();
     for (platform, expected) in ["linux-x86_64", "darwin-arm64"].into_iter().zip(best) {
-        let spec = format!("pypi-fast-{platform}@1.0+");
-        let package =
-            packages.iter().find(|package| package["spec"].as_str().unwrap().starts_with(&spec));
-        let recipe = package.unwrap().to_string();
+        let owner = format!("project-python-{platform}@0");
+        let own = groups.iter().filter(|group| group["for"].to_string().contains(&owner));
+        let recipe: String = own.map(ToString::to_string).collect();
         let named = others.into_iter().chain(best).filter(|tags| recipe.contains(&file(tags)));
         assert_eq!(named.collect::<Vec<_>>(), [expected], "{recipe}");
     }
@@ -181,31 +180,27 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     site.write("base.txt", "\u{feff}low == 1.0 \\\r\n    --hash=sha256:00  # pinned\r\n");
     site.write(
         "requirements.txt",
-        "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-e .\n\
-         --extra-index-url https://me:hunter2@example.org\n\
-         x @ https://me:hunter2@example.org/x.zip",
+        "# Ours\n-r base.txt\n\nTop>=1; python_version >= '3'\n-c limits.txt\n--pre\n",
     );
-    let outcome = site
-        .ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; \
+    index.publish_wheel("top", "2.0", &[]);
+    site.write("limits.txt", "top<2\n");
+    site.ok("rm mlstore.toml; mlstore init python-numpy@3.9 --from requirements.txt; \
              mlstore run -- sh -c 'low; top'")
-        .prints("low 1.0\ntop 1.0");
-    outcome
-        .says("requirements.txt:5: the option `-e`")
-        .says("requirements.txt:7")
-        .never_says("hunter2");
+        .prints("low 1.0\ntop 1.0")
+        .says("`--pre`")
+        .never_says("hash");
     site.write("bad.txt", "low\ntop 1.0\n");
     site.fails("rm mlstore.*; mlstore init --from bad.txt").says("bad.txt:2");
     assert!(!site.path("mlstore.toml").exists());
 
     site.write(
         "environment.yml",
-        "name: ours\nchannels: [pytorch, conda-forge]\n\
-         dependencies:\n  - python=3.9.9\n  - pip:\n    - top\nvariables: {A: b}\n",
+        "name: ours\nchannels: [defaults, conda-forge]\n\
+         dependencies:\n  - python=3.9.9\n  - sel(win): absent\n  - pip:\n    - top==1.0\nvariables: {A: b}\n",
     );
-    site.ok("mlstore init --from environment.yml; mlstore run -- top")
-        .prints("top 1.0")
-        .says("the channel `pytorch`")
-        .says("`variables`");
+    site.ok("mlstore init --from environment.yml; mlstore run -- sh -c 'top; echo $A'")
+        .prints("top 1.0\nb")
+        .says("`defaults`");
     site.ok("mlstore log").never_says("libX11").never_says("cgi.py");
     site.write("bad.yml", "dependencies:\n  - pip:\n    - top\n    - top 1.0  # slip\n");
     site.fails("mkdir other; cd other; mlstore init --from ../bad.yml").says("bad.yml:4");
