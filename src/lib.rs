@@ -40,5 +40,7 @@ mod workspace;
 /// Call it first thing in a program's own `main`: to start a sandbox or a shell, mlstore runs the
 /// current program again with arguments of its own.
 pub fn main() -> std::process::ExitCode {
-    cli::main(model::Platform::of_this_program())
+    // Tests set this to plan and pull as another machine would.
+    let pretended = settings::variable("MLSTORE_TEST_MACHINE").and_then(|name| name.parse().ok());
+    cli::main(pretended.unwrap_or_else(model::Platform::of_this_program))
 }

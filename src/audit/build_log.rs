@@ -22,7 +22,39 @@ const LACKS: [(&str, &str, &str); 11] = [
 const NO_NETWORK: &str =
     "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`";
 
-const CAUSES: [(&str, &str); 8] = [
+const NEEDS_A_MAC: &str = "Apple's frameworks are only on a Mac: build it there, or hand it to one \
+                           with `--builder ssh://HOST`";
+
+/// Messages that mean that a program is missing, and that program.
+const PROGRAMS: [(&str, &str); 7] = [
+    ("No CMAKE_C_COMPILER could be found", "cc"),
+    ("No CMAKE_CXX_COMPILER could be found", "c++"),
+    ("no acceptable C compiler found", "cc"),
+    ("Unknown compiler(s)", "cc"),
+    ("linker `cc` not found", "cc"),
+    ("Could NOT find PkgConfig", "pkg-config"),
+    ("possibly undefined macro", "autoreconf"),
+];
+
+const CAUSES: [(&str, &str); 14] = [
+    ("framework not found for -framework", NEEDS_A_MAC),
+    (
+        "version script assignment of",
+        "lld refuses a version script that names a missing symbol: build with `cc`, \
+         or link with `-Wl,--undefined-version`",
+    ),
+    ("CMAKE_CXX_COMPILER_CLANG_SCAN_DEPS-NOTFOUND", "this compiler is too old: build with `cc`"),
+    ("error: 'format' file not found", "this compiler is too old: build with `cc`"),
+    (
+        "Unmet dependencies",
+        "the build needs these Python packages, and the lock lacks them: \
+         run `mlstore update`, which locks what the build back end asks for",
+    ),
+    (
+        "Exec format error",
+        "the build ran a program that is for another platform: compile such a one with \
+         `$CC_FOR_BUILD`, or take it from `deps.build`",
+    ),
     ("Read-only file system", "a script writes only to `$out`, its own folder and `$TMPDIR`"),
     (
         "built for newer macOS version",
@@ -48,6 +80,13 @@ fn between<'a>(line: &'a str, before: &str, after: &str) -> Option<&'a str> {
         .filter(|name| !name.is_empty())
 }
 
+/// A framework's main header has its name, as in `Metal/Metal.h`.
+fn is_framework_header(name: &str) -> bool {
+    name.split_once('/').is_some_and(|(folder, file)| {
+        folder.starts_with(char::is_uppercase) && file.strip_suffix(".h") == Some(folder)
+    })
+}
+
 /// `providers` names the packages that have a file or program. `list` is where in `[deps]` a
 /// program for this script would go.
 pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) -> Vec<String> {
@@ -60,6 +99,8 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
         hints.extend(
             CAUSES.iter().filter(|(sign, _)| line.contains(sign)).map(|(_, hint)| hint.to_string()),
         );
+        let programs = PROGRAMS.iter().filter(|(sign, _)| line.contains(sign));
+        lacking.extend(programs.map(|(_, program)| program.to_string()));
         let symbol = between(line, "undefined symbol: ", "")
             .or(between(line, "Symbol not found: _", ""))
             .filter(|name| name.starts_with("_Z"));
@@ -69,11 +110,15 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
     }
     // The last are the likeliest: a `configure` script looks for much that it can do without.
     for name in lacking.iter().rev().take(5) {
+        if is_framework_header(name) {
+            hints.push(NEEDS_A_MAC.into());
+            continue;
+        }
         let list = if name.contains('.') || name.starts_with("-l") { "run" } else { list };
         hints.push(match &providers(name)[..] {
             [] => format!(
                 "`{name}` is in no declared dependency, and scripts see nothing else: \
-                 add the package that has it to `[deps]`"
+                 add the package that has it to `[deps]`, perhaps as `conda:NAME`"
             ),
             providers => {
                 let which = if providers.len() == 1 { "it" } else { "one" };

@@ -9,7 +9,8 @@ use mlstore_store::{Folder, RelPath, files};
 use super::local_files;
 use crate::error::{Context, Result, bail};
 use crate::model::{
-    Id, LockFile, Manifest, Platform, Recipe, Spec, compare_versions, is_word, overlay,
+    Id, LockFile, Manifest, Platform, Recipe, Spec, compare_versions, is_target_variant, is_word,
+    overlay,
 };
 use crate::text::Text;
 use crate::words;
@@ -154,6 +155,13 @@ impl ManifestFile {
 
     /// The recipe, without pins.
     pub fn recipe(&self, platform: Platform, variants: &BTreeSet<String>) -> Result<Recipe> {
+        let mut variants = variants.clone();
+        if variants.iter().any(|name| is_target_variant(name)) {
+            // Most tools are the same for every target.
+            let known = self.written()?.variant;
+            variants.retain(|name| !is_target_variant(name) || known.contains_key(name));
+        }
+        let variants = &variants;
         let mut id = self.id(platform, variants);
         let manifest = self.manifest(platform, variants)?;
         if !variants.is_empty() {

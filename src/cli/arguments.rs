@@ -38,7 +38,8 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn request(&self, platform: ForPlatform) -> Request<'_> {
-        Request { locked: self.locked, ..platform.request(&self.specs) }
+        let has_builder = self.builder.is_some();
+        Request { locked: self.locked, has_builder, ..platform.request(&self.specs) }
     }
 
     pub fn options(&self, settings: &Settings) -> Result<Options> {

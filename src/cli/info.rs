@@ -41,7 +41,7 @@ impl Info {
             let mut rows = of_recipe(&plan, node);
             rows.extend(record.map_or_else(
                 || vec![("store", "not in the store".into())],
-                |record| of_record(workspace, &record),
+                |record| of_record(workspace, node, &record),
             ));
             output::line(node.id())?;
             let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
@@ -62,6 +62,7 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
         ("note", manifest.note.clone()),
         ("licence", manifest.license.clone()),
         ("status", manifest.status.map(|status| status.words().into()).unwrap_or_default()),
+        ("built on", node.recipe.build_platform.map(|it| it.to_string()).unwrap_or_default()),
         ("key", node.key.to_string()),
         ("from conda-forge", manifest.conda.packages.join(", ")),
         ("from PyPI", requirements.join(", ")),
@@ -75,11 +76,16 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn of_record(workspace: &Workspace, record: &Record) -> Vec<(&'static str, String)> {
+fn of_record(workspace: &Workspace, node: &Node, record: &Record) -> Vec<(&'static str, String)> {
     let made = &record.made;
     let how = match (made.origin, &made.sandbox) {
         (Origin::Build, Some(sandbox)) => format!("built under {sandbox}"),
         _ => "unpacked".into(),
+    };
+    let check = match (made.checked, &node.recipe.manifest.check) {
+        (true, _) => "passed".into(),
+        (false, Some(_)) => format!("owed: a {} machine runs it on pulling", node.id().platform),
+        (false, None) => "not run".into(),
     };
     let resumed = if made.resumed { ", resumed" } else { "" };
     let mut rows = vec![
@@ -87,7 +93,7 @@ fn of_record(workspace: &Workspace, record: &Record) -> Vec<(&'static str, Strin
         ("tree", record.tree.to_string()),
         ("size", words::size(record.size)),
         ("made", format!("{how}{resumed}, {} UTC", words::date(made.time))),
-        ("check", if made.checked { "passed" } else { "not run" }.into()),
+        ("check", check),
         ("pulled from", made.pulled_from.clone().unwrap_or_default()),
     ];
     rows.extend(made.signers.iter().map(|key| ("signed by", key.clone())));

@@ -24,10 +24,23 @@ pub fn for_unpacked(node: &Node, tree: &Tree) -> Option<String> {
 }
 
 /// For a build script that failed on these sources.
-pub fn for_failed_build(node: &Node, sources: &Tree) -> Option<String> {
-    let script = &node.recipe.manifest.build.as_ref()?.script;
-    let top = only_folder(node, sources).filter(|top| !script.contains(top))?;
-    Some(format!("all the sources lie in `{top}`; with `strip = 1` the script starts in there"))
+pub fn for_failed_build(node: &Node, sources: &Tree) -> Vec<String> {
+    let manifest = &node.recipe.manifest;
+    let script = manifest.build.as_ref().map_or("", |build| &build.script);
+    let mut hints = Vec::new();
+    if let Some(top) = only_folder(node, sources).filter(|top| !script.contains(top)) {
+        hints.push(format!(
+            "all the sources lie in `{top}`; with `strip = 1` the script starts in there"
+        ));
+    }
+    if !manifest.conda.packages.is_empty() {
+        hints.push(
+            "beside `[build]`, a `[conda]` table puts its packages among the sources; to use them, \
+             list them in `[deps]` as `conda:NAME`"
+                .into(),
+        );
+    }
+    hints
 }
 
 /// The folder that holds all of a package's one source, as the manifest takes it.

@@ -1,6 +1,7 @@
 //! From a recipe to its files: the sources, the manifest's scripts in the sandbox, and the fix-up.
 
 pub mod build_script;
+mod cross;
 mod dependencies;
 pub mod fetch_step;
 pub mod fixup;

@@ -7,12 +7,12 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Record, Store, View, ViewKind, files};
 
 use super::dependencies::Dependencies;
-use super::log;
 use super::script_env::{self, Places};
+use super::{cross, log};
 use crate::conda::activation::Set;
 use crate::error::Result;
 use crate::host::{self, Tool};
-use crate::model::{Edge, HostTool, Os, Script, Variables};
+use crate::model::{BASE_SET, Edge, HostTool, Os, Script, Variables};
 use crate::parallel;
 use crate::plan::{Node, Plan};
 use crate::sandbox::{Backend, Job, Mount};
@@ -108,7 +108,13 @@ impl<'a> Runner<'a> {
         out_name: &str,
     ) -> Result<(Job, Vec<View>)> {
         let records = self.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
-        let records = self.dependencies.with_python(records, self.workspace.reporter)?;
+        let records = match node.recipe.build_platform {
+            Some(platform) => {
+                let (tools, libraries) = cross::divide(records, platform);
+                [self.dependencies.with_python(tools, self.workspace.reporter)?, libraries].concat()
+            }
+            None => self.dependencies.with_python(records, self.workspace.reporter)?,
+        };
         let mut views = Vec::new();
         let mut packages = Vec::new();
         for record in records {
@@ -130,7 +136,7 @@ impl<'a> Runner<'a> {
     pub fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
         let store = &self.workspace.store;
         let mut records = vec![record.clone().into()];
-        records.extend(self.dependencies.of(node, &[Edge::Run, Edge::Check, Edge::Base])?);
+        records.extend(self.dependencies.of(node, node.edges_of_check())?);
         let records = self.dependencies.with_python(records, self.workspace.reporter)?;
         let work_folder = store.scratch()?;
         let mut inputs = JobInputs::in_store(store, script, records, work_folder.path());
@@ -154,8 +160,9 @@ impl<'a> Runner<'a> {
             records.push(record);
         }
 
+        let machine = self.workspace.settings.machine;
         let jobs = self.workspace.settings.jobs.unwrap_or(parallel::cores() as u64);
-        let mut env = script_env::fixed(&places, &node.recipe.target(), jobs);
+        let mut env = script_env::fixed(&places, &node.recipe.target(), machine.os, jobs);
         for (_, tool) in self.host_tools(node)? {
             mounts.push(Mount {
                 source: tool.folder.clone(),
@@ -187,6 +194,7 @@ impl<'a> Runner<'a> {
             env,
             folder: format!("{seen_work_folder}/source").into(),
             system,
+            usual_paths: node.has_toolchain,
             network: false,
             interactive: false,
         })
@@ -200,6 +208,7 @@ impl<'a> Runner<'a> {
         variables: &Variables,
     ) -> Result<String> {
         let nodes = self.plan.nodes().iter();
+        let nodes = nodes.filter(|node| node.id().platform == self.workspace.settings.machine);
         let sets: Vec<_> =
             nodes.filter(|node| node.recipe.activates_builds()).map(|node| node.key).collect();
         let mut code = String::new();
@@ -217,8 +226,11 @@ impl<'a> Runner<'a> {
 
     /// Where a script on Linux finds its shell and C library. The base set is checked with itself.
     fn base_set(&self, node: &Node, seen_store: &str) -> Option<PathBuf> {
-        let base = node.needs(&[Edge::Base]).first().map_or(node, |&id| &self.plan[id]);
-        (node.id().platform.os == Os::Linux).then(|| Path::new(seen_store).join(&base.prefix))
+        let machine = self.workspace.settings.machine;
+        let needed = node.needs(&[Edge::Base, Edge::Check]).into_iter().map(|id| &self.plan[id]);
+        let mut bases = needed.filter(|other| other.id().name == BASE_SET);
+        let base = bases.find(|base| base.id().platform == machine).unwrap_or(node);
+        (machine.os == Os::Linux).then(|| Path::new(seen_store).join(&base.prefix))
     }
 
     /// What the packages export, and what the manifest sets for this script.
@@ -234,7 +246,7 @@ impl<'a> Runner<'a> {
             .iter()
             .map(|(name, value)| (name.to_string(), value.replace("{out}", places.out)));
         let mut variables = Variables::new(records, places.store, own.collect())?;
-        if node.id().platform.os == Os::Darwin {
+        if self.workspace.settings.machine.os == Os::Darwin {
             let mut lasting =
                 self.plan.keys(&self.plan.closure(&node.needs(&[Edge::Run]), &[Edge::Run]));
             lasting.push(node.key);

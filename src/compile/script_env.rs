@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use mlstore_store::{FIXED_TIME, PrefixName};
 
-use super::fixup::{INCLUDE_PATH, LINK_PATH};
-use crate::model::{Os, Target, Variables};
+use crate::model::{INCLUDE_PATH, LINK_PATH, Os, Target, Variables};
 
 /// Paths as the script sees them.
 pub struct Places<'a> {
@@ -15,7 +14,8 @@ pub struct Places<'a> {
     pub out: &'a str,
 }
 
-pub fn fixed(places: &Places, target: &Target, jobs: u64) -> BTreeMap<String, String> {
+/// `os` is that of the machine.
+pub fn fixed(places: &Places, target: &Target, os: Os, jobs: u64) -> BTreeMap<String, String> {
     let Places { work_folder, store, out } = *places;
     let mut variables = vec![
         ("out", out.into()),
@@ -31,15 +31,18 @@ pub fn fixed(places: &Places, target: &Target, jobs: u64) -> BTreeMap<String, St
         ("MLSTORE_BUILD_TOP", work_folder.into()),
         ("MLSTORE_BUILD_STORE", store.into()),
     ];
-    variables.extend(match target.platform.os {
-        Os::Linux => [
+    if os == Os::Linux {
+        variables.extend([
             ("TAR_OPTIONS", "--sort=name --numeric-owner --owner=0 --group=0".into()),
             ("SHELL", "/bin/bash".into()),
-        ],
-        Os::Darwin => {
-            [("ZERO_AR_DATE", "1".into()), ("MACOSX_DEPLOYMENT_TARGET", target.min_os.clone())]
-        }
-    });
+        ]);
+    }
+    if target.platform.os == Os::Darwin {
+        variables.extend([
+            ("ZERO_AR_DATE", "1".into()),
+            ("MACOSX_DEPLOYMENT_TARGET", target.min_os.clone()),
+        ]);
+    }
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 

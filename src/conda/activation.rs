@@ -145,6 +145,7 @@ impl Set<'_> {
             env,
             folder: work.path().into(),
             system: None,
+            usual_paths: false,
             network: false,
             interactive: false,
         };

@@ -30,7 +30,7 @@ pub fn copy_into(tree: &mut Tree, set: &Record, staging: &Staging) -> Result<()>
 }
 
 /// `None` if it links nothing, or has a run path already.
-fn with_run_paths(text: &str, usual_folder: &str) -> Option<String> {
+pub fn with_run_paths(text: &str, usual_folder: &str) -> Option<String> {
     let is_unmended = |line: &&str| line.starts_with("Libs:") && !line.contains("-rpath");
     let libs = text.lines().find(is_unmended).filter(|line| line.contains("-l"))?;
     let mut folders: Vec<_> =

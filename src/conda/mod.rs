@@ -3,7 +3,7 @@
 pub mod activation;
 mod distributions;
 mod install;
-mod link_flags;
+pub mod link_flags;
 mod metadata;
 mod repodata;
 mod solve;

@@ -7,9 +7,8 @@ use std::path::Path;
 
 use super::scripts;
 use super::syntax::Dialect;
-use crate::compile::fixup::LINK_PATH;
 use crate::error::Result;
-use crate::model::{Os, Variables};
+use crate::model::{LINK_PATH, Os, Variables};
 use crate::settings;
 
 const VARIABLE: &str = "RUSTC_WORKSPACE_WRAPPER";

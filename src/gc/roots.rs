@@ -33,5 +33,26 @@ pub fn needed_keys(plan: &Plan, records: &[Record]) -> HashSet<Digest> {
             && record.references.iter().all(|member| planned.contains(&member.key))
     };
     let joined = records.iter().filter(is_joined_from_plan).map(|record| record.key);
-    joined.chain(planned.iter().copied()).collect()
+    joined.chain(planned.iter().copied()).chain(native_builds(plan, records)).collect()
+}
+
+/// What was compiled on its own platform, in place of a cross build that no cache had. No lock has
+/// its key, so it is the newest package with that spec.
+fn native_builds(plan: &Plan, records: &[Record]) -> Vec<Digest> {
+    let mut affected = HashSet::new();
+    let mut keys = Vec::new();
+    for id in plan.ids() {
+        let node = &plan[id];
+        let needs_one = node.edges.iter().any(|(_, other)| affected.contains(other));
+        if node.recipe.build_platform.is_none() && !needs_one {
+            continue;
+        }
+        affected.insert(id);
+        let spec = node.id().to_string();
+        if records.iter().all(|record| record.key != node.key) {
+            let same = records.iter().filter(|record| record.spec == spec);
+            keys.extend(same.max_by_key(|record| record.made.time).map(|record| record.key));
+        }
+    }
+    keys
 }

@@ -57,15 +57,15 @@ impl ProjectEdit {
     }
 }
 
-/// Writes a recipe's pins beside its manifest, or in the home if that cannot be.
-pub(super) fn keep_pins(catalogue: &Catalogue, recipe: &Recipe) -> Result<()> {
-    if let Some(folder) = &recipe.folder {
-        let outcome = put_pins(&folder.join(format!("{}.lock", recipe.spec.version)), recipe);
+/// Writes a recipe's pins beside the manifest of `owner`, or in the home if that cannot be.
+pub(super) fn keep_pins(catalogue: &Catalogue, owner: &Recipe, recipe: &Recipe) -> Result<()> {
+    if let Some(folder) = &owner.folder {
+        let outcome = put_pins(&folder.join(format!("{}.lock", owner.spec.version)), recipe);
         if !outcome.as_ref().is_err_and(Error::is_local) {
             return outcome;
         }
     }
-    put_pins(&catalogue.lock_in_home(&recipe.spec), recipe)
+    put_pins(&catalogue.lock_in_home(&owner.spec), recipe)
 }
 
 /// Changes one package's pins in the lock at `path`, and leaves the rest.

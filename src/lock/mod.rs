@@ -2,11 +2,13 @@
 //! writer of locks. It sits above `realise`, because solving Python needs uv in the store.
 
 mod changes;
+mod cross;
 mod drift;
 mod edit;
 mod files;
 mod init;
 mod merge;
+mod native;
 mod own_packages;
 mod planning;
 mod record;

@@ -64,7 +64,7 @@ pub fn python(
     let mut own = recipe(OWN_PYTHON, "PyPI", file, environment, platform);
     own.folder = Some(folder.into());
     own.manifest.python = file.python.clone();
-    own.manifest.deps.run = beside;
+    own.manifest.deps.run.specs = beside;
     local_files::hash(&mut own)?;
     Ok(Some(own))
 }

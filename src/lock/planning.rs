@@ -3,6 +3,7 @@
 use mlstore_store::Digest;
 
 use super::files::{ProjectEdit, register};
+use super::native;
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
 use crate::catalogue::{DEFAULT_ENVIRONMENT, Project, project_sources, read_lock};
@@ -22,11 +23,13 @@ pub struct Request<'a> {
     pub locked: bool,
     /// A missing or stale lock stays as it is.
     pub read_only: bool,
+    /// `--builder` was given.
+    pub has_builder: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(specs: &'a [Spec]) -> Self {
-        Self { specs, platform: None, locked: false, read_only: false }
+        Self { specs, platform: None, locked: false, read_only: false, has_builder: false }
     }
 
     /// For a command that only shows something.
@@ -36,7 +39,6 @@ impl<'a> Request<'a> {
 }
 
 pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
-    let platform = request.platform.unwrap_or(workspace.settings.machine);
     let path = workspace.project.as_ref().map(Project::lock_path);
     let old = path.as_deref().map(read_lock).transpose()?.flatten();
     let empty = LockFile::default();
@@ -45,12 +47,13 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
         false => resolver(workspace, old.as_ref().unwrap_or(&empty)),
     };
     if !request.specs.is_empty() {
+        let platform = request.platform.unwrap_or(workspace.settings.machine);
         let roots = resolver.add_all(request.specs, platform)?;
-        return plan_with_project_files(workspace, &resolver.new, &roots);
+        return plan_here(workspace, request, &resolver.new, &roots);
     }
 
     let project = workspace.project()?;
-    let (plan, new) = plan_project(workspace, resolver, project, platform)?;
+    let (plan, new) = plan_project(workspace, resolver, project, request)?;
     let is_current = old.as_ref() == Some(&new);
     if request.locked && !is_current {
         let state = if old.is_some() { "stale" } else { "missing" };
@@ -64,21 +67,20 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
         register(&workspace.store, &project.lock_path());
         return Ok(plan);
     }
-    write_stale_lock(workspace, platform, old, new)
+    write_stale_lock(workspace, request, old, new)
 }
 
 /// Another command may have edited the project while `solved` was made from `old`. So this resolves
 /// it once more, alone; if nothing has changed, that needs no solver.
 fn write_stale_lock(
     workspace: &Workspace,
-    platform: Platform,
+    request: Request,
     old: Option<LockFile>,
     solved: LockFile,
 ) -> Result<Plan> {
     let edit = ProjectEdit::of_current(workspace)?;
     let start = if edit.old == old { solved } else { edit.old.clone().unwrap_or_default() };
-    let (plan, new) =
-        plan_project(workspace, resolver(workspace, &start), &edit.project, platform)?;
+    let (plan, new) = plan_project(workspace, resolver(workspace, &start), &edit.project, request)?;
     // A lock that cannot be planned for another platform would stop `gc`, and the teammates there.
     plan::of_whole_lock(&new, &[])?;
     edit.finish(workspace, &new)?;
@@ -90,9 +92,10 @@ fn plan_project(
     workspace: &Workspace,
     mut resolver: Resolver,
     project: &Project,
-    platform: Platform,
+    request: Request,
 ) -> Result<(Plan, LockFile)> {
     let machine = workspace.settings.machine;
+    let platform = request.platform.unwrap_or(machine);
     let environment = project.environment(workspace.settings)?;
     let platforms = project.platforms(environment, machine);
     if !platforms.contains(&platform) {
@@ -112,7 +115,18 @@ fn plan_project(
     let is_of_use =
         |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
     roots.iter_mut().for_each(|roots| roots.retain(is_of_use));
-    Ok((plan_with_project_files(workspace, &lock, &roots.unwrap_or_default())?, lock))
+    Ok((plan_here(workspace, request, &lock, &roots.unwrap_or_default())?, lock))
+}
+
+fn plan_here(
+    workspace: &Workspace,
+    request: Request,
+    lock: &LockFile,
+    roots: &[Id],
+) -> Result<Plan> {
+    let has_builder = request.has_builder || workspace.settings.builder.is_some();
+    let plan_of = |lock: &LockFile| plan_with_project_files(workspace, lock, roots);
+    native::plan(workspace, lock, has_builder, &plan_of)
 }
 
 fn plan_with_project_files(workspace: &Workspace, lock: &LockFile, roots: &[Id]) -> Result<Plan> {

@@ -25,14 +25,16 @@ pub fn record_project(workspace: &Workspace) -> Result<()> {
 /// Writes the lock beside each manifest. With `refresh`, current pins are solved again too.
 pub fn record_manifests(workspace: &Workspace, specs: &[Spec], refresh: bool) -> Result<()> {
     let no_project = LockFile::default();
-    let is_refreshed = |id: &Id| refresh && specs.iter().any(|spec| spec.describes(id));
+    let is_refreshed =
+        |id: &Id| refresh && specs.iter().any(|spec| spec.describes(id) || spec.owns_conda_set(id));
     let mut resolver = resolver(workspace, &no_project);
     resolver.refresh = &is_refreshed;
     let roots = resolver.add_all(specs, workspace.settings.machine)?;
     let mut plan = plan::of_lock(&resolver.new, &roots)?;
     for root in plan.roots.clone() {
         observe(workspace, &mut plan, root)?;
-        keep_pins(&workspace.catalogue, &plan[root].recipe)?;
+        let recipe = &plan[root].recipe;
+        keep_pins(&workspace.catalogue, recipe, recipe)?;
     }
     Ok(())
 }
@@ -43,7 +45,7 @@ fn observe(workspace: &Workspace, plan: &mut Plan, id: NodeId) -> Result<()> {
     let mut fetched = fetch_step::listed(&workspace.store, node);
     if fetched.is_none()
         && node.recipe.manifest.fetch.is_some()
-        && node.id().platform == workspace.settings.machine
+        && node.recipe.builds_on() == workspace.settings.machine
         && plan.reachable().contains(&id)
     {
         let _hold = workspace.hold(plan)?;

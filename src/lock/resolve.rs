@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::files::keep_pins;
-use super::own_packages;
-use crate::catalogue::{Catalogue, Project, PyProject};
+use super::{cross, own_packages};
+use crate::catalogue::{Catalogue, Project, PyProject, read_lock};
 use crate::error::{Context, Result, bail};
 use crate::model::{
     CondaPin, CondaPins, Distribution, Edge, Id, LockFile, Os, Pins, Platform, PythonPin,
@@ -169,6 +169,7 @@ impl<'a> Resolver<'a> {
             (None, None) => self.catalogue.find_built_in(spec)?,
         };
         let mut recipe = file.recipe(platform, &spec.variants)?;
+        recipe.build_platform = cross::build_platform(&recipe, self.catalogue);
         // Another spec may have led to the same package.
         let locked = self.old.recipe(&recipe.spec).filter(|_| file.folder.is_none());
         if let Some(known) = self.new.recipe(&recipe.spec).or(locked) {
@@ -181,7 +182,7 @@ impl<'a> Resolver<'a> {
             file.folder.as_deref().unwrap_or("the built-in catalogue".as_ref()).display()
         );
         if self.pin(&mut recipe, &locks, None)? && self.keeps_pins {
-            keep_pins(self.catalogue, &recipe)?;
+            keep_pins(self.catalogue, &recipe, &recipe)?;
         }
         Ok(recipe.into())
     }
@@ -312,7 +313,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn provided_to(&mut self, recipe: &Recipe) -> Result<Provided> {
-        let beside = self.add_all(&recipe.manifest.deps.run, recipe.spec.platform)?;
+        self.add_conda_set(recipe, Edge::Run)?;
+        let beside = self.add_all(&recipe.listed(Edge::Run), recipe.spec.platform)?;
         let plan = plan::of_lock(&self.new, &beside)?;
         let Some(provided) = Provided::by(&plan.recipes_nearest_first(&plan.roots)) else {
             bail!(
@@ -325,11 +327,11 @@ impl<'a> Resolver<'a> {
     }
 
     /// This recurses as deep as the dependencies go, so the recipes lie on the heap.
-    fn insert(&mut self, recipe: Box<Recipe>) -> Result<Id> {
+    fn insert(&mut self, mut recipe: Box<Recipe>) -> Result<Id> {
         let id = recipe.spec.clone();
         if self.new.recipe(&id).is_none() {
             self.chain.enter(&id)?;
-            let outcome = self.add_dependencies(&recipe);
+            let outcome = self.add_dependencies(&mut recipe);
             self.chain.leave();
             outcome?;
             self.put(recipe);
@@ -342,15 +344,39 @@ impl<'a> Resolver<'a> {
         self.new.put(*recipe);
     }
 
-    fn add_dependencies(&mut self, recipe: &Recipe) -> Result<()> {
+    /// Adds what the recipe needs, and gives it what its compilers bring.
+    pub fn add_dependencies(&mut self, recipe: &mut Recipe) -> Result<()> {
         let platform = recipe.spec.platform;
+        let checks = recipe.build_platform.is_none().then_some(Edge::Check);
+        for edge in [Edge::Run, Edge::Build].into_iter().chain(checks) {
+            self.add_conda_set(recipe, edge)?;
+        }
         for (edge, spec) in recipe.declared_dependencies() {
             let id = self.add(&spec, platform)?;
             if let Some(tool) = self.new.recipe(&id).filter(|_| edge == Edge::Build) {
+                recipe.manifest.adopt(&tool.manifest.toolchain);
                 self.add_all(&tool.manifest.deps.implied.clone(), platform)?;
             }
         }
         self.add_python_packages(recipe)
+    }
+
+    /// Adds the package of one list's `conda:` entries. Its pins lie with those of `owner`.
+    #[inline(never)]
+    pub fn add_conda_set(&mut self, owner: &Recipe, edge: Edge) -> Result<()> {
+        let is_new = |set: &Recipe| self.new.recipe(&set.spec).is_none();
+        let Some(mut set) = owner.conda_set(edge)?.filter(is_new) else { return Ok(()) };
+        // An sdist's recipe has no manifest of its own.
+        let file = self.catalogue.find(&owner.spec.clone().into()).ok();
+        let locks = match &file {
+            Some(file) => self.catalogue.locks(file, &owner.spec)?,
+            None => Vec::from_iter(read_lock(&self.catalogue.lock_in_home(&set.spec))?),
+        };
+        set.folder = owner.folder.clone().filter(|_| file.is_some());
+        if self.pin(&mut set, &locks, None)? && self.keeps_pins {
+            keep_pins(self.catalogue, file.map_or(&set, |_| owner), &set)?;
+        }
+        self.add_pinned(set).map(drop)
     }
 
     #[inline(never)]

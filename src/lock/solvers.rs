@@ -77,7 +77,7 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
     let mut roots = vec![uv, python];
     for deps in recipe.manifest.python.sdist.values().map(|sdist| &sdist.deps) {
         // One that exists only for another platform cannot help here.
-        let specs = deps.build.iter().chain(&deps.run);
+        let specs = deps.build.specs.iter().chain(&deps.run.specs);
         roots.extend(specs.filter_map(|spec| resolver.add(spec, machine).ok()));
     }
     plan::of_lock(&resolver.new, &roots)

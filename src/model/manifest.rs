@@ -22,6 +22,8 @@ table! {
         /// What whoever asks for the package should know about it.
         note: String,
         status: Option<Status>,
+        /// It serves other packages, and `search` leaves it out.
+        internal: bool,
         /// Empty means all.
         platforms: Vec<Platform>,
         /// Programs, headers, `-l` flags and `.pc` files, for the hints after a failed build.
@@ -29,6 +31,7 @@ table! {
         host: Host,
         source: Vec<Source>,
         deps: Deps,
+        toolchain: Toolchain,
         conda: Conda,
         python: Python,
         fetch: Option<Script>,
@@ -48,6 +51,16 @@ table! {
 }
 
 impl Manifest {
+    /// Takes on what one of its build dependencies asks of all that is built with it.
+    pub fn adopt(&mut self, toolchain: &Toolchain) {
+        if self.fetch.is_none() {
+            self.fetch = toolchain.fetch.clone();
+        }
+        for (tool, versions) in &toolchain.host_tools {
+            self.host.tools.entry(*tool).or_insert(versions.clone());
+        }
+    }
+
     /// Whether it says that it has `name`: a program, a header, a `-l` flag or a `.pc` file.
     pub fn offers(&self, name: &str) -> bool {
         let is_written_for = |(file, flags): (&RelPath, &PkgConfig)| {
@@ -65,6 +78,7 @@ impl Manifest {
 pub enum Status {
     Run,
     Assembled,
+    CrossCompiled,
     NeverBuilt,
 }
 
@@ -73,6 +87,7 @@ impl Status {
         match self {
             Self::Run => "built and run",
             Self::Assembled => "only assembled",
+            Self::CrossCompiled => "cross-compiled",
             Self::NeverBuilt => "never built",
         }
     }
@@ -85,6 +100,18 @@ table! {
         channels: Vec<String>,
         /// In a project with a `[conda]` table, these join that set, in place of this package.
         joins: bool,
+    }
+}
+
+table! {
+    /// What a compiler changes in each package that is built with it.
+    Toolchain {
+        /// Packages for every platform are built on this one.
+        cross_from: Option<Platform>,
+        /// The `[fetch]` of a package that has none.
+        fetch: Option<Script>,
+        /// Added to the package's `host.tools`.
+        host_tools: BTreeMap<HostTool, String>,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The plain data that all else works on. Nothing here reads a file or the network.
 
 mod audit;
+mod dependencies;
 mod deps;
 #[cfg(test)]
 mod fuzz;
@@ -23,6 +24,7 @@ mod variables;
 mod wheel;
 
 pub use audit::FindingKind;
+pub use dependencies::{BASE_SET, is_target_variant};
 pub use deps::Edge;
 pub use lockfile::LockFile;
 pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};
@@ -37,5 +39,7 @@ pub use source::{Download, FileMetadata, Location, Published, Source};
 pub use spec::{Id, Spec, compare_versions, is_word};
 pub(crate) use table::{is_default, table};
 pub use target::{Target, system_version};
-pub use variables::{Assignments, INHERITED, Variables};
+pub use variables::{
+    Assignments, INCLUDE_PATH, INHERITED, LIBRARY_VARIABLES, LINK_PATH, Variables,
+};
 pub use wheel::python_package_name;

@@ -6,18 +6,15 @@ use std::path::PathBuf;
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
-use super::deps::Edge;
 use super::manifest::Manifest;
 use super::pins::{CondaPin, Pins};
-use super::platform::Os;
+use super::platform::Platform;
 use super::python_pin::PythonPin;
 use super::source::{Download, Location, Source};
-use super::spec::{Id, Spec};
+use super::spec::Id;
 use super::table::is_default;
 use super::target::Target;
 
-/// The package that scripts on Linux run with. On macOS the system provides the same.
-const BASE_SET: &str = "base";
 /// The packages that a project's own tables become.
 pub const OWN_CONDA: &str = "project-conda";
 pub const OWN_PYTHON: &str = "project-python";
@@ -26,6 +23,9 @@ pub const OWN_PYTHON: &str = "project-python";
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Recipe {
     pub spec: Id,
+    /// Set if it is cross-compiled. The lock has it, so that every machine works out one key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub build_platform: Option<Platform>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub manifest: Manifest,
     /// The hash of each patch and `path` source.
@@ -55,8 +55,10 @@ pub struct ProjectFiles {
 /// What is of this machine is left out, so that a recipe equals what a lock has stored of it.
 impl PartialEq for Recipe {
     fn eq(&self, other: &Self) -> bool {
-        let Self { spec, manifest, paths, files, pins, project: _, folder: _ } = self;
+        let Self { spec, build_platform, manifest, paths, files, pins, project: _, folder: _ } =
+            self;
         *spec == other.spec
+            && *build_platform == other.build_platform
             && *manifest == other.manifest
             && *paths == other.paths
             && *files == other.files
@@ -68,6 +70,7 @@ impl Recipe {
     pub fn new(spec: Id, manifest: Manifest) -> Self {
         Self {
             spec,
+            build_platform: None,
             manifest,
             paths: BTreeMap::new(),
             files: BTreeMap::new(),
@@ -95,27 +98,9 @@ impl Recipe {
         target
     }
 
-    /// The packages that the manifest asks for, in its order. Those for a script that it lacks are
-    /// left out.
-    pub fn declared_dependencies(&self) -> Vec<(Edge, Spec)> {
-        let deps = &self.manifest.deps;
-        let builds = self.manifest.build.is_some();
-        let checks = self.manifest.check.is_some();
-        // The base set is checked with itself.
-        let needs_base = builds || checks && self.spec.name != BASE_SET;
-        let base = [Spec::named(BASE_SET)];
-        let lists = [
-            (Edge::Run, &deps.run[..], true),
-            (Edge::Run, &deps.implied, true),
-            (Edge::Build, &deps.build, builds),
-            (Edge::Check, &deps.check, checks),
-            (Edge::Base, &base, needs_base && self.spec.platform.os == Os::Linux),
-        ];
-        let mut declared = Vec::new();
-        for (edge, specs, _) in lists.into_iter().filter(|(_, _, applies)| *applies) {
-            declared.extend(specs.iter().map(|spec| (edge, spec.on(self.spec.platform))));
-        }
-        declared
+    /// Where its build script runs.
+    pub fn builds_on(&self) -> Platform {
+        self.build_platform.unwrap_or(self.spec.platform)
     }
 
     pub fn conda_pins(&self) -> &[CondaPin] {

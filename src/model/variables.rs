@@ -22,6 +22,15 @@ pub struct Variables {
     pub inheriting: BTreeMap<String, String>,
 }
 
+/// Only the catalogue's compilers read these two variables. `CPATH` and `LIBRARY_PATH` would reach
+/// the host's compilers too.
+pub const LINK_PATH: &str = "MLSTORE_LINK_PATH";
+pub const INCLUDE_PATH: &str = "MLSTORE_INCLUDE_PATH";
+
+/// The search paths by which a build finds what to compile and link against.
+pub const LIBRARY_VARIABLES: [&str; 4] =
+    [LINK_PATH, INCLUDE_PATH, "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"];
+
 pub const INHERITED: &str = "@MLSTORE_INHERITED@";
 
 impl Variables {

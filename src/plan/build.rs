@@ -105,6 +105,11 @@ impl<'a> Builder<'a> {
                 }
             }
         }
+        for spec in recipe.for_owed_check() {
+            if self.lock.resolved.contains_key(&spec) {
+                link(Edge::Check, self.add_spec(&spec)?);
+            }
+        }
         for (edge, pin) in python::pinned_dependencies(recipe) {
             let id = self.python_package(pin, recipe)?;
             edges.push((edge, self.add(&id)?));
@@ -117,9 +122,8 @@ impl<'a> Builder<'a> {
         if pin.is_wheel() {
             return Ok(pin.wheel_id(platform));
         }
-        let specs = owner.manifest.deps.run.iter();
-        let beside =
-            specs.map(|spec| self.add_spec(&spec.on(platform))).collect::<Result<Vec<_>>>()?;
+        let specs = owner.listed(Edge::Run);
+        let beside = specs.iter().map(|spec| self.add_spec(spec)).collect::<Result<Vec<_>>>()?;
         let provided = python::Provided::by(&self.plan.recipes_nearest_first(&beside));
         let provided =
             provided.context(|| format!("the lock has no Python for `{}`", owner.spec))?;

@@ -24,6 +24,9 @@ pub struct Node {
     pub edges: Vec<(Edge, NodeId)>,
     /// It, or what it needs to run, has a conda set that builds activate.
     activates: bool,
+    /// It is built with a `[toolchain]` or with `conda:` tools, and so gets what ordinary projects
+    /// expect. Other recipes do not, since that would change their trees under the same keys.
+    pub has_toolchain: bool,
 }
 
 impl Node {
@@ -39,6 +42,24 @@ impl Node {
                 .extend(self.edges.iter().filter(|(edge, _)| edge == kind).map(|(_, other)| other));
         }
         needed
+    }
+
+    /// What must be in the store before `machine` unpacks or compiles it.
+    pub fn needs_to_make(&self, machine: Platform) -> Vec<NodeId> {
+        let builds = self.recipe.manifest.build.is_some();
+        self.needs(match (self.id().platform == machine, builds) {
+            (true, _) => &Edge::ALL,
+            (false, true) => &Edge::SEEN_BY_BUILDS,
+            (false, false) => &[Edge::Run],
+        })
+    }
+
+    /// What its check runs with. The base set of a cross build is of no use to it.
+    pub fn edges_of_check(&self) -> &'static [Edge] {
+        match self.recipe.build_platform {
+            Some(_) => &[Edge::Run, Edge::Check],
+            None => &[Edge::Run, Edge::Check, Edge::Base],
+        }
     }
 
     /// Its check, if `machine` can run it.
@@ -106,7 +127,12 @@ impl Plan {
         let passes_on =
             |&(edge, other): &(Edge, NodeId)| edge == Edge::Run && self[other].activates;
         let activates = recipe.activates_builds() || edges.iter().any(passes_on);
-        self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates });
+        let is_compiler = |&(edge, other): &(Edge, NodeId)| {
+            edge == Edge::Build && self[other].recipe.manifest.toolchain.cross_from.is_some()
+        };
+        let has_toolchain =
+            edges.iter().any(is_compiler) || !recipe.manifest.deps.build.conda.is_empty();
+        self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates, has_toolchain });
         Ok(NodeId(self.nodes.len() - 1))
     }
 

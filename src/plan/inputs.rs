@@ -30,6 +30,8 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     let mut add = |name: &str, value: Value| flatten(name, &value, &mut inputs);
     add("epoch", json!(EPOCH));
     add("spec", json!(recipe.spec));
+    add("build platform", json!(recipe.build_platform));
+    add("toolchain", json!(manifest.toolchain));
     add("fetch", json!(manifest.fetch));
     add("build", json!(manifest.build));
     let host = &manifest.host;

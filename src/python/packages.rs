@@ -80,7 +80,7 @@ pub fn sdist_recipe(
     let strip = usize::from(pin.download().is_some());
     manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });
     manifest.deps.build.extend(settings.deps.build);
-    manifest.deps.run.push(interpreter.clone().into());
+    manifest.deps.run.specs.push(interpreter.clone().into());
     manifest.deps.run.extend(settings.deps.run);
     if let Some(build) = &mut manifest.build {
         build.env.extend(settings.env);

@@ -21,13 +21,11 @@ pub(super) struct Arrival<'a> {
     pub staging: Staging<'a>,
     /// What was found in it on the way.
     pub findings: Vec<Finding>,
-    /// Otherwise its check has run where it was made, if it could.
-    pub is_made_here: bool,
 }
 
 impl<'a> From<Pulled<'a>> for Arrival<'a> {
     fn from(Pulled { record, tree, staging }: Pulled<'a>) -> Self {
-        Self { record, tree, staging, findings: Vec::new(), is_made_here: false }
+        Self { record, tree, staging, findings: Vec::new() }
     }
 }
 
@@ -43,7 +41,7 @@ impl Admission<'_, '_> {
     pub fn admit(&self, arrival: Arrival) -> Result<Record> {
         let Self { runner, node, locked } = *self;
         let workspace = runner.workspace;
-        let Arrival { record, tree, staging, findings, is_made_here } = arrival;
+        let Arrival { mut record, tree, staging, findings } = arrival;
         self.check_identity(&record)?;
         compare_with_lock(node, &record, locked, workspace.reporter)?;
 
@@ -53,8 +51,11 @@ impl Admission<'_, '_> {
         let skipped = words::quoted(conda::skipped_link_scripts(tree));
         Inspection { workspace, node, record: &record, tree, dependencies: &dependencies }
             .run(findings)?;
-        if let Some(check) = node.check_on(workspace.settings.machine).filter(|_| is_made_here) {
+        // One that could not run where the package was made is owed by the first machine that can.
+        let owed = node.check_on(workspace.settings.machine).filter(|_| !record.made.checked);
+        if let Some(check) = owed {
             runner.check(node, &record, check)?;
+            record.made.checked = true;
         }
         candidate.admit(&record)?;
         if !skipped.is_empty() {

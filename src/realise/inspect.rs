@@ -11,10 +11,10 @@ use rayon::prelude::*;
 use crate::audit::{
     self, Audit, Finding, Hosts, Kind, Leftovers, Search, Severity, Subject, System,
 };
+use crate::compile::log;
 use crate::compile::sources::RawPackage;
-use crate::compile::{fixup, log};
 use crate::error::{Error, Result};
-use crate::model::system_version;
+use crate::model::{LINK_PATH, system_version};
 use crate::plan::Node;
 use crate::python::WheelTag;
 use crate::words;
@@ -155,7 +155,7 @@ impl Inspection<'_> {
 
         let mut neighbours = Vec::new();
         for other in self.dependencies {
-            neighbours.extend(self.files_on(other, fixup::LINK_PATH));
+            neighbours.extend(self.files_on(other, LINK_PATH));
         }
         // A Python module may count on the libraries of the modules that it imports first.
         let wheels = self.dependencies.iter().filter(|other| other.exports.python.wheel.is_some());

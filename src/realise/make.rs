@@ -69,13 +69,7 @@ impl<'a> FixedPackage<'a> {
             made: provenance(runner, node, &files)?,
         };
         let findings = inspect::leftovers(node, &files, &dependencies)?;
-        Ok(Arrival {
-            record,
-            tree: files.tree,
-            staging: files.staging,
-            findings,
-            is_made_here: true,
-        })
+        Ok(Arrival { record, tree: files.tree, staging: files.staging, findings })
     }
 }
 
@@ -85,7 +79,6 @@ fn provenance(runner: &Runner, node: &Node, files: &RawPackage) -> Result<Proven
         made.origin = Origin::Build;
         made.sandbox = Some(runner.backend()?.name().into());
     }
-    made.checked = node.check_on(runner.workspace.settings.machine).is_some();
     made.resumed = files.resumed;
     for (tool, found) in runner.host_tools(node)? {
         made.host_tools.insert(tool.to_string(), found.version);

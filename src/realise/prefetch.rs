@@ -34,7 +34,7 @@ pub fn prefetch(workspace: &Workspace, plan: &Plan, from: Option<&Path>) -> Resu
     let realiser = Realiser::new(workspace, plan, Options::default());
     for node in nodes.iter().filter(|node| node.recipe.manifest.fetch.is_some()) {
         let id = node.id();
-        if id.platform == workspace.settings.machine
+        if node.recipe.builds_on() == workspace.settings.machine
             || fetch_step::listed(&workspace.store, node).is_some()
         {
             downloads.extend(realiser.fetch_step(node)?.iter().map(Fetched::download));

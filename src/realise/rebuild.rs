@@ -5,7 +5,6 @@ use mlstore_store::{RelPath, Tree};
 use super::realiser::Realiser;
 use super::survey::Action;
 use crate::error::{Context, Result, bail};
-use crate::model::Edge;
 use crate::plan::Node;
 use crate::words;
 use crate::workspace::Workspace;
@@ -18,8 +17,7 @@ pub fn compare_rebuild(realiser: &Realiser, node: &Node) -> Result<()> {
     if Action::making(node) == Action::Build {
         realiser.survey.check_buildable(runner, node)?;
     }
-    let runs_scripts = id.platform == settings.machine;
-    realiser.realise(&node.needs(if runs_scripts { &Edge::ALL } else { &[Edge::Run] }))?;
+    realiser.realise(&node.needs_to_make(settings.machine))?;
 
     let _lock = store.lock_key(&node.key, || ())?;
     let mut record = store.present(&node.key)?.context(|| "it is not in the store")?;

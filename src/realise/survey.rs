@@ -149,12 +149,16 @@ impl<'a> Survey<'a> {
     /// The packages that must be in the store before the step.
     pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
         let node = &self.plan[step.node];
-        let runs_scripts = match step.action {
-            Action::Build => self.builder_for(node).is_none(),
-            Action::Unpack => node.id().platform == self.workspace.settings.machine,
-            Action::Present | Action::Pull => false,
-        };
-        node.needs(if runs_scripts { &Edge::ALL } else { &[Edge::Run] })
+        let machine = self.workspace.settings.machine;
+        let owes_check = |record: &Record| !record.made.checked && node.check_on(machine).is_some();
+        match step.action {
+            Action::Build if self.builder_for(node).is_some() => node.needs(&[Edge::Run]),
+            Action::Build | Action::Unpack => node.needs_to_make(machine),
+            Action::Pull if step.record.as_ref().is_some_and(owes_check) => {
+                node.needs(node.edges_of_check())
+            }
+            Action::Present | Action::Pull => node.needs(&[Edge::Run]),
+        }
     }
 
     /// What a step has yet to download: each file's hash, and its size if that is known.
@@ -200,6 +204,7 @@ impl<'a> Survey<'a> {
     /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
     pub(super) fn check_buildable(&self, runner: &Runner, node: &Node) -> Result<()> {
         let id = node.id();
+        let platform = node.recipe.builds_on();
         // No cache ever has what is editable.
         if self.options.no_build && !node.recipe.is_editable() {
             bail!(
@@ -208,10 +213,10 @@ impl<'a> Survey<'a> {
             );
         } else if self.builder_for(node).is_some() {
             return Ok(());
-        } else if id.platform != self.workspace.settings.machine {
-            let machine = if id.platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };
+        } else if platform != self.workspace.settings.machine {
+            let machine = if platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };
             bail!(
-                "`{id}` has to be compiled, which needs {machine} ({})", id.platform;
+                "`{id}` has to be compiled, which needs {machine} ({platform})";
                 "pull it from a cache that has it (`--cache URL`), \
                  or hand the build to {machine} (`--builder ssh://HOST`)"
             );

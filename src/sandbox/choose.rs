@@ -50,6 +50,7 @@ impl Backend {
             env: BTreeMap::new(),
             folder: PathBuf::new(),
             system: None,
+            usual_paths: false,
             network: false,
             interactive: false,
         };

@@ -54,6 +54,8 @@ pub struct Job {
     pub folder: PathBuf,
     /// The prefix with the shell and the basic tools, at the path where the command sees it.
     pub system: Option<PathBuf>,
+    /// Whether all of its tools are in `/bin` and `/usr/bin` too, under a back end that mounts.
+    pub usual_paths: bool,
     pub network: bool,
     /// Whether the command keeps the terminal.
     pub interactive: bool,

@@ -103,6 +103,15 @@ fn fill_root(job: &Job, root: &Path) -> Result<()> {
         for (name, target) in links.into_iter().filter(|(name, _)| !root.join(name).exists()) {
             symlink(system.join(target), root.join(name))?;
         }
+        let tools = job.usual_paths.then(|| files::list(&inside(system).join("bin")));
+        for tool in tools.transpose()?.unwrap_or_default() {
+            let name = files::name(&tool);
+            for link in ["bin", "usr/bin"].map(|folder| root.join(folder).join(name)) {
+                if !link.is_symlink() {
+                    symlink(system.join("bin").join(name), link)?;
+                }
+            }
+        }
     }
     Ok(())
 }

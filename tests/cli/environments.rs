@@ -259,7 +259,7 @@ fn a_skipped_link_script_is_named() {
 /// A Cargo project with this `main`, beside a conda library that no system has.
 fn with_rust_and_a_library(main: &str) -> Site {
     let site = Site::warm();
-    site.ok("mlstore init rust clang@18 pkg-config conda:libdeflate=1.25");
+    site.ok("mlstore init rust@1.82 clang@18 pkg-config conda:libdeflate=1.25");
     site.write("Cargo.toml", "[package]\nname = 'demo'\nversion = '1.0.0'\nedition = '2021'\n");
     site.write("src/main.rs", main);
     site

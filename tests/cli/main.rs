@@ -10,6 +10,8 @@ mod cache;
 mod cache_backends;
 mod catalogue;
 mod conda;
+#[cfg(target_os = "linux")]
+mod cross;
 mod crowds;
 mod downloads;
 #[cfg(target_os = "linux")]

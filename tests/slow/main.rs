@@ -4,6 +4,7 @@
 mod support;
 
 mod chaos;
+mod cross;
 mod ecosystem;
 mod loader;
 mod mixed;

@@ -4,13 +4,8 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Entry, Exports, PythonExports, RelPath, Staging, Tree};
 
 use crate::error::{Result, bail};
-use crate::model::{PkgConfig, python_series};
+use crate::model::{INCLUDE_PATH, LINK_PATH, PkgConfig, python_series};
 use crate::plan::Node;
-
-/// Only the catalogue's compilers read these two variables. `CPATH` and `LIBRARY_PATH` would reach
-/// the host's compilers too.
-pub const LINK_PATH: &str = "MLSTORE_LINK_PATH";
-pub const INCLUDE_PATH: &str = "MLSTORE_INCLUDE_PATH";
 
 pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> {
     let export = &node.recipe.manifest.export;
@@ -33,13 +28,18 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
             "correct the path, or have the script fill it"
         );
     }
-    let has_cmake_files = ["lib", "include", "share"].into_iter().any(is_folder);
+    let has_cmake_files = ["lib", "lib64", "include", "share"].into_iter().any(is_folder);
+    // Where CMake and meson install on some systems. A prebuilt package means something else by it.
+    let is_built = node.recipe.manifest.build.is_some();
+    let usual = if is_built { &["lib", "lib64"][..] } else { &["lib"] };
+    let mut pkg_config_folders = vec!["lib/pkgconfig", "share/pkgconfig"];
+    pkg_config_folders.extend(is_built.then_some("lib64/pkgconfig"));
     let automatic = [
         ("PATH", &["bin"][..]),
-        ("PKG_CONFIG_PATH", &["lib/pkgconfig", "share/pkgconfig"]),
+        ("PKG_CONFIG_PATH", &pkg_config_folders),
         ("CMAKE_PREFIX_PATH", if has_cmake_files { &[""] } else { &[] }),
         (INCLUDE_PATH, &["include"]),
-        (LINK_PATH, if library_path.is_empty() { &["lib"] } else { &library_path }),
+        (LINK_PATH, if library_path.is_empty() { usual } else { &library_path }),
         (node.id().platform.os.loader_variable(), &library_path),
     ];
     let mut exports = Exports::default();

@@ -4,6 +4,7 @@
 
 mod exports;
 mod layout;
+mod pkg_config;
 mod run_paths;
 mod static_libraries;
 mod subject;
@@ -13,7 +14,6 @@ use mlstore_store::{Exports, Staging, Tree};
 use crate::error::Result;
 use crate::model::Os;
 
-pub use exports::{INCLUDE_PATH, LINK_PATH};
 pub use subject::{Dependency, Subject};
 
 pub fn fix_up(subject: &Subject, tree: Tree, staging: &Staging) -> Result<(Tree, Exports)> {
@@ -27,6 +27,9 @@ pub fn fix_up(subject: &Subject, tree: Tree, staging: &Staging) -> Result<(Tree,
     run_paths::set(subject, &mut tree, staging)?;
     if let Some(error) = subject.dependencies.iter().find_map(Dependency::read_error) {
         return Err(error.clone());
+    }
+    if subject.node.has_toolchain {
+        pkg_config::add_run_paths(subject.node, &mut tree, staging)?;
     }
     let exports = exports::make(subject.node, &mut tree, staging)?;
     Ok((tree, exports))

@@ -7,11 +7,10 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
 use rayon::prelude::*;
 
-use super::exports::LINK_PATH;
 use super::subject::Subject;
 use crate::binary::{self, Image, Kind, Needed, leaf};
 use crate::error::{Context, Result, bail};
-use crate::model::Os;
+use crate::model::{LINK_PATH, Os};
 
 pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> {
     let recipe = &subject.node.recipe;

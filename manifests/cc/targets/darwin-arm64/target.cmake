@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Darwin)
+set(CMAKE_SYSTEM_VERSION 21.0.0)
+set(CMAKE_SYSTEM_PROCESSOR arm64)
+set(mlstore_system "@macos-sdk@/MacOSX.sdk")
+set(mlstore_is_cross TRUE)
+set(CMAKE_OSX_SYSROOT "${mlstore_system}" CACHE PATH "The SDK")

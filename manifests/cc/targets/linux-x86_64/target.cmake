@@ -1,0 +1,1 @@
+set(mlstore_system "@cc-core@/x86_64-conda-linux-gnu/sysroot")
