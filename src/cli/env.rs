@@ -5,7 +5,7 @@ use super::arguments::{ForPlatform, Wanted};
 use super::output;
 use super::terminal::Terminal;
 use crate::catalogue::Project;
-use crate::environment::{self, Dialect, Environment, inputs};
+use crate::environment::{self, Dialect, Environment, inputs, stale_builds};
 use crate::error::Result;
 use crate::lock;
 use crate::settings::{self, Settings};
@@ -47,6 +47,9 @@ impl Env {
         let plan = lock::plan(workspace, request)?;
         let wanted = environment::Wanted { request, options: &|| self.wanted.options(settings) };
         let mut environment = Environment::realise(workspace, &plan, &wanted)?;
+        if request.specs.is_empty() {
+            stale_builds::check(workspace, &plan, &environment);
+        }
         environment.adapt_to_caller(settings, store.home())?;
         if self.github {
             return environment::write_for_github(environment.variables);

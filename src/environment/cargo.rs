@@ -2,8 +2,14 @@
 //!
 //! A run path in a `.pc` file never reaches them, and `RUSTFLAGS` would replace the flags in the
 //! user's cargo configuration. A wrapper around the compiler only adds.
+//!
+//! The wrapper's path changes with the folders, and cargo then builds the workspace's crates again.
+//! It keeps the output of a dependency's build script unless that watches `PKG_CONFIG_PATH`, so the
+//! wrapper warns when it is handed a folder of a package that the environment does not have.
 
 use std::path::Path;
+
+use mlstore_store::Folder;
 
 use super::scripts;
 use super::syntax::Dialect;
@@ -23,7 +29,8 @@ pub fn add_run_paths(variables: &mut Variables, os: Os, home: &Path) -> Result<(
         return Ok(());
     }
     let mut script = String::from(include_str!("mlstore-rustc.sh"));
-    for (mark, folders) in [("'@ALWAYS@'", always), ("'@LINKED@'", linked)] {
+    let store = home.join(Folder::Prefixes.name()).display().to_string();
+    for (mark, folders) in [("'@ALWAYS@'", always), ("'@LINKED@'", linked), ("'@STORE@'", store)] {
         script = script.replace(mark, str::from_utf8(&Dialect::Bash.quote(folders))?);
     }
     let wrapper = scripts::keep(home, &[(NAME, &script)])?.join(NAME);

@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use mlstore_store::{Hold, Store};
 
 use super::assemble::{Environment, Wanted, check_machine};
-use super::inputs;
 use super::place::Place;
 use super::stamp::Stamp;
+use super::{inputs, stale_builds};
 use crate::error::{Result, bail};
 use crate::report::Reporter;
 use crate::settings::Settings;
@@ -64,6 +64,15 @@ fn plan_afresh(
         );
     }
     let environment = Environment::realise(workspace, &plan, wanted)?;
+    if !wanted.request.specs.is_empty() {
+        return Ok(environment);
+    }
+    let caches = stale_builds::check(workspace, &plan, &environment);
+    if caches.is_any_stale {
+        // With no stamp, each entry comes here and warns again.
+        stamp.inspect(Stamp::forget);
+        return Ok(environment);
+    }
     // Planning may have rewritten the lock.
     if let Some((stamp, project)) = stamp.zip(workspace.project.as_ref())
         && environment.is_whole
@@ -71,6 +80,7 @@ fn plan_afresh(
     {
         let mut watched = inputs::of_folder(&project.folder, settings);
         watched.extend(inputs::of_plan(project, &plan)?);
+        watched.extend(caches.paths);
         stamp.keep(store, &environment, watched, Place::of(project, settings)?.folder, started);
     }
     Ok(environment)

@@ -2,6 +2,23 @@
 # Runs rustc with run paths: to all folders of `always`, and those of `linked` that it links from.
 always='@ALWAYS@'
 linked='@LINKED@'
+store='@STORE@'
+
+# A build script that cargo has not run again still names the folders of an earlier lock.
+for argument do
+  case $argument in
+    native="$store"/* | all="$store"/* | -L"$store"/*)
+      prefix=${argument#*"$store"/}
+      prefix=${prefix%%/*}
+      case $always:$linked:$PATH:${PKG_CONFIG_PATH-}:${CMAKE_PREFIX_PATH-} in
+        *"$prefix"*) ;;
+        *)
+          echo "warning: a build script still links a build of \`${prefix#*-}\`" \
+            "that this environment does not have" >&2
+          echo "hint: run \`cargo clean\`, and build again" >&2 ;;
+      esac ;;
+  esac
+done
 
 is_dynamic=true
 previous=

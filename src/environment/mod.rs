@@ -7,9 +7,11 @@ mod github;
 pub mod inputs;
 mod needed_by;
 mod place;
+pub mod roots;
 mod sbom;
 mod scripts;
 mod shell;
+pub mod stale_builds;
 mod stamp;
 mod syntax;
 

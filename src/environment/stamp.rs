@@ -82,6 +82,11 @@ impl Stamp {
         Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: true })
     }
 
+    /// In a read-only home the stamp stays, and still counts only for the files it was made from.
+    pub fn forget(&self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+
     /// `watched` were read since `started`, and `written` was written then. If this fails, the next
     /// run only takes longer.
     pub fn keep(

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use mlstore_store::{Collected, Folder, GcOptions, Lock, Store, files};
 
-use super::roots;
 use crate::compile::Work;
+use crate::environment::roots;
 use crate::error::Result;
 use crate::lock;
 use crate::plan::Plan;

@@ -1,7 +1,6 @@
 //! What the home must keep, and collecting the rest.
 
 mod collect;
-mod roots;
 mod usage;
 
 pub use collect::collect;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use mlstore_store::{Mark, Record, Store};
 
-use super::roots;
+use crate::environment::roots;
 use crate::error::Result;
 use crate::lock;
 use crate::report::Reporter;
