@@ -43,7 +43,7 @@ pub fn walk(top: &Path) -> Result<Vec<PathBuf>> {
         let has = |mark| item.path().join(mark).exists();
         let is_generated = item.file_type().is_some_and(|kind| kind.is_dir())
             && (name.ends_with(".egg-info") || has("pyvenv.cfg") || has("CACHEDIR.TAG"));
-        !NEVER_SOURCES.contains(&name) && !is_generated
+        !NEVER_SOURCES.contains(&name) && !is_generated && !is_manifest_lock(item.path())
     };
     let items = ignore::WalkBuilder::new(top)
         .hidden(false)
@@ -54,6 +54,15 @@ pub fn walk(top: &Path) -> Result<Vec<PathBuf>> {
         .sort_by_file_name(Ord::cmp)
         .build();
     items.map(|item| Ok(item?.into_path())).collect()
+}
+
+/// Whether it is the `VERSION.lock` beside a manifest. That records keys, so it cannot be in one.
+fn is_manifest_lock(path: &Path) -> bool {
+    // By its content, since `Cargo.lock` lies beside a `Cargo.toml` too.
+    has_ending(path, &["lock"])
+        && path.with_extension("toml").is_file()
+        && path.is_file()
+        && std::fs::read(path).is_ok_and(|bytes| bytes.starts_with(LockFile::HEADER.as_bytes()))
 }
 
 fn has_ending(path: &Path, endings: &[&str]) -> bool {
@@ -163,8 +172,13 @@ pub fn stage(recipe: &Recipe, source: &Source, staging: &Staging) -> Result<(Pat
     else {
         bail!("`{}` needs the files of its project", recipe.spec; "build it in that project");
     };
-    let top = locate(&found.folder, path)?;
-    let tree = stage_all(&top, staging)?;
+    let (top, paths) = if found.is_copy {
+        list_copy(&found.folder.join(folder_of_copy(path)))?
+    } else {
+        let top = locate(&found.folder, path)?;
+        (top.clone(), walk(&top)?)
+    };
+    let tree = stage_paths(&top, &paths, staging)?;
     let now = if *editable { digest(&top, true)? } else { tree.digest() };
     if found.digests.get(path) != Some(&now) {
         bail!("`{}` changed since the key of `{}` was made", top.display(), recipe.spec; "try again");
@@ -173,6 +187,39 @@ pub fn stage(recipe: &Recipe, source: &Source, staging: &Staging) -> Result<(Pat
 }
 
 pub fn stage_all(top: &Path, staging: &Staging) -> Result<Tree> {
+    stage_paths(top, &walk(top)?, staging)
+}
+
+fn stage_paths(top: &Path, paths: &[PathBuf], staging: &Staging) -> Result<Tree> {
     let add = |path: &Path, executable| Ok(staging.add(fs_err::File::open(path)?, executable)?);
-    tree_of(top, &walk(top)?, &add)
+    tree_of(top, paths, &add)
+}
+
+/// What a builder needs of the project: each item's name in the copy, and its place here.
+pub fn to_copy(recipe: &Recipe) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let Some(project) = &recipe.project else { return Ok(Vec::new()) };
+    let mut items = Vec::new();
+    // An editable package is never built elsewhere.
+    for (path, _) in recipe.project_paths().filter(|(_, editable)| !editable) {
+        let top = locate(&project.folder, path)?;
+        let copy = folder_of_copy(path).join(top.file_name().unwrap_or("top".as_ref()));
+        // The top may be a link, and stands for what that leads to.
+        items.push((copy.clone(), fs_err::canonicalize(&top)?));
+        for place in walk(&top)?.into_iter().filter(|place| *place != top) {
+            items.push((copy.join(place.strip_prefix(&top)?), place));
+        }
+    }
+    Ok(items)
+}
+
+/// It holds one item, the source's top. It is not named by `path`, which may start with `..`.
+fn folder_of_copy(path: &str) -> PathBuf {
+    Digest::of(path).short().into()
+}
+
+/// The top and all its paths. The sender has chosen them, so this machine's git has no say.
+fn list_copy(folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let top = files::list(folder)?.pop().context(|| "the project's files were not sent")?;
+    let paths = walkdir::WalkDir::new(&top).into_iter().map(|item| Ok(item?.into_path()));
+    Ok((top, paths.collect::<Result<_>>()?))
 }

@@ -72,7 +72,7 @@ pub fn assemble(
                 let (top, listed) = project_sources::stage(recipe, source, staging)?;
                 return read_local(source, listed, Some(top), staging);
             }
-            Location::Remote(_) | Location::Published(_) => {
+            Location::Remote(_) | Location::Published(_) | Location::Git(_) => {
                 recipe.download_of(source).context(|| "a source has no hash")?
             }
         };
@@ -144,7 +144,7 @@ fn read_file(
             has_entries.set(true);
             keep(path)
         };
-        match Unpacker::unpack(file, name, staging, source.strip, &keep)? {
+        match Unpacker::unpack(file, name, staging, source.strip_in_archive(), &keep)? {
             Some(tree) if tree.is_empty() && !has_entries.get() => bail!(
                 "nothing is left of `{name}` with `strip = {}`", source.strip;
                 "lower `strip`"

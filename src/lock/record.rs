@@ -43,6 +43,8 @@ fn observe(workspace: &Workspace, plan: &mut Plan, id: NodeId) -> Result<()> {
     let mut fetched = fetch_step::listed(&workspace.store, node);
     if fetched.is_none()
         && node.recipe.manifest.fetch.is_some()
+        // Its key changes with every edit, so nothing that is recorded for it would hold.
+        && !node.recipe.reads_project()
         && node.id().platform == workspace.settings.machine
         && plan.reachable().contains(&id)
     {

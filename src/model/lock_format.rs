@@ -43,6 +43,9 @@ table! {
 }
 
 impl LockFile {
+    /// The first line of every lock.
+    pub const HEADER: &str = "# Written by `mlstore lock`.";
+
     pub fn parse(text: &Text) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -71,7 +74,7 @@ impl LockFile {
 
     pub fn to_text(&self) -> Result<String> {
         let text = toml::to_string_pretty(&Written::condense(self)?)?;
-        Ok(format!("# Written by `mlstore lock`.\n{text}"))
+        Ok(format!("{}\n{text}", Self::HEADER))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The plain data that all else works on. Nothing here reads a file or the network.
 
 mod audit;
+mod commit;
 mod deps;
 #[cfg(test)]
 mod fuzz;
@@ -23,6 +24,7 @@ mod variables;
 mod wheel;
 
 pub use audit::FindingKind;
+pub use commit::Commit;
 pub use deps::Edge;
 pub use lockfile::LockFile;
 pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};

@@ -19,7 +19,7 @@ table! {
         python: Option<PythonPins>,
         /// The wheels that an sdist's build runs with.
         tools: Vec<PythonPin>,
-        /// The hashes that were read from publishers' checksum files.
+        /// The hashes that were read from publishers' checksum files, and those of commits' tars.
         checksums: BTreeMap<String, Digest>,
         observed: Option<Observed>,
     }

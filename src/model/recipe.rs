@@ -50,6 +50,9 @@ pub struct ProjectFiles {
     pub folder: PathBuf,
     /// The hash of each source's path.
     pub digests: BTreeMap<String, Digest>,
+    /// `folder` holds no project, but the copies of its sources that a builder was sent.
+    #[serde(skip)]
+    pub is_copy: bool,
 }
 
 /// What is of this machine is left out, so that a recipe equals what a lock has stored of it.
@@ -144,7 +147,7 @@ impl Recipe {
         self.pins.conda.as_ref().is_some_and(|pins| pins.activates)
     }
 
-    /// `None` for a path, and while a publisher's hash is not recorded.
+    /// `None` for a path, and while the hash of a publisher's file or a commit is not recorded.
     pub fn download_of(&self, source: &Source) -> Option<Download> {
         match &source.location {
             Location::Remote(download) => Some(download.clone()),
@@ -152,6 +155,10 @@ impl Recipe {
                 let sha256 = self.pins.checksums.get(&file.checksums_key())?;
                 Some(Download::new(file.addresses.clone(), *sha256))
             }
+            Location::Git(commit) => Some(Download::of_commit(
+                commit,
+                *self.pins.checksums.get(&commit.checksums_key())?,
+            )),
             Location::Path(_) | Location::Project { .. } => None,
         }
     }

@@ -3,6 +3,7 @@
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
+use super::commit::Commit;
 use crate::error::{Error, Result, bail};
 
 /// Starts a `path` that lies in the project, and not beside the manifest.
@@ -36,6 +37,12 @@ impl Download {
         format!("git+{repository}/{commit}.tar")
     }
 
+    /// The tar of `commit`, once its hash is known.
+    pub fn of_commit(commit: &Commit, sha256: Digest) -> Self {
+        let addresses = commit.repositories.iter().map(|url| Self::git_address(url, &commit.rev));
+        Self::new(addresses.collect(), sha256)
+    }
+
     pub fn name_in(address: &str) -> String {
         let last = address
             .split(['?', '#'])
@@ -51,7 +58,12 @@ impl Download {
     }
 
     pub fn names_archive(file_name: &str) -> bool {
-        ARCHIVE_ENDINGS.iter().any(|ending| file_name.ends_with(ending))
+        Self::archive_stem(file_name).is_some()
+    }
+
+    /// The name without its `.tar.gz` or the like. `None` if it has no such ending.
+    pub fn archive_stem(file_name: &str) -> Option<&str> {
+        ARCHIVE_ENDINGS.iter().find_map(|ending| file_name.strip_suffix(ending))
     }
 }
 
@@ -90,6 +102,7 @@ impl Published {
 pub enum Location {
     Remote(Download),
     Published(Published),
+    Git(Commit),
     /// A file or folder beside the manifest.
     Path(RelPath),
     /// Files of the project, from its folder.
@@ -123,6 +136,11 @@ impl Source {
             substitute: false,
         }
     }
+
+    /// How many leading parts its archive's paths lose. A commit's tar has a folder on top.
+    pub fn strip_in_archive(&self) -> usize {
+        self.strip.saturating_add(matches!(self.location, Location::Git(_)).into())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,6 +148,15 @@ impl Source {
 enum Addresses {
     One(String),
     Many(Vec<String>),
+}
+
+impl Addresses {
+    fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(address) => vec![address],
+            Self::Many(addresses) => addresses,
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -165,6 +192,8 @@ impl From<WrittenPath> for String {
 #[serde(deny_unknown_fields)]
 struct Written {
     url: Option<Addresses>,
+    git: Option<Addresses>,
+    rev: Option<String>,
     path: Option<WrittenPath>,
     editable: Option<bool>,
     sha256: Option<Digest>,
@@ -178,36 +207,53 @@ struct Written {
     substitute: Option<bool>,
 }
 
-impl TryFrom<Written> for Source {
-    type Error = Error;
+impl Written {
+    fn take_commit(&mut self, repositories: Addresses) -> Result<Commit> {
+        let is_file = self.sha256.is_some() || self.checksums.is_some() || self.size.is_some();
+        if self.url.is_some() || self.path.is_some() || is_file || self.unpack == Some(false) {
+            bail!(
+                "a source with `git` takes no `url`, `path`, `sha256`, `sha256-url`, `size` or \
+                 `unpack`: its `rev` says what the files are"
+            );
+        }
+        Commit::new(repositories.into_list(), self.rev.take())
+    }
 
-    fn try_from(written: Written) -> Result<Self> {
-        let addresses = written.url.map(|addresses| match addresses {
-            Addresses::One(address) => vec![address],
-            Addresses::Many(addresses) => addresses,
-        });
+    fn take_location(&mut self) -> Result<Location> {
+        if let Some(repositories) = self.git.take() {
+            return self.take_commit(repositories).map(Location::Git);
+        } else if self.rev.is_some() {
+            bail!("a source with a `rev` needs `git`, the address of its repository");
+        }
+        let addresses = self.url.take().map(Addresses::into_list);
         addresses
             .iter()
             .flatten()
-            .chain(&written.checksums)
+            .chain(&self.checksums)
             .try_for_each(|address| check_address(address))?;
-        let location =
-            match (addresses.filter(|list| !list.is_empty()), written.path, written.sha256) {
-                (Some(addresses), None, Some(sha256)) => Location::Remote(Download {
-                    size: written.size,
-                    ..Download::new(addresses, sha256)
-                }),
-                (Some(addresses), None, None) => match written.checksums {
-                    Some(checksums) => Location::Published(Published { addresses, checksums }),
-                    None => bail!("a source with a `url` needs its `sha256`"),
-                },
-                (None, Some(WrittenPath::Beside(path)), None) => Location::Path(path),
-                (None, Some(WrittenPath::InProject(path)), None) => {
-                    Location::Project { path, editable: written.editable.unwrap_or_default() }
-                }
-                (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
-                _ => bail!("a source needs either a `url` or a `path`"),
-            };
+        Ok(match (addresses.filter(|list| !list.is_empty()), self.path.take(), self.sha256) {
+            (Some(addresses), None, Some(sha256)) => {
+                Location::Remote(Download { size: self.size, ..Download::new(addresses, sha256) })
+            }
+            (Some(addresses), None, None) => match self.checksums.take() {
+                Some(checksums) => Location::Published(Published { addresses, checksums }),
+                None => bail!("a source with a `url` needs its `sha256`"),
+            },
+            (None, Some(WrittenPath::Beside(path)), None) => Location::Path(path),
+            (None, Some(WrittenPath::InProject(path)), None) => {
+                Location::Project { path, editable: self.editable.unwrap_or_default() }
+            }
+            (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
+            _ => bail!("a source needs one of `url`, `git` and `path`"),
+        })
+    }
+}
+
+impl TryFrom<Written> for Source {
+    type Error = Error;
+
+    fn try_from(mut written: Written) -> Result<Self> {
+        let location = written.take_location()?;
         Ok(Self {
             location,
             strip: written.strip.unwrap_or_default(),
@@ -228,6 +274,9 @@ impl From<Source> for Written {
             }
             Location::Published(file) => {
                 Self { checksums: Some(file.checksums), ..listed(file.addresses) }
+            }
+            Location::Git(Commit { repositories, rev }) => {
+                Self { git: Some(Addresses::Many(repositories)), rev: Some(rev), ..Self::default() }
             }
             Location::Path(path) => {
                 Self { path: Some(WrittenPath::Beside(path)), ..Self::default() }

@@ -126,7 +126,15 @@ impl Downloader<'_> {
             "protocol.file.allow={}",
             if url.starts_with("file:") { "always" } else { "never" }
         );
-        git(&source, &["-c", &files, "submodule", "update", "--quiet", "--init", "--recursive"])?;
+        let mut arguments = vec!["-c", &files];
+        let mut hint = "check the addresses in `.gitmodules`, and your logins for them";
+        if self.settings.offline {
+            arguments.extend(["-c", "protocol.allow=never"]);
+            hint = "mlstore is offline: run `mlstore fetch` with a network";
+        }
+        arguments.extend(["submodule", "update", "--quiet", "--init", "--recursive"]);
+        git(&source, &arguments)
+            .map_err(|error| error.context("cannot fetch a submodule").hint(hint))?;
         let archive = work.join("source.tar");
         write_tar(&source, fs_err::File::create(&archive)?)?;
         let sha256 = self.adopt(&archive)?;

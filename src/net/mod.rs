@@ -3,6 +3,7 @@
 mod channel_client;
 mod client_files;
 mod client_settings;
+mod commits;
 mod conda_channels;
 mod condarc;
 mod download;

@@ -15,9 +15,10 @@ impl Downloader<'_> {
     }
 
     /// The recipe with the hashes that this home has recorded. With `ask`, the others are read
-    /// from their publishers.
+    /// from their publishers, or made from their commits.
     pub fn with_published_hashes(&self, recipe: &Recipe, ask: bool) -> Result<Recipe> {
         let mut pinned = recipe.clone();
+        self.pin_commits(&mut pinned, ask)?;
         for source in &recipe.manifest.source {
             let Location::Published(file) = &source.location else { continue };
             let recorded = || std::fs::read_to_string(self.checksum_path(file)).ok()?.parse().ok();

@@ -48,6 +48,7 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
                 add(if *editable { "build inputs" } else { "content" }, json!(digest));
             }
             Location::Published(file) => add("publisher's hash of", json!(file.checksums_key())),
+            Location::Git(commit) => add("commit", json!(commit.rev)),
             Location::Remote(file) => {
                 add("sha256", json!(file.sha256));
                 // An archive's name leaves no trace, so its mirrors may name it as they like.

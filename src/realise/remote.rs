@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::cache::{self, Admit, SecretKey};
+use crate::catalogue::project_sources;
 use crate::compile::log;
 use crate::error::{Context, Error, Result, bail};
 use crate::model::Edge;
@@ -27,6 +28,8 @@ use crate::{archive, settings};
 /// The first argument that makes mlstore a builder.
 pub const BUILDER_COMMAND: &str = "__builder";
 const VERSION: u32 = 1;
+/// In a request's tar, it has a folder for each package that is made from a project's files.
+const PROJECTS: &str = "projects";
 /// A command that ssh starts has a short `PATH`.
 const USUAL_FOLDERS: &str = "$HOME/.cargo/bin:$HOME/.local/bin:/opt/homebrew/bin:/usr/local/bin";
 const ONE_VERSION: &str = "use one version of mlstore on both machines";
@@ -178,7 +181,7 @@ impl Builder {
 }
 
 /// Writes a tar of what the builder cannot download: files beside manifests, each package's under
-/// its key, and those with `file:` addresses.
+/// its key, the project's files, those with `file:` addresses, and commits, which may need a login.
 fn pack_sources(
     downloader: &Downloader,
     plan: &Plan,
@@ -203,8 +206,17 @@ fn pack_sources(
                 }
             }
         }
-        for file in node.pinned_files() {
-            if file.addresses.iter().any(|address| address.starts_with("file:")) {
+        for (name, place) in project_sources::to_copy(&node.recipe)? {
+            let folder = Path::new(PROJECTS).join(node.key.to_string());
+            archive.append_path_with_name(place, folder.join(name))?;
+        }
+        if let Some(project) = &mut saved.recipe.project {
+            project.folder = node.key.to_string().into();
+        }
+        downloader.pin_commits(&mut saved.recipe, true)?;
+        for file in saved.recipe.downloads().into_iter().chain(node.fetched_files()) {
+            let is_ours = |url: &String| url.starts_with("file:") || url.starts_with("git+");
+            if file.addresses.iter().any(is_ours) {
                 let name = format!("downloads/{}", file.sha256);
                 archive.append_path_with_name(downloader.fetch(&file, None)?, name)?;
             }
@@ -243,6 +255,10 @@ pub(super) fn receive_request(
     let mut by_key = HashMap::new();
     for mut node in request.nodes {
         node.folder = node.folder.map(|name| sources.join(files::name(&name)));
+        if let Some(project) = &mut node.recipe.project {
+            project.folder = sources.join(PROJECTS).join(files::name(&project.folder));
+            project.is_copy = true;
+        }
         node.add_to(&mut plan, &mut by_key)?;
     }
     if plan.keys(&plan.roots) != [request.key] {
