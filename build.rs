@@ -1,4 +1,5 @@
 fn main() -> std::io::Result<()> {
-    // The catalogue is compiled in, and cargo would not notice a new manifest by itself.
-    std::io::Write::write_all(&mut std::io::stdout(), b"cargo::rerun-if-changed=manifests\n")
+    // These folders are compiled in, and cargo would not notice a new file in them by itself.
+    let lines = b"cargo::rerun-if-changed=manifests\ncargo::rerun-if-changed=templates\n";
+    std::io::Write::write_all(&mut std::io::stdout(), lines)
 }

@@ -28,6 +28,7 @@ mod python;
 mod realise;
 mod report;
 mod sandbox;
+mod scaffold;
 mod settings;
 #[cfg(test)]
 mod testing;

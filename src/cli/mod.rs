@@ -16,6 +16,7 @@ mod list;
 mod lock;
 mod log;
 mod manual;
+mod new;
 mod output;
 
 mod sbom;
@@ -71,6 +72,7 @@ enum Command {
     Init(edit::Init),
     Add(edit::Add),
     Remove(edit::Remove),
+    New(new::New),
     Lock(lock::Lock),
     Update(lock::Update),
     Fetch(fetch::Fetch),
@@ -168,6 +170,7 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         Command::Init(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Add(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Remove(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::New(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Lock(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Update(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Fetch(command) => in_workspace(&|workspace| command.run(workspace)),

@@ -37,6 +37,7 @@ mod properties;
 mod pyproject;
 mod python;
 mod rebuilds;
+mod recipes;
 mod sandbox;
 mod serving;
 mod shells;

@@ -71,6 +71,7 @@ fn help() {
       init         Start a project in this folder
       add          Add packages to the project, and lock them
       remove       Take packages out of the project
+      new          Write a manifest for an archive or a git repository
       lock         Pin what is not pinned yet, and record the tree of each package that is in the store
       update       Move the project's packages to the newest that it allows
       fetch        Download every pinned file, so that later builds need no network

@@ -1,0 +1,33 @@
+use super::output;
+use crate::error::Result;
+use crate::scaffold::{self, Request};
+use crate::workspace::Workspace;
+
+/// Write a manifest for an archive or a git repository
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mlstore new https://example.org/libfoo-1.2.tar.gz")]
+pub struct New {
+    /// An archive's address or path, URL.git, or git+URL@REF
+    url: String,
+    /// The package's name; by default, guessed from the address
+    #[arg(long)]
+    name: Option<String>,
+    /// Its version; by default, guessed from the address
+    #[arg(long)]
+    version: Option<String>,
+}
+
+impl New {
+    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+        let request = Request {
+            address: &self.url,
+            name: self.name.as_deref(),
+            version: self.version.as_deref(),
+            folder: &super::current_folder()?,
+        };
+        let (path, spec) = scaffold::write_manifest(workspace, &request)?;
+        output::line(path.display())?;
+        workspace.reporter.note(&format!("next: `mlstore build {spec}`"));
+        Ok(())
+    }
+}
