@@ -46,6 +46,8 @@ fn observe(workspace: &Workspace, plan: &mut Plan, id: NodeId) -> Result<()> {
     if fetched.is_none()
         && node.recipe.manifest.fetch.is_some()
         && node.recipe.builds_on() == workspace.settings.machine
+        // Its key changes with every edit, so nothing that is recorded for it would hold.
+        && !node.recipe.reads_project()
         && plan.reachable().contains(&id)
     {
         let _hold = workspace.hold(plan)?;

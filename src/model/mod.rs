@@ -2,6 +2,7 @@
 
 mod audit;
 mod dependencies;
+mod commit;
 mod deps;
 #[cfg(test)]
 mod fuzz;
@@ -25,6 +26,7 @@ mod wheel;
 
 pub use audit::FindingKind;
 pub use dependencies::{BASE_SET, is_target_variant};
+pub use commit::Commit;
 pub use deps::Edge;
 pub use lockfile::LockFile;
 pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};
