@@ -167,7 +167,10 @@ pub fn stage(recipe: &Recipe, source: &Source, staging: &Staging) -> Result<(Pat
     let tree = stage_all(&top, staging)?;
     let now = if *editable { digest(&top, true)? } else { tree.digest() };
     if found.digests.get(path) != Some(&now) {
-        bail!("`{}` changed since the key of `{}` was made", top.display(), recipe.spec; "try again");
+        bail!(
+            "`{}` changed since the key of `{}` was made", top.display(), recipe.spec;
+            "try again"
+        );
     }
     Ok((top, tree))
 }

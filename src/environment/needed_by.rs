@@ -1,5 +1,5 @@
-//! Which of a set's conda packages, or of a table's distributions, need one of them. A lock does not
-//! say, so this reads their own metadata.
+//! Which of a set's conda packages, or of a table's distributions, need one of them. A lock does
+//! not say, so this reads their own metadata.
 
 use std::collections::BTreeMap;
 

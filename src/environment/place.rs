@@ -86,7 +86,8 @@ impl<'a> Place<'a> {
         Ok(())
     }
 
-    /// Outside the environment it goes through mlstore, and so has the variables and the current lock.
+    /// Outside the environment it goes through mlstore, and so has the variables and the current
+    /// lock.
     fn launcher(
         &self,
         python: &Path,
@@ -109,7 +110,8 @@ impl<'a> Place<'a> {
         let name = self.name;
         let script = format!(
             "#!/bin/sh\n\
-             if [ \"${{{PYTHON_VARIABLE}-}}\" = {own} ] && [ -x {python} ] && ! [ {lock} -nt {own} ]; then\n  \
+             if [ \"${{{PYTHON_VARIABLE}-}}\" = {own} ] && [ -x {python} ] \
+             && ! [ {lock} -nt {own} ]; then\n  \
              {restore}exec {python} \"$@\"\n\
              fi\n\
              program={program}\n\

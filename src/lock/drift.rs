@@ -38,7 +38,9 @@ pub fn warn(workspace: &Workspace, lock: &LockFile) {
     if lines.is_empty() {
         return;
     } else if hints.is_empty() {
-        hints.insert("asking for the older version, as in `NAME==VERSION`, would end that; so may a newer `host.min-os`".into());
+        let hint = "asking for the older version, as in `NAME==VERSION`, would end that; \
+                    so may a newer `host.min-os`";
+        hints.insert(hint.into());
     }
     let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
     let hints: String = hints.iter().map(|hint| format!("\nhint: {hint}")).collect();
@@ -52,8 +54,8 @@ struct Lag<'a> {
     newer: &'a str,
 }
 
-/// What `behind` has in an older version than `ahead`. Of conda's packages only those count that the
-/// project names, since the libraries below them differ by nature.
+/// What `behind` has in an older version than `ahead`. Of conda's packages only those count that
+/// the project names, since the libraries below them differ by nature.
 fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
     let mut found = Vec::new();
     let mut compare = |name: &str, older: &str, newer: &'a str, pin| {
@@ -83,7 +85,8 @@ fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
     found
 }
 
-/// The oldest system for which the index has a wheel of `version`, if that is newer than the recipe's.
+/// The oldest system for which the index has a wheel of `version`, if that is newer than the
+/// recipe's.
 fn oldest_system_for(
     workspace: &Workspace,
     recipe: &Recipe,

@@ -70,7 +70,8 @@ impl Name {
     }
 }
 
-/// Moves what is named, or everything. With `dry_run` it writes nothing, and returns what would move.
+/// Moves what is named, or everything. With `dry_run` it writes nothing, and returns what would
+/// move.
 pub fn update(workspace: &Workspace, names: &[Name], dry_run: bool) -> Result<Vec<String>> {
     let edit = ProjectEdit::of_current(workspace)?;
     let old = edit.old.clone().unwrap_or_default();

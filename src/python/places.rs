@@ -67,8 +67,8 @@ impl Places {
         Ok(())
     }
 
-    /// Puts the copies and mirrors in `folder`, which `run` sees as `seen`. A repository that has an
-    /// `earlier` pin seems not to have moved since.
+    /// Puts the copies and mirrors in `folder`, which `run` sees as `seen`. A repository that has
+    /// an `earlier` pin seems not to have moved since.
     pub fn hand_over(
         &self,
         (folder, seen): (&Path, &Path),
@@ -185,7 +185,8 @@ fn folders<'a>(
     })
 }
 
-/// The indexes of the recipe's table, then those of `pyproject`, each with a name and a whole address.
+/// The indexes of the recipe's table, then those of `pyproject`, each with a name and a whole
+/// address.
 pub fn named_indexes(recipe: &Recipe, pyproject: Option<&PyProject>) -> Vec<PythonIndex> {
     let settle = |folder: &Path, mut index: PythonIndex| {
         if !index.url.contains("://") {

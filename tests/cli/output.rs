@@ -55,65 +55,7 @@ fn masked() -> impl Drop {
 
 #[test]
 fn help() {
-    assert_snapshot!(transcript(&Site::new(), &["mlstore --help"]), @r"
-    $ mlstore --help
-    A content-addressed provisioner for native ML stacks.
-
-    A SPEC is name[-os-arch][@version][+variant]. With no SPEC, a command means the packages of the project: the mlstore.toml in this folder or above it.
-
-    Usage: mlstore [OPTIONS] <COMMAND>
-
-    Commands:
-      build        Take each package from the store, else a cache, else build it; print its prefix
-      shell        Open your own shell in the packages' environment
-      run          Run one command in the packages' environment
-      env          Print the packages' environment, for a shell to evaluate
-      init         Start a project in this folder
-      add          Add packages to the project, and lock them
-      remove       Take packages out of the project
-      lock         Pin what is not pinned yet, and record the tree of each package that is in the store
-      update       Move the project's packages to the newest that it allows
-      fetch        Download every pinned file, so that later builds need no network
-      list         List what is in the store: each package's size, what deleting it would free, and its projects
-      search       List the packages that can be installed, and how far each has been tried
-      info         Show a package's recipe and, if it is in the store, its record
-      why          Show the chain that needs a package, or draw the whole graph
-      diff         Say why two keys differ, down to the input
-      log          Print the log of a package's scripts
-      debug        Open a shell, or run a command, in the sandbox of a build that failed
-      doctor       Say whether binaries will load, and if not, why; with no PATH, check this machine
-      sbom         Print a CycloneDX bill of materials: packages, their sources, hashes and licences
-      verify       Hash the store again, and name each damaged package
-      gc           Delete what no project, shell or build needs
-      cache        Share packages with a team
-      export       Write packages, with all that they need to run, to one signed file
-      import       Take the packages of an exported file into the store
-      completions  Print the completion script for a shell
-      man          Print the man page
-      help         Print this message or the help of the given subcommand(s)
-
-    Options:
-      -e, --environment <NAME>
-              The one of the project's environments to use
-
-          --offline
-              Use no network
-
-          --cache <URL>
-              Pull from this cache, in place of those of the environment, the project and config.toml
-
-      -v, --verbose
-              Show what mlstore does, and every line that scripts print
-
-      -h, --help
-              Print help (see a summary with '-h')
-
-      -V, --version
-              Print version
-
-    Example:
-      mlstore shell python-numpy@3.9
-    ");
+    assert_snapshot!(transcript(&Site::new(), &["mlstore --help"]));
 }
 
 #[test]

@@ -60,7 +60,8 @@ fn the_projects_own_package_is_editable_and_has_its_scripts_groups_and_metadata(
     site.ok("mlstore add pypi:always; cat pyproject.toml")
         .says("dependencies = [\n    \"always\",\n] # kept");
 
-    site.ok("printf '[environment.lean]\\npython = { groups = [], extras = [\"more\"] }' >> mlstore.toml");
+    let lean = "[environment.lean]\npython = { groups = [], extras = [\"more\"] }";
+    site.ok(&format!("echo '{lean}' >> mlstore.toml"));
     site.ok("mlstore run -e lean -- sh -c 'optional; ! command -v testing'").prints("optional 1.0");
     site.ok("MLSTORE_ENVIRONMENT=lean mlstore run -- optional; mlstore run -- testing");
     site.fails("mlstore run -e other -- true").says("it has `default`, `lean`");
@@ -75,7 +76,8 @@ fn native_code_is_compiled_in_the_sandbox_and_again_after_an_edit() {
     site.write("setup.py", setup);
     site.write(
         "src/demo/fast.c",
-        "#include <Python.h>\nstatic PyModuleDef it = {PyModuleDef_HEAD_INIT, \"fast\", \"first\"};\n\
+        "#include <Python.h>\n\
+         static PyModuleDef it = {PyModuleDef_HEAD_INIT, \"fast\", \"first\"};\n\
          PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&it); }\n",
     );
     let ask = "mlstore run -- python -c 'import demo.fast; print(demo.fast.__doc__); demo.main()'";
@@ -225,7 +227,8 @@ fn the_stable_python_follows_the_lock_and_runs_no_old_bytecode() {
     let site = site.with("PIP_INDEX_URL", &index.url);
     index.publish_wheel("first", "1.0", &[]);
     index.publish_wheel("second", "1.0", &[]);
-    site.ok("git config --global safe.directory \"$PWD\"; git init -q; mlstore init python@3.12 pypi:first");
+    site.ok("git config --global safe.directory \"$PWD\"; git init -q");
+    site.ok("mlstore init python@3.12 pypi:first");
     let noted = site.ok("mlstore run -- python -c 'import sys; print(sys.executable)'").text();
     assert_eq!(noted, site.path(".mlstore/default/bin/python").display().to_string());
     site.ok("git status --porcelain").never_says(".mlstore");
@@ -282,7 +285,8 @@ fn a_lock_with_conflict_marks_is_mended_with_both_sides_versions() {
     let site = site.with("PIP_INDEX_URL", &index.url);
     ["base", "left", "right"].iter().for_each(|name| index.publish_wheel(name, "1.0", &[]));
     site.ok(&format!(
-        "git config --global safe.directory \"$PWD\"; git init -qb main; mlstore init python@3.12 pypi:base; git add mlstore.*; {COMMIT}
+        "git config --global safe.directory \"$PWD\"; git init -qb main
+         mlstore init python@3.12 pypi:base; git add mlstore.*; {COMMIT}
          git checkout -qb side; mlstore add pypi:left; {COMMIT}
          git checkout -q main; mlstore add pypi:right; {COMMIT}
          ! git -c user.name=Tester -c user.email=tester@example.org merge side"

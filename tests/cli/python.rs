@@ -196,7 +196,8 @@ fn init_takes_over_a_requirements_file_and_lists_the_rest() {
     site.write(
         "environment.yml",
         "name: ours\nchannels: [defaults, conda-forge]\n\
-         dependencies:\n  - python=3.9.9\n  - sel(win): absent\n  - pip:\n    - top==1.0\nvariables: {A: b}\n",
+         dependencies:\n  - python=3.9.9\n  - sel(win): absent\n  - pip:\n    - top==1.0\n\
+         variables: {A: b}\n",
     );
     site.ok("mlstore init --from environment.yml; mlstore run -- sh -c 'top; echo $A'")
         .prints("top 1.0\nb")

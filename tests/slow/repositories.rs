@@ -54,7 +54,8 @@ fn a_kernel_that_was_registered_once_imports_what_is_added_later() {
     site.write(
         "a.ipynb",
         r#"{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [{"cell_type": "code",
-            "metadata": {}, "outputs": [], "execution_count": null, "source": "import tabulate"}]}"#,
+            "metadata": {}, "outputs": [], "execution_count": null,
+            "source": "import tabulate"}]}"#,
     );
     let execute = format!("{runner} --kernel_name=project a.ipynb");
     site.fails(&execute).says("No module named 'tabulate'");
