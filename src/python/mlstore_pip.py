@@ -9,7 +9,7 @@ hint: `mlstore add pypi:NAME` adds a package, and `mlstore remove pypi:NAME` tak
 ELSEWHERE = {"-t", "--target", "--prefix", "--root", "--python", "--dry-run", "-h", "--help"}
 
 
-def main() -> object:
+def main() -> "str | int":
     words = {word.split("=")[0] for word in sys.argv[1:]}
     if words & {"install", "uninstall"} and not words & ELSEWHERE:
         return "error: " + ADVICE
@@ -17,7 +17,8 @@ def main() -> object:
         pip = importlib.import_module("pip._internal.cli.main")
     except ImportError:
         return f"error: there is no pip here. {ADVICE}; `mlstore add pypi:pip` gives `pip list`"
-    return pip.main()
+    status: int = pip.main()
+    return status
 
 
 if __name__ == "__main__":

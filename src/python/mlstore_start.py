@@ -11,7 +11,8 @@ import sys
 store = "@STORE@/"
 prefix = store + "@PREFIX@/"
 site_packages = prefix + "@SITE_PACKAGES@/"
-owners = dict(pair.split("/") for pair in "@OWNERS@".split())
+pairs = "@OWNERS@"
+owners = dict(pair.split("/") for pair in pairs.split())
 external = sys.modules["_frozen_importlib_external"]
 locate = external.cache_from_source
 
@@ -31,6 +32,9 @@ def cache_from_source(path: str, *args: object, **options: object) -> str:
 vars(external)["cache_from_source"] = cache_from_source
 
 stable = os.environ.get("MLSTORE_PYTHON", "")
-if stable and sys.executable.startswith(prefix):
-    if os.path.realpath(os.path.join(os.path.dirname(stable), "../lib")) == prefix + "lib":
-        sys.executable = stable
+if (
+    stable
+    and sys.executable.startswith(prefix)
+    and os.path.realpath(os.path.join(os.path.dirname(stable), "../lib")) == prefix + "lib"
+):
+    sys.executable = stable
