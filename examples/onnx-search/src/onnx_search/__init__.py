@@ -18,12 +18,11 @@ def model_file(name: str) -> str:
 
 
 def nearest(question: str, sentences: list[str]) -> str:
-    tokenizer = Tokenizer.from_file(model_file("tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = Tokenizer.from_file(model_file("tokenizer.json")).compile()
     session = onnxruntime.InferenceSession(model_file("onnx/model.onnx"))
     vectors = []
     for text in [question, *sentences]:
-        ids = np.array([tokenizer.encode(text).ids], dtype=np.int64)
+        ids = np.array([tokenizer.encode(text, padding=None).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         mean = session.run(None, inputs)[0][0].mean(axis=0)
         vectors.append(mean / np.linalg.norm(mean))
