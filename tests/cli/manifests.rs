@@ -60,7 +60,7 @@ fn mistakes_in_a_manifest_are_named() {
         ("[source]\npath = 'a'", &["[[source]]"]),
         ("[platform.windows-x86_64]", &["not a platform"]),
         ("[variant.x]\nunset = ['condo']", &["no key of a manifest"]),
-        ("[python]\nrequirements = ['-e .']", &["1.0.toml:2", "not a requirement"]),
+        ("[python]\nrequirements = ['-e a']", &["1.0.toml:2", "not a requirement"]),
         ("[python]\nexclude-newer = '15/11/2022'", &["not a day"]),
     ] {
         site.manifest("a", text);
