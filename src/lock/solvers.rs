@@ -66,7 +66,9 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
     let mut resolver = resolver(workspace, &known);
     let uv = resolver.add(&Spec::named(PYTHON_SOLVER), machine)?;
     let id = &provided.interpreter.spec;
-    let python = if id.platform == machine {
+    // A set for CUDA has gigabytes, which whoever only locks it may never need.
+    let is_for_cuda = provided.interpreter.manifest.host.cuda.is_some();
+    let python = if id.platform == machine && !is_for_cuda {
         resolver.add_recipe(provided.interpreter.clone())?
     } else {
         let same_package = Id { platform: machine, ..id.clone() };

@@ -23,7 +23,7 @@ fn one_project_locks_pytorch_for_processors_and_for_cuda() {
     let site = Site::warm();
     site.write(
         "mlstore.toml",
-        "packages = ['python@3.12']
+        "packages = ['python@3.13']
          platforms = ['darwin-arm64', 'linux-x86_64']
          python.requirements = ['torch', 'onnxruntime']
          platform.darwin-arm64.host.min-os = '14.0'
@@ -33,7 +33,9 @@ fn one_project_locks_pytorch_for_processors_and_for_cuda() {
          host.cuda = '12.9'
          conda.packages = ['pytorch =2.10 cuda*']",
     );
-    site.ok("mlstore lock").never_says("pypi:onnxruntime:");
+    site.ok("mlstore lock")
+        .never_says("pypi:onnxruntime:")
+        .never_says("unpacking project-conda-linux-x86_64@0+gpu");
     site.ok("grep -o '\"onnxruntime [0-9][^ ]*' mlstore.lock | sort -u | wc -l").prints("1");
     site.ok(
         "grep -E 'pytorch-2.10.*cpu' mlstore.lock; grep -E 'pytorch-2.10.*cuda129' mlstore.lock",
