@@ -1,8 +1,8 @@
 //! The plain data that all else works on. Nothing here reads a file or the network.
 
 mod audit;
-mod dependencies;
 mod commit;
+mod dependencies;
 mod deps;
 #[cfg(test)]
 mod fuzz;
@@ -25,8 +25,8 @@ mod variables;
 mod wheel;
 
 pub use audit::FindingKind;
-pub use dependencies::{BASE_SET, is_target_variant};
 pub use commit::Commit;
+pub use dependencies::{BASE_SET, is_target_variant};
 pub use deps::Edge;
 pub use lockfile::LockFile;
 pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};

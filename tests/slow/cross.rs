@@ -53,7 +53,8 @@ fn programs_that_call_tensorflow_go_from_linux_to_a_mac() {
             deps = {{ build = ['cc', 'pkg-config'{tools}], run = ['tensorflow-cpu@2.8.0'] }}"
         )
     };
-    let script = "mkdir $out/bin; c++ main.cc $(pkg-config --cflags --libs tensorflow) -o $out/bin/a";
+    let script =
+        "mkdir $out/bin; c++ main.cc $(pkg-config --cflags --libs tensorflow) -o $out/bin/a";
     site.scripted("in-cxx", &manifest(""), script);
     let script = "cargo install --locked --debug --no-track --path . --root $out
         mv $out/bin/* $out/bin/a";
