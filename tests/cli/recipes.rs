@@ -206,8 +206,8 @@ fn new_picks_the_script_by_the_best_build_system() {
     let systems = [
         ("configure", "'''\n./configure --prefix"),
         ("meson.build", "meson setup"),
-        ("CMakeLists.txt", "cmake -G Ninja"),
         ("configure.ac", "autoreconf -fi"),
+        ("CMakeLists.txt", "cmake -G Ninja"),
         ("Cargo.toml", "cargo install"),
         ("Makefile", "PREFIX=\"$out\""),
     ];
