@@ -22,6 +22,7 @@ mod lock;
 mod model;
 mod net;
 mod open_files;
+mod pack;
 mod parallel;
 mod plan;
 mod python;

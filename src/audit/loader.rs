@@ -1,6 +1,6 @@
 //! Finds a file's libraries by the rules of glibc's loader, or of dyld.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -34,12 +34,21 @@ pub struct Search {
     /// The loader's variable, and macOS's fallback one.
     pub library_path: Vec<PathBuf>,
     pub fallback_path: Vec<PathBuf>,
+    /// The names of more libraries that the system has. What they need in turn is its affair.
+    pub also_present: HashSet<String>,
 }
 
 impl Search {
     /// With no variable of the loader's set.
     pub fn new(platform: Platform, machine: Platform, system: System) -> Self {
-        Self { platform, machine, system, library_path: Vec::new(), fallback_path: Vec::new() }
+        Self {
+            platform,
+            machine,
+            system,
+            library_path: Vec::new(),
+            fallback_path: Vec::new(),
+            also_present: HashSet::new(),
+        }
     }
 
     /// Whether the verdict is about the examining machine alone.
@@ -255,7 +264,8 @@ impl Loader {
         let is_desktop = *system == System::Manylinux && system::DESKTOP.contains(&name);
         // The driver is the machine's own, and its version is checked before a package is used.
         let is_driver = platform.os == Os::Linux && system::GPU_DRIVER.contains(&name);
-        if is_driver || is_desktop || is_system_library && !(is_native && *system == System::All) {
+        let is_present = is_driver || is_desktop || self.search.also_present.contains(name);
+        if is_present || is_system_library && !(is_native && *system == System::All) {
             Found::Opaque
         } else {
             Found::Nowhere(tried)

@@ -102,7 +102,14 @@ impl PyProject {
 
     /// A range that cannot be read here is left to uv.
     pub fn allows_python(&self, version: &str) -> bool {
-        let range = self.requires_python().map(|range| range.replace(' ', ""));
+        // conda reads `==3.12.*` as exactly 3.12, and `3.12.*` as Python does the former.
+        let in_conda_form = |clause: &str| {
+            let series = clause.strip_prefix("==").filter(|rest| rest.ends_with('*'));
+            series.unwrap_or(clause).to_string()
+        };
+        let range = self.requires_python().map(|range| {
+            Vec::from_iter(range.replace(' ', "").split(',').map(in_conda_form)).join(",")
+        });
         let range =
             range.and_then(|text| VersionSpec::from_str(&text, ParseStrictness::Lenient).ok());
         let version = version.parse::<Version>().ok();

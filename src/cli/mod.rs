@@ -19,6 +19,7 @@ mod manual;
 mod new;
 mod output;
 
+mod pack;
 mod sbom;
 mod search;
 
@@ -84,6 +85,7 @@ enum Command {
     Log(log::Log),
     Debug(debug::Debug),
     Doctor(doctor::Doctor),
+    Pack(pack::Pack),
     Sbom(sbom::Sbom),
     Verify(verify::Verify),
     Gc(gc::Gc),
@@ -184,6 +186,7 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         Command::Export(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Import(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Builder => in_workspace(&realise::act_as_builder),
+        Command::Pack(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Sbom(command) => in_workspace(&|workspace| command.run(workspace)),
         Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),
         Command::Man(command) => command.run(Arguments::command()).map(|()| 0),

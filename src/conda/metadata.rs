@@ -23,9 +23,15 @@ pub fn dependencies_of(file: &Path, name: &str, staging: &Staging) -> Result<Vec
 }
 
 /// `None` if the archive at `file`, which was published as `name`, does not say.
-pub fn describe_file(file: &Path, name: &str, staging: &Staging) -> Result<Option<FileMetadata>> {
+pub fn describe_file(
+    file: &Path,
+    name: &str,
+    channel: &str,
+    staging: &Staging,
+) -> Result<Option<FileMetadata>> {
     let Some(index) = index_of(file, name, staging)? else { return Ok(None) };
     let purl = FileMetadata::purl("conda", index.name.as_source(), &index.version.as_str());
-    let purl = format!("{purl}?build={}&channel=conda-forge", index.build);
+    let channel = String::from_iter(url::form_urlencoded::byte_serialize(channel.as_bytes()));
+    let purl = format!("{purl}?build={}&channel={channel}", index.build);
     Ok(Some(FileMetadata { purl, licence: index.license }))
 }

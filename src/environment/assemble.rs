@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Digest, Hold, Record, files};
+use mlstore_store::{Digest, Hold, Origin, Record, Store, files};
 
 use super::{cargo, place};
 use crate::audit::{self, Severity};
@@ -11,7 +11,7 @@ use crate::catalogue::{Project, project_sources};
 use crate::conda::activation::{self, Set};
 use crate::error::{Error, Result};
 use crate::lock::Request;
-use crate::model::{OWN_CONDA, Variables};
+use crate::model::{LINK_PATH, OWN_CONDA, Variables};
 use crate::plan::Plan;
 use crate::python::{self, Purpose};
 use crate::realise::{self, Options};
@@ -63,10 +63,21 @@ impl Environment {
     /// The plan's roots are in the store, and the caller holds them. A project's stable place is
     /// brought up to date.
     pub fn assemble(workspace: &Workspace, plan: &Plan, request: Request) -> Result<Self> {
-        let Workspace { store, settings, reporter, .. } = workspace;
-        let mut records = store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
+        let records = workspace.store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
             Error::new("a package is missing from the store").hint("run `mlstore verify --repair`")
         })?;
+        Self::of_records(workspace, plan, request, records)
+    }
+
+    /// As `assemble`. `records` have all that they need to run among them.
+    pub fn of_records(
+        workspace: &Workspace,
+        plan: &Plan,
+        request: Request,
+        mut records: Vec<Record>,
+    ) -> Result<Self> {
+        let Workspace { store, settings, reporter, .. } = workspace;
+        records.iter_mut().for_each(|record| export_lib64(record, store));
         let joined =
             python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
         let python = records.first().filter(|_| joined.is_some()).cloned();
@@ -86,7 +97,8 @@ impl Environment {
         }
         environment.variables = Variables::new(&environment.records, store.path(), settled)?;
         let main = environment.add_conda_variables(workspace, &sets, python.as_ref())?;
-        if let Some(project) = project.filter(|_| platform == settings.machine) {
+        let is_for_work = platform == settings.machine && !request.installs_own;
+        if let Some(project) = project.filter(|_| is_for_work) {
             let python = python.map(|record| store.prefix(&record.prefix));
             let place = place::Place::of(project, settings)?;
             place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
@@ -167,6 +179,17 @@ impl Environment {
     /// Adds the variables that depend on the caller's own, and so are never kept in a stamp.
     pub fn adapt_to_caller(&mut self, settings: &Settings, home: &Path) -> Result<()> {
         cargo::add_run_paths(&mut self.variables, settings.machine.os, home)
+    }
+}
+
+/// CMake installs there unless `cc` tells it otherwise. The record does not export it, because that
+/// would change, under the same keys, what is built on such a package.
+fn export_lib64(record: &mut Record, store: &Store) {
+    let prefix = store.prefix(&record.prefix);
+    for (name, folder) in [("PKG_CONFIG_PATH", "lib64/pkgconfig"), (LINK_PATH, "lib64")] {
+        if record.made.origin == Origin::Build && prefix.join(folder).is_dir() {
+            record.exports.search.entry(name.into()).or_default().push(folder.into());
+        }
     }
 }
 

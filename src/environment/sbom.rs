@@ -1,6 +1,6 @@
 //! A plan as a bill of materials, in CycloneDX.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -18,11 +18,21 @@ const WIDTH: usize = 4;
 pub fn sbom(workspace: &Workspace, plan: &Plan, kinds: &[Edge]) -> Result<Value> {
     let mut components = Vec::new();
     let mut dependencies = Vec::new();
+    let mut published = BTreeMap::new();
     for node in plan.closure(&plan.roots, kinds).into_iter().map(|id| &plan[id]) {
-        components.push(package(workspace, node)?);
-        let needed = BTreeSet::from_iter(plan.keys(&node.needs(kinds)));
+        let package = package(workspace, node)?;
+        let keys = plan.keys(&node.needs(kinds));
+        let mut needed = BTreeSet::from_iter(keys.iter().map(ToString::to_string));
+        for (purl, library) in
+            package["components"].as_array().into_iter().flatten().flat_map(library)
+        {
+            needed.insert(purl.clone());
+            published.insert(purl, library);
+        }
+        components.push(package);
         dependencies.push(json!({ "ref": node.key, "dependsOn": needed }));
     }
+    components.extend(published.into_values());
     let version = env!("CARGO_PKG_VERSION");
     let tool = json!({ "type": "application", "name": "mlstore", "version": version });
     Ok(json!({
@@ -33,6 +43,19 @@ pub fn sbom(workspace: &Workspace, plan: &Plan, kinds: &[Edge]) -> Result<Value>
         "components": components,
         "dependencies": dependencies,
     }))
+}
+
+/// A conda package or wheel as a component of its own, with its purl. Scanners read no nested
+/// component, and no `file`.
+fn library(file: &Value) -> Option<(String, Value)> {
+    let purl = file["purl"].as_str()?;
+    let (name, version) = purl.split('?').next()?.split_once('/')?.1.split_once('@')?;
+    let mut library = file.clone();
+    library["type"] = "library".into();
+    library["bom-ref"] = purl.into();
+    library["name"] = name.into();
+    library["version"] = percent_encoding::percent_decode_str(version).decode_utf8_lossy().into();
+    Some((purl.into(), library))
 }
 
 fn property(name: &str, value: impl ToString) -> Value {
@@ -48,7 +71,7 @@ fn package(workspace: &Workspace, node: &Node) -> Result<Value> {
 
     let mut files = workspace.downloader.with_published_hashes(&node.recipe, true)?.downloads();
     files.extend(node.fetched_files());
-    let mut parts = parallel::map(&files, WIDTH, |file| source(workspace, file))?;
+    let mut parts = parallel::map(&files, WIDTH, |file| source(workspace, node, file))?;
     for (path, digest) in &node.recipe.paths {
         parts.push(
             json!({ "type": "file", "name": path, "properties": [property("tree", digest)] }),
@@ -68,7 +91,7 @@ fn package(workspace: &Workspace, node: &Node) -> Result<Value> {
     }))
 }
 
-fn source(workspace: &Workspace, file: &Download) -> Result<Value> {
+fn source(workspace: &Workspace, node: &Node, file: &Download) -> Result<Value> {
     let reference =
         |address: &String| json!({ "type": "distribution", "url": net::shown(address) });
     let mut component = json!({
@@ -77,7 +100,7 @@ fn source(workspace: &Workspace, file: &Download) -> Result<Value> {
         "hashes": [{ "alg": "SHA-256", "content": file.sha256 }],
         "externalReferences": file.addresses.iter().map(reference).collect::<Vec<_>>(),
     });
-    match metadata(workspace, file) {
+    match metadata(workspace, node, file) {
         Ok(Some(FileMetadata { purl, licence })) => {
             component["purl"] = purl.into();
             component["licenses"] =
@@ -95,16 +118,20 @@ fn source(workspace: &Workspace, file: &Download) -> Result<Value> {
     Ok(component)
 }
 
-/// `None` for a file that is from neither conda-forge nor PyPI.
-fn metadata(workspace: &Workspace, file: &Download) -> Result<Option<FileMetadata>> {
-    let is_from = |mirror: &str| file.addresses.iter().any(|address| address.starts_with(mirror));
-    let describe = if is_from("mirror://conda/") {
-        conda::describe_file
-    } else if is_from("mirror://pypi/") {
-        python::describe_file
-    } else {
+/// `None` for a file that is from neither a conda channel nor a Python index.
+fn metadata(workspace: &Workspace, node: &Node, file: &Download) -> Result<Option<FileMetadata>> {
+    let is_from = |start: &str| file.addresses.iter().any(|address| address.starts_with(start));
+    let pin = node.recipe.conda_pins().iter().find(|pin| pin.sha256 == file.sha256);
+    let is_python = ["mirror://pypi/", "index+", "flat+"].into_iter().any(is_from)
+        || file.name.ends_with(".whl");
+    if pin.is_none() && !is_from("mirror://conda/") && !is_python {
         return Ok(None);
-    };
+    }
     let staging = workspace.store.stage()?;
-    describe(&workspace.downloader.fetch(file, None)?, &file.name, &staging)
+    let path = workspace.downloader.fetch(file, None)?;
+    if is_python {
+        return python::describe_file(&path, &file.name, &staging);
+    }
+    let channel = pin.map_or("conda-forge", |pin| &pin.channel);
+    conda::describe_file(&path, &file.name, channel, &staging)
 }

@@ -1,69 +1,102 @@
-//! A lock says that a package is cross-compiled. On its own platform, it is taken from the store or
-//! a cache if it is there, and otherwise compiled natively, under another key. The lock stays as it
-//! is.
+//! A lock says that a package is cross-compiled. Where neither the store nor a cache has that, a
+//! machine of the package's own platform compiles it natively, under another key. The lock stays as
+//! it is.
 
-use super::solvers::resolver;
+use mlstore_store::Digest;
+
+use super::resolve::Resolver;
+use super::solvers::{locked_resolver, resolver};
 use crate::error::{Context, Result};
 use crate::model::{Edge, Id, LockFile};
-use crate::plan::{Node, Plan};
+use crate::plan::Plan;
 use crate::workspace::Workspace;
 
-/// With `has_builder`, builds go to a machine of the package's own platform.
-pub fn plan(
-    workspace: &Workspace,
-    lock: &LockFile,
-    has_builder: bool,
-    plan_of: &dyn Fn(&LockFile) -> Result<Plan>,
-) -> Result<Plan> {
-    let machine = workspace.settings.machine;
-    let mut plan = plan_of(lock)?;
-    let has_choice = |node: &&Node| {
-        node.recipe.build_platform.is_some() && (has_builder || node.id().platform == machine)
-    };
-    // Dependencies first, because each choice changes the keys above it.
-    let ids = Vec::from_iter(plan.nodes().iter().filter(has_choice).map(|node| node.id().clone()));
-    if ids.is_empty() {
-        return Ok(plan);
-    }
-    let mut lock = lock.clone();
-    for id in ids {
-        let key_in = |plan: &Plan| plan.nodes().iter().find(|it| *it.id() == id).map(|it| it.key);
-        let is_present =
-            |key| Ok::<_, mlstore_store::Error>(workspace.store.present(&key)?.is_some());
-        let Some(key) = key_in(&plan) else { continue };
-        if !is_present(key)? {
-            let is_cached = || workspace.caches.find(&id, &key, None).is_some();
-            let native = with_native_recipe(workspace, &lock, &id)
-                .and_then(|lock| Ok((plan_of(&lock)?, lock)));
-            let native_key = native.as_ref().ok().and_then(|(plan, _)| key_in(plan));
-            if native_key.map_or(Ok(false), is_present)? || !is_cached() {
-                (plan, lock) = native.context(|| format!("no cache has `{id}`"))?;
-                continue;
-            }
-            if id.platform == machine {
-                lock = with_tools_of_check(workspace, &lock, &id)?;
-                plan = plan_of(&lock)?;
+pub struct Choice<'a> {
+    pub workspace: &'a Workspace<'a>,
+    /// Builds go to a machine of the package's own platform.
+    pub has_builder: bool,
+    /// Nothing may be solved.
+    pub locked: bool,
+    pub plan_of: &'a dyn Fn(&LockFile) -> Result<Plan>,
+}
+
+impl Choice<'_> {
+    pub fn plan(&self, lock: &LockFile) -> Result<Plan> {
+        let mut plan = (self.plan_of)(lock)?;
+        // Dependencies first, because each choice changes the keys above it.
+        let crossed = plan.nodes().iter().filter(|node| node.recipe.build_platform.is_some());
+        let mut changed: Option<LockFile> = None;
+        for id in Vec::from_iter(crossed.map(|node| node.id().clone())) {
+            let Some(key) = key_in(&plan, &id) else { continue };
+            if let Some(lock) = self.choose(changed.as_ref().unwrap_or(lock), &id, key)? {
+                plan = (self.plan_of)(&lock)?;
+                changed = Some(lock);
             }
         }
+        Ok(plan)
     }
-    Ok(plan)
+
+    /// `key` is that of the cross build. `None` if the lock serves as it is.
+    fn choose(&self, lock: &LockFile, id: &Id, key: Digest) -> Result<Option<LockFile>> {
+        let Workspace { store, caches, settings, .. } = self.workspace;
+        let is_here = id.platform == settings.machine;
+        let is_cached = |key: &Digest| caches.find(id, key, None).is_some();
+        if store.present(&key)?.is_some() {
+            // For a repair, which pulls it again.
+            return Ok(is_here.then(|| self.with_tools_of_check(lock, id, false).ok()).flatten());
+        }
+
+        // Only what is pinned already can have been built.
+        let native = self.with_native_recipe(lock, id, false).ok();
+        let native_key = native.as_ref().and_then(|lock| key_in(&(self.plan_of)(lock).ok()?, id));
+        if native_key.is_some_and(|key| matches!(store.present(&key), Ok(Some(_)))) {
+            Ok(native)
+        } else if is_cached(&key) {
+            // No lock has these, and they are in no key.
+            is_here.then(|| self.with_tools_of_check(lock, id, true)).transpose()
+        } else if native_key.is_some_and(|key| is_cached(&key)) {
+            Ok(native)
+        } else if is_here {
+            let native = self.with_native_recipe(lock, id, !self.locked);
+            let failure = || format!("no cache has `{id}`, and it cannot be compiled here");
+            let hint = "build it on a linux-x86_64 machine, and push it";
+            native.context(failure).map(Some).map_err(|error| error.hint(hint))
+        } else {
+            // A platform with no compiler of its own is left to the cross build.
+            Ok(self
+                .has_builder
+                .then(|| self.with_native_recipe(lock, id, !self.locked).ok())
+                .flatten())
+        }
+    }
+
+    fn resolver<'a>(&'a self, lock: &'a LockFile, may_solve: bool) -> Resolver<'a> {
+        let mut resolver = match may_solve {
+            true => resolver(self.workspace, lock),
+            false => locked_resolver(self.workspace, lock),
+        };
+        resolver.new = lock.clone();
+        resolver
+    }
+
+    fn with_native_recipe(&self, lock: &LockFile, id: &Id, may_solve: bool) -> Result<LockFile> {
+        let mut recipe = lock.recipe(id).context(|| format!("the lock lacks `{id}`"))?.clone();
+        recipe.build_platform = None;
+        let mut resolver = self.resolver(lock, may_solve);
+        resolver.add_dependencies(&mut recipe)?;
+        resolver.new.put(recipe);
+        Ok(resolver.new)
+    }
+
+    fn with_tools_of_check(&self, lock: &LockFile, id: &Id, may_solve: bool) -> Result<LockFile> {
+        let recipe = lock.recipe(id).context(|| format!("the lock lacks `{id}`"))?;
+        let mut resolver = self.resolver(lock, may_solve);
+        resolver.add_conda_set(recipe, Edge::Check)?;
+        resolver.add_all(&recipe.for_owed_check(), id.platform)?;
+        Ok(resolver.new)
+    }
 }
 
-fn with_native_recipe(workspace: &Workspace, lock: &LockFile, id: &Id) -> Result<LockFile> {
-    let mut recipe = lock.recipe(id).context(|| format!("the lock lacks `{id}`"))?.clone();
-    recipe.build_platform = None;
-    let mut resolver = resolver(workspace, lock);
-    resolver.new = lock.clone();
-    resolver.add_dependencies(&mut recipe)?;
-    resolver.new.put(recipe);
-    Ok(resolver.new)
-}
-
-fn with_tools_of_check(workspace: &Workspace, lock: &LockFile, id: &Id) -> Result<LockFile> {
-    let recipe = lock.recipe(id).context(|| format!("the lock lacks `{id}`"))?;
-    let mut resolver = resolver(workspace, lock);
-    resolver.new = lock.clone();
-    resolver.add_conda_set(recipe, Edge::Check)?;
-    resolver.add_all(&recipe.for_owed_check(), id.platform)?;
-    Ok(resolver.new)
+fn key_in(plan: &Plan, id: &Id) -> Option<Digest> {
+    plan.nodes().iter().find(|node| node.id() == id).map(|node| node.key)
 }

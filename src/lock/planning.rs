@@ -25,11 +25,20 @@ pub struct Request<'a> {
     pub read_only: bool,
     /// `--builder` was given.
     pub has_builder: bool,
+    /// The project's Python packages are installed whole, and not editable.
+    pub installs_own: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(specs: &'a [Spec]) -> Self {
-        Self { specs, platform: None, locked: false, read_only: false, has_builder: false }
+        Self {
+            specs,
+            platform: None,
+            locked: false,
+            read_only: false,
+            has_builder: false,
+            installs_own: false,
+        }
     }
 
     /// For a command that only shows something.
@@ -126,7 +135,14 @@ fn plan_here(
 ) -> Result<Plan> {
     let has_builder = request.has_builder || workspace.settings.builder.is_some();
     let plan_of = |lock: &LockFile| plan_with_project_files(workspace, lock, roots);
-    native::plan(workspace, lock, has_builder, &plan_of)
+    let installed = request.installs_own.then(|| {
+        let mut lock = lock.clone();
+        lock.recipes_mut().iter_mut().for_each(Recipe::stop_being_editable);
+        lock
+    });
+    let choice =
+        native::Choice { workspace, has_builder, locked: request.locked, plan_of: &plan_of };
+    choice.plan(installed.as_ref().unwrap_or(lock))
 }
 
 fn plan_with_project_files(workspace: &Workspace, lock: &LockFile, roots: &[Id]) -> Result<Plan> {

@@ -199,9 +199,7 @@ impl<'a> Resolver<'a> {
             locks.filter_map(|lock| Some(&lock.recipe(&recipe.spec)?.pins)).collect();
         // What another lock has learnt since does not make a project's lock stale.
         recipe.pins.observed = match self.old.recipe(&recipe.spec) {
-            Some(locked) if locked.manifest == recipe.manifest && locked.paths == recipe.paths => {
-                locked.pins.observed.clone()
-            }
+            Some(locked) if is_unchanged(locked, recipe) => locked.pins.observed.clone(),
             _ => known.iter().rev().find_map(|pins| pins.observed.clone()),
         };
         let checksums = known.iter().map(|pins| &pins.checksums).find(|hashes| !hashes.is_empty());
@@ -420,6 +418,14 @@ impl<'a> Resolver<'a> {
         }
         Ok(ids)
     }
+}
+
+/// `fresh` has yet to adopt what its compilers bring.
+fn is_unchanged(locked: &Recipe, fresh: &Recipe) -> bool {
+    let mut manifest = fresh.manifest.clone();
+    manifest.fetch = manifest.fetch.or(locked.manifest.fetch.clone());
+    manifest.host.tools.extend(locked.manifest.host.tools.clone());
+    locked.manifest == manifest && locked.paths == fresh.paths
 }
 
 /// Whether the two differ at most in their variants, as the packages of two environments do.

@@ -171,6 +171,14 @@ impl Recipe {
         self.project_paths().any(|(_, editable)| editable)
     }
 
+    pub fn stop_being_editable(&mut self) {
+        for source in &mut self.manifest.source {
+            if let Location::Project { editable, .. } = &mut source.location {
+                *editable = false;
+            }
+        }
+    }
+
     /// The patches and `path` sources, which lie beside the manifest.
     pub fn named_paths(&self) -> Vec<RelPath> {
         let mut paths = Vec::new();

@@ -75,10 +75,41 @@ pub fn join(
         let wheels = words::count(joining.wheels.len(), "wheel");
         let label = format!("joining {wheels} for Python {version}");
         let _task = (!joining.wheels.is_empty()).then(|| reporter.start(&label, None));
-        joining.tree(prefix, staging)
+        Ok(joining.draft(prefix, staging)?.0)
     })?;
     records.insert(0, record);
     Ok(Some(hold))
+}
+
+/// A joined prefix, taken apart by wheel.
+pub struct Joined {
+    pub prefix: PrefixName,
+    pub site_packages: String,
+    /// Each wheel's package → its files.
+    pub wheels: HashMap<PrefixName, Tree>,
+    pub rest: Tree,
+}
+
+/// As `join`, but it is not put in the store. Its name depends on Python's version alone, so that a
+/// change of one wheel moves no file of another.
+pub fn join_for_shipping(records: &[Record], staging: &Staging) -> Result<Option<Joined>> {
+    let none_editable = BTreeMap::new();
+    let Some(joining) = Joining::of(records, Purpose::User(&none_editable))? else {
+        return Ok(None);
+    };
+    let key = Digest::of(joining.version);
+    let prefix = PrefixName::new(&key, Kind::Python.name(), joining.version)?;
+    let (mut rest, site_packages, owners) = joining.draft(&prefix, staging)?;
+    let mut wheels = HashMap::<_, Tree>::new();
+    for (path, package) in owners {
+        // A folder may be shared.
+        if !matches!(rest.get(path.as_str()), Some(Entry::Folder)) {
+            for (path, entry) in rest.remove(&path) {
+                wheels.entry(package.clone()).or_default().insert(path, entry)?;
+            }
+        }
+    }
+    Ok(Some(Joined { prefix, site_packages, wheels, rest }))
 }
 
 /// What is amiss in the joined Python that `record` may be.
@@ -127,7 +158,12 @@ impl<'a> Joining<'a> {
         }))
     }
 
-    fn tree(&self, prefix: &PrefixName, staging: &Staging) -> Result<Tree> {
+    /// The prefix's tree, its `site-packages`, and the package that each file of a wheel is from.
+    fn draft(
+        &self,
+        prefix: &PrefixName,
+        staging: &Staging,
+    ) -> Result<(Tree, String, Vec<(RelPath, PrefixName)>)> {
         let own = staging.store().tree(&self.interpreter.tree)?;
         let free_threaded = format!("lib/python{}t", self.version);
         let series = match own.get(&format!("{free_threaded}/os.py")) {
@@ -157,7 +193,8 @@ impl<'a> Joining<'a> {
             Purpose::Script => draft.copy_programs()?,
             Purpose::User(_) => draft.add_base(&installed, self.interpreter)?,
         }
-        Ok(draft.tree)
+        let owners = draft.owners.into_iter().map(|(path, (_, package))| (path, package.clone()));
+        Ok((draft.tree, site_packages.clone(), owners.collect()))
     }
 
     fn add_interpreter(&self, draft: &mut Draft) -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod build_requirements;
 mod bytecode;
+mod compile;
 mod editable;
 mod failure;
 #[cfg(test)]
@@ -21,8 +22,9 @@ mod wheel;
 mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
+pub use compile::compile_bytecode;
 pub use indexes::Indexes;
-pub use join::{Purpose, SYSTEM_LIBRARIES, join, two_pythons, warnings};
+pub use join::{Joined, Purpose, SYSTEM_LIBRARIES, join, join_for_shipping, two_pythons, warnings};
 pub use metadata::{Metadata, describe_file};
 pub use packages::{pinned_dependencies, sdist_id, sdist_recipe};
 pub use places::{are_folders_current, folder_inputs, named_indexes, relative};

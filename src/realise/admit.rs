@@ -9,10 +9,10 @@ use crate::audit::Finding;
 use crate::cache::Pulled;
 use crate::compile::Runner;
 use crate::error::{Result, bail};
-use crate::model::Edge;
-use crate::plan::Node;
+use crate::model::{Edge, Platform};
+use crate::plan::{Node, Plan};
 use crate::report::Reporter;
-use crate::{conda, words};
+use crate::{conda, host, words};
 
 /// A package whose files are staged, and which has no place in the store yet.
 pub(super) struct Arrival<'a> {
@@ -21,11 +21,12 @@ pub(super) struct Arrival<'a> {
     pub staging: Staging<'a>,
     /// What was found in it on the way.
     pub findings: Vec<Finding>,
+    pub is_made_here: bool,
 }
 
 impl<'a> From<Pulled<'a>> for Arrival<'a> {
     fn from(Pulled { record, tree, staging }: Pulled<'a>) -> Self {
-        Self { record, tree, staging, findings: Vec::new() }
+        Self { record, tree, staging, findings: Vec::new(), is_made_here: false }
     }
 }
 
@@ -41,7 +42,7 @@ impl Admission<'_, '_> {
     pub fn admit(&self, arrival: Arrival) -> Result<Record> {
         let Self { runner, node, locked } = *self;
         let workspace = runner.workspace;
-        let Arrival { mut record, tree, staging, findings } = arrival;
+        let Arrival { mut record, tree, staging, findings, is_made_here } = arrival;
         self.check_identity(&record)?;
         compare_with_lock(node, &record, locked, workspace.reporter)?;
 
@@ -52,10 +53,17 @@ impl Admission<'_, '_> {
         Inspection { workspace, node, record: &record, tree, dependencies: &dependencies }
             .run(findings)?;
         // One that could not run where the package was made is owed by the first machine that can.
-        let owed = node.check_on(workspace.settings.machine).filter(|_| !record.made.checked);
-        if let Some(check) = owed {
-            runner.check(node, &record, check)?;
-            record.made.checked = true;
+        let machine = workspace.settings.machine;
+        match node.check_on(machine).filter(|_| !record.made.checked) {
+            Some(check) if is_made_here || can_check(runner.plan, node, machine) => {
+                runner.check(node, &record, check)?;
+                record.made.checked = true;
+            }
+            Some(_) => workspace.reporter.warn(&format!(
+                "the check of {} is still owed: it needs Apple's developer tools",
+                record.spec
+            )),
+            None => {}
         }
         candidate.admit(&record)?;
         if !skipped.is_empty() {
@@ -79,6 +87,18 @@ impl Admission<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Whether the node has a check that `machine` can run. Pulling must never take Xcode.
+pub(super) fn can_check(plan: &Plan, node: &Node, machine: Platform) -> bool {
+    let has_tools = |node: &Node| {
+        let mut tools = node.recipe.manifest.host.tools.iter();
+        tools.all(|(tool, allowed)| host::find_tool(*tool, allowed).is_ok())
+    };
+    let helpers = || plan.closure(&node.needs(&[Edge::Check]), &[Edge::Run]);
+    node.check_on(machine).is_some()
+        && has_tools(node)
+        && helpers().into_iter().all(|id| has_tools(&plan[id]))
 }
 
 /// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build

@@ -69,7 +69,13 @@ impl<'a> FixedPackage<'a> {
             made: provenance(runner, node, &files)?,
         };
         let findings = inspect::leftovers(node, &files, &dependencies)?;
-        Ok(Arrival { record, tree: files.tree, staging: files.staging, findings })
+        Ok(Arrival {
+            record,
+            tree: files.tree,
+            staging: files.staging,
+            findings,
+            is_made_here: true,
+        })
     }
 }
 

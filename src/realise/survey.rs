@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use mlstore_store::{Digest, Record};
 
+use super::admit;
 use super::remote::Builder;
 use crate::audit::{self, Kind};
 use crate::cache::Offer;
@@ -141,16 +142,18 @@ impl<'a> Survey<'a> {
         step
     }
 
-    /// What is editable is built where its folder is.
+    /// What is editable is built where its folder is, and a cross build where its compiler runs.
     pub(super) fn builder_for(&self, node: &Node) -> Option<&Builder> {
-        self.options.builder.as_ref().filter(|_| !node.recipe.is_editable())
+        let is_crossed_here = node.recipe.build_platform == Some(self.workspace.settings.machine);
+        self.options.builder.as_ref().filter(|_| !node.recipe.is_editable() && !is_crossed_here)
     }
 
     /// The packages that must be in the store before the step.
     pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
         let node = &self.plan[step.node];
         let machine = self.workspace.settings.machine;
-        let owes_check = |record: &Record| !record.made.checked && node.check_on(machine).is_some();
+        let owes_check =
+            |record: &Record| !record.made.checked && admit::can_check(self.plan, node, machine);
         match step.action {
             Action::Build if self.builder_for(node).is_some() => node.needs(&[Edge::Run]),
             Action::Build | Action::Unpack => node.needs_to_make(machine),

@@ -87,3 +87,12 @@ fn the_table_in_the_docs_agrees_with_search() {
         );
     }
 }
+
+#[test]
+fn search_has_a_line_for_each_package_but_the_internal_ones() {
+    let site = Site::new();
+    site.ok("mlstore search | grep -c '^python@'").prints("1");
+    site.ok("mlstore search").says("python@3.9").never_says("cxx-runtime");
+    site.ok("mlstore search cxx-runtime").says("cxx-runtime@16");
+    site.fails("mlstore search polars").says("conda:polars").says("pypi:polars");
+}

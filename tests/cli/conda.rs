@@ -292,17 +292,13 @@ fn the_bill_of_materials_has_each_packages_purl_licence_and_hash() {
         (app, "pkg:conda/app@1.0?build=0&channel=conda-forge", "\"MIT\""),
         (low, "pkg:conda/low@2.1?build=3&channel=conda-forge", "\"BSD-3-Clause\""),
     ] {
-        let component = component_with(&bill, purl).unwrap_or_else(|| panic!("{purl}: {bill:#}"));
+        // Scanners read only the top level.
+        let component = bill["components"].as_array().unwrap().iter().find(|it| it["purl"] == purl);
+        let component = component.unwrap_or_else(|| panic!("{purl}: {bill:#}"));
+        assert_eq!(component["type"], "library");
         assert!(component["licenses"].to_string().contains(licence), "{component:#}");
         assert_eq!(component["hashes"][0]["content"], sha256(package.archive()));
     }
-}
-
-fn component_with<'a>(parent: &'a serde_json::Value, purl: &str) -> Option<&'a serde_json::Value> {
-    if parent["purl"] == purl {
-        return Some(parent);
-    }
-    parent["components"].as_array()?.iter().find_map(|child| component_with(child, purl))
 }
 
 #[test]

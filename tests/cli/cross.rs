@@ -147,6 +147,26 @@ fn what_needs_apples_frameworks_says_so() {
     }
     site.ok("mlstore build a-darwin-arm64 --builder ssh://mac.invalid --dry-run --json")
         .never_says("linux");
+    site.ok("mlstore build a-linux-arm64 --builder ssh://mac.invalid --dry-run")
+        .says("cc-linux-x86_64");
+}
+
+#[test]
+fn a_pull_never_takes_xcode() {
+    let site = Site::new().with_team_key();
+    site.plain("a", &[("word", "")], "[host]\ntools.apple-clang = '>=13'\n[check]\nscript = 'cc'");
+    site.ok("mlstore build a-darwin-arm64
+        mlstore cache push a-darwin-arm64 --to cache --key team.key");
+    let mac = site.another_home("mac").with("MLSTORE_TEST_MACHINE", "darwin-arm64");
+    mac.ok("mlstore build a --cache cache").says("still owed");
+}
+
+#[test]
+fn a_lock_stays_current_when_a_compiler_brings_a_fetch_step() {
+    let site = Site::warm();
+    site.plain("tool", &[("file", "")], "[toolchain]\nfetch.script = 'echo fetching'");
+    site.scripted("a", "deps.build = ['tool']", "test -d $fetched; touch $out/made");
+    site.ok("mlstore init a; mlstore build; mlstore lock a; mlstore build --locked; mlstore log a");
 }
 
 #[test]
@@ -164,6 +184,9 @@ fn ordinary_code_builds_with_no_flag() {
         env -i ./a.out")
         .prints("3.0");
     site.ok("mlstore run cc -- c++ -std=c++20 -static-pie a.cc; ./a.out").prints("3.0");
+    site.ok("mlstore run cc -- sh -ec 'echo > a.h; cc -x c-header a.h -o a.gch
+        c++ -std=c++20 -fopenmp a.cc -Xlinker -E'; env -i ./a.out")
+        .prints("3.0");
     // Only macOS 13.3 has what this calls.
     let for_macs = "mlstore run cc+for-darwin-arm64 -- c++ -std=c++20 -fopenmp a.cc";
     site.fails(for_macs).says("13.3");

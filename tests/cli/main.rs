@@ -30,6 +30,8 @@ mod mirrors;
 mod on_a_mac;
 mod output;
 mod ownership;
+#[cfg(target_os = "linux")]
+mod pack;
 mod patches;
 #[cfg(target_os = "linux")]
 mod patches_generated;

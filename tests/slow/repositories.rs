@@ -3,7 +3,7 @@
 use crate::support::Site;
 
 /// The example, for a user who reaches the model hub as this process does.
-fn onnx_search() -> Site {
+pub fn onnx_search() -> Site {
     let site = Site::warm();
     site.copy_in("examples/onnx-search", "");
     let settings = std::env::vars().filter(|(name, _)| name.starts_with("HF_"));

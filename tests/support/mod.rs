@@ -4,6 +4,7 @@
 
 mod caches;
 mod channel;
+mod image;
 mod index;
 mod packages;
 mod process;

@@ -28,12 +28,11 @@ pub fn make(node: &Node, tree: &mut Tree, staging: &Staging) -> Result<Exports> 
             "correct the path, or have the script fill it"
         );
     }
-    let has_cmake_files = ["lib", "lib64", "include", "share"].into_iter().any(is_folder);
-    // Where CMake and meson install on some systems. A prebuilt package means something else by it.
-    let is_built = node.recipe.manifest.build.is_some();
-    let usual = if is_built { &["lib", "lib64"][..] } else { &["lib"] };
+    let has_cmake_files = ["lib", "include", "share"].into_iter().any(is_folder);
+    // Some scripts install there whatever they are told.
+    let usual = if node.has_toolchain { &["lib", "lib64"][..] } else { &["lib"] };
     let mut pkg_config_folders = vec!["lib/pkgconfig", "share/pkgconfig"];
-    pkg_config_folders.extend(is_built.then_some("lib64/pkgconfig"));
+    pkg_config_folders.extend(node.has_toolchain.then_some("lib64/pkgconfig"));
     let automatic = [
         ("PATH", &["bin"][..]),
         ("PKG_CONFIG_PATH", &pkg_config_folders),

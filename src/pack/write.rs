@@ -1,0 +1,264 @@
+//! `mlstore pack`, from the plan to the file.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::write::GzEncoder;
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Entry, Hold, Record, Staging, Tree, files};
+
+use super::audit::Examination;
+use super::base::Base;
+use super::contents::{Contents, Packing};
+use super::layer::{Archive, Part};
+use super::oci::Image;
+use super::output;
+use super::system::System;
+use crate::catalogue::project_sources;
+use crate::environment::{Dialect, Environment, Wanted};
+use crate::error::{Context, Error, Result, bail};
+use crate::lock::{self, Request};
+use crate::model::{Os, Platform, Spec};
+use crate::plan::{Node, Plan};
+use crate::realise::realise;
+use crate::workspace::Workspace;
+
+/// The package that is the system of an image with no `--base`.
+const OWN_BASE: &str = "image-base";
+/// The package whose versions compile bytecode for another platform.
+const PYTHON: &str = "python";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// An image for Docker, podman and skopeo
+    Oci,
+    /// The files alone, with a script to source; gzipped if FILE ends in `gz`
+    Tar,
+}
+
+pub struct Order<'a> {
+    pub wanted: Wanted<'a>,
+    pub to: &'a Path,
+    pub format: Format,
+    /// The folder that it is laid out for.
+    pub prefix: &'a str,
+    pub base: Option<&'a Path>,
+    pub command: &'a [String],
+}
+
+/// Brings packages into the store, and keeps them from `gc` while it lives.
+struct Supply<'a> {
+    workspace: &'a Workspace<'a>,
+    wanted: &'a Wanted<'a>,
+    holds: Vec<Hold>,
+}
+
+/// The file appears whole or not at all.
+pub fn pack(workspace: &Workspace, order: &Order) -> Result<()> {
+    let Workspace { settings, store, reporter, .. } = workspace;
+    let prefix = check_prefix(order.prefix)?;
+    let request = Request { installs_own: true, ..order.wanted.request };
+    let plan = lock::plan(workspace, request)?;
+    let platform = check_platform(&plan, request.platform, settings.machine, order.format)?;
+    let staging = store.stage()?;
+    let base = order.base.map(|path| Base::open(path, platform, &staging)).transpose()?;
+
+    let mut supply = Supply { workspace, wanted: &order.wanted, holds: Vec::new() };
+    let mut records = supply.closure(&plan)?;
+    let mut own = Vec::from_iter(plan.nodes().iter().filter(is_own).map(|node| node.key));
+    if platform != settings.machine && request.specs.is_empty() {
+        for record in supply.pure_own_packages(request, platform)? {
+            own.push(record.key);
+            records.push(record);
+        }
+    }
+    let environment = Environment::of_records(workspace, &plan, request, records)?;
+
+    let has_own_base = order.format == Format::Oci && base.is_none();
+    let own_base = has_own_base.then(|| supply.own_base(platform)).transpose()?;
+    let system = base.as_ref().map(|base| &base.system).or(own_base.as_ref().map(|(_, it)| it));
+    Examination { workspace, plan: &plan, environment: &environment, platform, system }
+        .run(order.command)?;
+
+    let python = supply.python_for_bytecode(&environment, platform)?;
+    let store = format!("{prefix}/store");
+    let packing =
+        Packing { workspace, environment: &environment, own: &own, staging: &staging, store };
+    let mut contents = packing.contents(platform, python.as_deref())?;
+    contents.parts.extend(own_base.map(|(part, _)| part));
+
+    let to = std::path::absolute(order.to)?;
+    let write = |file: &File| {
+        let _task = reporter.start(&format!("writing {}", order.to.display()), None);
+        let output = BufWriter::with_capacity(1 << 16, file);
+        match order.format {
+            Format::Oci => Image { contents: &contents, base, command: order.command }
+                .write(&staging, output)?,
+            Format::Tar if files::name(&to).ends_with("gz") => {
+                let output = GzEncoder::new(output, flate2::Compression::default());
+                write_tar(&contents, prefix, &staging, output)?.finish()?.flush()?;
+            }
+            Format::Tar => write_tar(&contents, prefix, &staging, output)?.flush()?,
+        }
+        Ok(())
+    };
+    output::replace(&to, write).context(|| format!("cannot write `{}`", order.to.display()))?;
+    if let Some(project) = workspace.project.as_ref().filter(|_| !own.is_empty())
+        && project_sources::walk(&project.folder)?.contains(&fs_err::canonicalize(&to)?)
+    {
+        let name = order.to.display();
+        reporter.warn(&format!("`{name}` is now among the project's sources: have git ignore it"));
+    }
+    Ok(())
+}
+
+fn is_own(node: &&Node) -> bool {
+    node.recipe.reads_project()
+}
+
+/// Gives it with no slash at the end.
+fn check_prefix(prefix: &str) -> Result<&str> {
+    let prefix = prefix.trim_end_matches('/');
+    let is_plain = |part: &str| {
+        !["", ".", ".."].contains(&part)
+            && part.chars().all(|c| c.is_alphanumeric() || "-_.+@".contains(c))
+    };
+    let longest = PLACEHOLDER.len() - "/store".len();
+    if !prefix.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_plain)) {
+        let error = Error::new("`--prefix` is no absolute path of letters, digits and `-_.+@`");
+        return Err(error.hint("give one such as `/opt/mlstore`").usage());
+    } else if prefix.len() > longest {
+        return Err(Error::new(format!("`--prefix` has over {longest} bytes")).usage());
+    }
+    Ok(prefix)
+}
+
+/// The one platform of the plan's roots.
+fn check_platform(
+    plan: &Plan,
+    named: Option<Platform>,
+    machine: Platform,
+    format: Format,
+) -> Result<Platform> {
+    let of_first = plan.root_nodes().next().map(|node| node.id().platform);
+    let platform = named.or(of_first).unwrap_or(machine);
+    for id in plan.root_nodes().map(Node::id) {
+        if id.platform != platform {
+            bail!("`{id}` cannot be packed for {platform}"; "pack each platform by itself");
+        } else if format == Format::Oci && platform.os != Os::Linux {
+            bail!(
+                "`{id}` cannot be in an image, which is for Linux";
+                "give `--platform linux-arm64` or `linux-x86_64`, or `--format tar`"
+            );
+        }
+    }
+    Ok(platform)
+}
+
+impl Supply<'_> {
+    /// The records of the plan's roots, then of all that they need to run.
+    fn closure(&mut self, plan: &Plan) -> Result<Vec<Record>> {
+        self.holds.push(realise(self.workspace, plan, (self.wanted.options)()?)?.0);
+        let records = self.workspace.store.closure(&plan.keys(&plan.roots))?;
+        records.context(|| "a package has left the store")
+    }
+
+    fn package(&mut self, spec: Spec) -> Result<(Plan, Record)> {
+        let plan = lock::plan(self.workspace, Request::read_only(&[spec]))?;
+        let record = self.closure(&plan)?.swap_remove(0);
+        Ok((plan, record))
+    }
+
+    fn own_base(&mut self, platform: Platform) -> Result<(Part, System)> {
+        let (plan, record) = self.package(Spec::named(OWN_BASE).on(platform))?;
+        let tree = self.workspace.store.tree(&record.tree)?;
+        let system = System::of_tree(&tree, plan[plan.roots[0]].recipe.target().min_os);
+        Ok((Part { name: record.spec, place: String::new(), tree, is_own: false }, system))
+    }
+
+    /// The project's Python packages, built for this machine. They serve `platform` too, unless
+    /// they have compiled code.
+    fn pure_own_packages(&mut self, request: Request, platform: Platform) -> Result<Vec<Record>> {
+        let workspace = self.workspace;
+        let project = workspace.project()?;
+        let file = project.resolve(project.environment(workspace.settings)?, platform)?;
+        if file.python.project.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut plan = lock::plan(workspace, Request { platform: None, ..request })
+            .context(|| "the project's own package is built for this machine")?;
+        let is_own_wheel =
+            |node: &Node| is_own(&node) && node.recipe.manifest.export.wheel.is_some();
+        plan.roots = plan.roots.iter().copied().filter(|&id| is_own_wheel(&plan[id])).collect();
+        let mut records = self.closure(&plan)?;
+        records.truncate(plan.roots.len());
+        for record in &records {
+            let tree = workspace.store.tree(&record.tree)?;
+            if let Some((path, _)) = tree.files().find(|(path, _)| path.as_str().ends_with(".so")) {
+                bail!(
+                    "`{}` has compiled code, `{path}`, and cannot be packed for {platform} here",
+                    record.spec;
+                    "run `pack` on a {platform} machine"
+                );
+            }
+        }
+        Ok(records)
+    }
+
+    /// An interpreter that runs here, and has the version of the environment's. Bytecode is the
+    /// same on every platform.
+    fn python_for_bytecode(
+        &mut self,
+        environment: &Environment,
+        platform: Platform,
+    ) -> Result<Option<PathBuf>> {
+        let Workspace { settings, store, catalogue, reporter, .. } = self.workspace;
+        let mut records = environment.records.iter();
+        let own = records.find_map(|it| Some((it, it.exports.python.interpreter.as_ref()?)));
+        let Some((record, version)) = own else { return Ok(None) };
+        let spec = Spec { version: Some(version.clone()), ..Spec::named(PYTHON) };
+        let prefix = if platform == settings.machine {
+            record.prefix.clone()
+        } else if catalogue.find(&spec).is_ok() {
+            self.package(spec)?.1.prefix
+        } else {
+            reporter.warn(&format!("there is no `{spec}`, so the wheels get no bytecode"));
+            return Ok(None);
+        };
+        Ok(Some(store.prefix(&prefix).join(format!("bin/python{version}"))))
+    }
+}
+
+/// Its paths start below `prefix`, so that whoever owns that folder can unpack it there.
+fn write_tar<W: Write>(
+    contents: &Contents,
+    prefix: &str,
+    staging: &Staging,
+    output: W,
+) -> Result<W> {
+    // dyld may resolve `@loader_path` against any one of a file's hard links.
+    let has_hard_links = contents.platform.os == Os::Linux;
+    let mut archive = Archive::new(output, staging, &contents.store, has_hard_links);
+    let mut top = Tree::default();
+    let script = staging.add_bytes(&activation_script(contents), false)?;
+    top.insert("activate".parse()?, Entry::File(script))?;
+    archive.add("", &top)?;
+    for part in &contents.parts {
+        archive.add(&part.place[prefix.len()..], &part.tree)?;
+    }
+    archive.finish()
+}
+
+fn activation_script(contents: &Contents) -> Vec<u8> {
+    let variables = &contents.variables;
+    let mut script = b"# Source this file in sh, bash or zsh.\n".to_vec();
+    let values = variables.values.iter().map(|(name, value)| (name.clone(), value.into()));
+    script.extend(Dialect::Bash.exports(&values.collect()));
+    for (name, folders) in &variables.search {
+        script.extend(format!("export {name}=").bytes());
+        script.extend(Dialect::Bash.quote(folders.join(":")));
+        script.extend(format!("\"${{{name}:+:${name}}}\";\n").bytes());
+    }
+    script
+}
