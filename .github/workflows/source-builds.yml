@@ -4,7 +4,7 @@ on:
     inputs:
       runner:
         description: An Apple Silicon runner with Xcode. TensorFlow may outlast a hosted one's six hours
-        default: macos-15
+        default: macos-26
 permissions:
   contents: read
 jobs:
@@ -18,7 +18,7 @@ jobs:
     env:
       SPEC: ${{ matrix.spec }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: rustup default 1.95 && cargo install --locked --path .
       - run: mlstore doctor
       - name: Build and push
