@@ -6,6 +6,7 @@ mod support;
 mod chaos;
 mod cross;
 mod ecosystem;
+mod libraries;
 mod loader;
 mod mixed;
 mod repositories;
