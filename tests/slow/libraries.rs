@@ -11,6 +11,15 @@ int main() {
 }
 "#;
 
+const ADD_PROJECT: &str = "
+cmake_minimum_required(VERSION 3.20)
+project(add CXX)
+set(CMAKE_CXX_STANDARD 20)
+find_package(Torch REQUIRED)
+add_executable(add add.cc)
+target_link_libraries(add ${TORCH_LIBRARIES})
+";
+
 const KERNEL: &str = r#"
 #include <iostream>
 __global__ void twice(float *number) { *number *= 2; }
@@ -30,20 +39,29 @@ int main() {
 fn libtorch_adds_two_tensors_through_cmake_and_through_pkg_config() {
     let site = Site::new();
     site.write("add.cc", ADD_TENSORS);
-    site.write(
-        "CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.20)
-        project(add CXX)
-        set(CMAKE_CXX_STANDARD 20)
-        find_package(Torch REQUIRED)
-        add_executable(add add.cc)
-        target_link_libraries(add ${TORCH_LIBRARIES})",
-    );
+    site.write("CMakeLists.txt", ADD_PROJECT);
     site.ok("mlstore run --locked libtorch cc cmake ninja pkg-config -- bash -ec '
         cmake -G Ninja -B build; ninja -C build
         c++ -std=c++20 add.cc $(pkg-config --cflags --libs torch) -o add'");
     site.ok("env -i build/add").prints("11 22");
     site.ok("env -i ./add").prints("11 22");
+}
+
+#[test]
+fn cmake_links_libtorch_for_arm_and_for_macs() {
+    let site = Site::new();
+    site.write("manifests/add/source/add.cc", ADD_TENSORS);
+    site.write("manifests/add/source/CMakeLists.txt", ADD_PROJECT);
+    site.scripted(
+        "add",
+        "source = [{ path = 'source' }]\nplatform.darwin-arm64.host.min-os = '14.0'
+        deps = { build = ['cc', 'cmake', 'ninja'], run = ['libtorch@2.10.0'] }",
+        "cmake -G Ninja -B build; ninja -C build; mkdir $out/bin; cp build/add $out/bin",
+    );
+    site.ok("mlstore build add-darwin-arm64");
+    site.ok("out=$(mlstore build add-linux-arm64)
+        mlstore run cc+for-linux-arm64 -- qemu-aarch64 $out/bin/add")
+        .prints("11 22");
 }
 
 #[test]
