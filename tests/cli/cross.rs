@@ -185,7 +185,7 @@ fn ordinary_code_builds_with_no_flag() {
         .prints("3.0");
     site.ok("mlstore run cc -- c++ -std=c++20 -static-pie a.cc; ./a.out").prints("3.0");
     site.ok("mlstore run cc -- sh -ec 'echo > a.h; cc -x c-header a.h -o a.gch
-        c++ -std=c++20 -fopenmp a.cc -Xlinker -E'; env -i ./a.out")
+        c++ -std=c++20 -fopenmp a.cc -Xlinker -E -Wl,--default-symver'; env -i ./a.out")
         .prints("3.0");
     // Only macOS 13.3 has what this calls.
     let for_macs = "mlstore run cc+for-darwin-arm64 -- c++ -std=c++20 -fopenmp a.cc";

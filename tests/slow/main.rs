@@ -7,6 +7,7 @@ mod chaos;
 mod cross;
 mod ecosystem;
 mod images;
+mod libraries;
 mod loader;
 mod mixed;
 mod repositories;
