@@ -16,6 +16,7 @@ fn pc_files_and_symbol_names() {
         machine: Platform::of_this_program(),
         system: System::Bare,
         library_path: Vec::new(),
+        also_present: Default::default(),
         fallback_path: Vec::new(),
     };
     let audit = Audit { search, neighbours: Vec::new(), store: None };

@@ -200,7 +200,7 @@ impl<'a> Runner<'a> {
         })
     }
 
-    /// One line of Bash that activates the conda sets among `records`. `variables` stay as they are.
+    /// One line of Bash that activates the conda sets among `records`, and keeps `variables`.
     fn activation(
         &self,
         records: &[Record],

@@ -433,8 +433,8 @@ fn is_sibling(one: &Recipe, other: &Recipe) -> bool {
     (&one.spec.name, one.spec.platform) == (&other.spec.name, other.spec.platform)
 }
 
-/// Whether two requests are for the same `host.min-os`. Pins for an older system may be held back by
-/// it. An empty request stands for any.
+/// Whether two requests are for the same `host.min-os`. Pins for an older system may be held back
+/// by it. An empty request stands for any.
 fn is_same_system(old: &[String], new: &[String]) -> bool {
     let system =
         |request: &[String]| request.iter().find(|line| line.starts_with("from system ")).cloned();

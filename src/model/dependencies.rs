@@ -70,8 +70,8 @@ impl Recipe {
         let Some((id, list)) = self.conda_set_id(edge).zip(self.list(edge)) else {
             return Ok(None);
         };
-        let mut manifest = Manifest::default();
-        manifest.description = format!("The `conda:` entries of `deps.{}`", edge.name());
+        let description = format!("The `conda:` entries of `deps.{}`", edge.name());
+        let mut manifest = Manifest { description, ..Manifest::default() };
         manifest.conda.packages = list.conda.clone();
         if edge == Edge::Build {
             // The libraries that these tools load are not for the build to link against.

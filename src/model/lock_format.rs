@@ -1,5 +1,5 @@
 //! A lock as text. Version 1 has each recipe whole. Version 2 has one line for each pinned file,
-//! however many packages pin it, and leaves out the recipes of wheels, which follow from their pins.
+//! however many packages pin it, and leaves out the recipes of wheels, which follow from pins.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -54,7 +54,10 @@ impl LockFile {
         if text.has_conflict() {
             let line =
                 text.content.lines().take_while(|line| !line.starts_with("<<<<<<< ")).count() + 1;
-            bail!("{}:{line}: it has git's conflict marks", text.name; "run `mlstore lock`, which mends it");
+            bail!(
+                "{}:{line}: it has git's conflict marks", text.name;
+                "run `mlstore lock`, which mends it"
+            );
         }
         let outcome = text.toml::<Written>();
         let version = match &outcome {

@@ -55,7 +55,10 @@ impl Downloader<'_> {
         if commit.is_some_and(has) {
             return Ok((folder, lock));
         } else if self.settings.offline && !url.starts_with("file:") {
-            bail!("it is not fetched yet, and mlstore is offline"; "run `mlstore fetch` with a network");
+            bail!(
+                "it is not fetched yet, and mlstore is offline";
+                "run `mlstore fetch` with a network"
+            );
         }
         let shown = Redacted::new(url);
         let _task = self.reporter.start(&format!("fetching {shown}"), None);
@@ -106,7 +109,7 @@ impl Downloader<'_> {
         found.context(|| format!("`{}` has no branch, tag or commit `{name}`", Redacted::new(url)))
     }
 
-    /// Takes in the tar that an address from `Download::git_address` stands for, and gives its hash.
+    /// Takes in the tar that a `Download::git_address` stands for, and gives its hash.
     pub(super) fn adopt_commit(&self, address: &str) -> Result<Digest> {
         let parts = address.strip_prefix("git+").and_then(|rest| rest.strip_suffix(".tar"));
         let (url, commit) = parts.and_then(|rest| rest.rsplit_once('/')).unwrap_or_default();

@@ -213,7 +213,8 @@ impl Examination<'_> {
         } else if let Some((path, _, finding)) = faults.first().filter(|_| is_wheel) {
             // The faults of other packages were told when they were admitted.
             self.workspace.reporter.warn(&format!(
-                "{}: {} will not load there, which matters only if you use it, such as `{path}`: {}",
+                "{}: {} will not load there, which matters only if you use it, \
+                 such as `{path}`: {}",
                 record.spec,
                 words::count(faults.len(), "file"),
                 finding.problem.split(" (").next().unwrap_or_default()

@@ -45,7 +45,7 @@ impl Packing<'_> {
             let part = |prefix: &str, tree| self.part(&record.spec, prefix, tree, is_own);
             match joined.as_mut().zip(record.exports.python.wheel.as_ref()) {
                 Some((joined, folder)) => {
-                    // Its files lie in the joined prefix. A compiled package may name their old place.
+                    // Its files are in the joined prefix. A built package may name the old place.
                     let target =
                         format!("{PLACEHOLDER}/{}/{}", joined.prefix, joined.site_packages);
                     let mut tree = Tree::default();

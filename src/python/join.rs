@@ -59,6 +59,13 @@ struct Draft<'a> {
     warnings: Vec<String>,
 }
 
+struct Drafted {
+    tree: Tree,
+    site_packages: String,
+    /// The package that each file of a wheel comes from.
+    owners: Vec<(RelPath, PrefixName)>,
+}
+
 /// Puts their joined Python before `records`, if they need one. The hold keeps it from `gc`.
 pub fn join(
     records: &mut Vec<Record>,
@@ -75,7 +82,7 @@ pub fn join(
         let wheels = words::count(joining.wheels.len(), "wheel");
         let label = format!("joining {wheels} for Python {version}");
         let _task = (!joining.wheels.is_empty()).then(|| reporter.start(&label, None));
-        Ok(joining.draft(prefix, staging)?.0)
+        Ok(joining.draft(prefix, staging)?.tree)
     })?;
     records.insert(0, record);
     Ok(Some(hold))
@@ -99,7 +106,7 @@ pub fn join_for_shipping(records: &[Record], staging: &Staging) -> Result<Option
     };
     let key = Digest::of(joining.version);
     let prefix = PrefixName::new(&key, Kind::Python.name(), joining.version)?;
-    let (mut rest, site_packages, owners) = joining.draft(&prefix, staging)?;
+    let Drafted { tree: mut rest, site_packages, owners } = joining.draft(&prefix, staging)?;
     let mut wheels = HashMap::<_, Tree>::new();
     for (path, package) in owners {
         // A folder may be shared.
@@ -158,12 +165,7 @@ impl<'a> Joining<'a> {
         }))
     }
 
-    /// The prefix's tree, its `site-packages`, and the package that each file of a wheel is from.
-    fn draft(
-        &self,
-        prefix: &PrefixName,
-        staging: &Staging,
-    ) -> Result<(Tree, String, Vec<(RelPath, PrefixName)>)> {
+    fn draft(&self, prefix: &PrefixName, staging: &Staging) -> Result<Drafted> {
         let own = staging.store().tree(&self.interpreter.tree)?;
         let free_threaded = format!("lib/python{}t", self.version);
         let series = match own.get(&format!("{free_threaded}/os.py")) {
@@ -194,7 +196,11 @@ impl<'a> Joining<'a> {
             Purpose::User(_) => draft.add_base(&installed, self.interpreter)?,
         }
         let owners = draft.owners.into_iter().map(|(path, (_, package))| (path, package.clone()));
-        Ok((draft.tree, site_packages.clone(), owners.collect()))
+        Ok(Drafted {
+            tree: draft.tree,
+            site_packages: site_packages.clone(),
+            owners: owners.collect(),
+        })
     }
 
     fn add_interpreter(&self, draft: &mut Draft) -> Result<()> {

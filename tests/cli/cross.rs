@@ -36,7 +36,8 @@ fn library_and_program() -> Site {
         "b",
         "deps = { build = ['cc', 'pkg-config'], run = ['a'] }",
         "mkdir $out/bin
-        echo 'void fail(); int main() { try { fail(); } catch (...) { return 0; } return 1; }' > b.cc
+        echo 'void fail(); int main() { try { fail(); } catch (...) { return 0; } return 1; }' \
+            > b.cc
         c++ b.cc $(pkg-config --libs a) -o $out/bin/b",
     );
     site

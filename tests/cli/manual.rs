@@ -20,9 +20,10 @@ fn the_commands_of_the_readme_and_of_getting_started_work() {
     site.copy_in("examples", "examples");
     site.ok(&commands("README.md")).says("TensorFlow 2.8.0");
     site.ok(&commands("docs/getting-started.md"))
-        .says("22.1.0 1.22.3")
+        .says("\n2.2.6\n")
         .says("Hello from")
-        .says("pulling hello");
+        .says("pulling hello")
+        .says("wrote ../demo.tar");
 }
 
 fn subcommands(site: &Site, path: &str) -> Vec<String> {

@@ -34,7 +34,8 @@ def main():
 fn program() -> Site {
     let site = Site::warm();
     let script = r#"mkdir $out/bin
-        echo "int puts(const char *); int main(void) { puts(\"$out\"); }" | cc -xc - -o $out/bin/a"#;
+        echo "int puts(const char *); int main(void) { puts(\"$out\"); }" |
+            cc -xc - -o $out/bin/a"#;
     site.scripted("a", "deps.build = ['cc']", script);
     site
 }
