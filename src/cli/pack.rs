@@ -35,8 +35,8 @@ impl Pack {
         if self.format == Format::Tar && (self.base.is_some() || !self.command.is_empty()) {
             let error = Error::new("only an image has a `--base` or a command");
             return Err(error.hint("leave them out, or leave out `--format tar`").usage());
-        } else if self.to.is_dir() {
-            let error = Error::new(format!("`{}` is a folder", self.to.display()));
+        } else if self.to.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            let error = Error::new(format!("`{}` is no plain file", self.to.display()));
             return Err(error.hint("give `--to` the name of a file").usage());
         }
         let wanted = environment::Wanted {

@@ -44,14 +44,16 @@ struct Package<'a> {
 impl Examination<'_> {
     pub fn run(&self, command: &[String]) -> Result<()> {
         self.check_glibc()?;
-        let program = self.find_program(command)?;
+        if let Some(program) = self.find_program(command)? {
+            self.check_program(&program)?;
+        }
         let mut packages = Vec::new();
         for record in self.environment.records.iter().filter(|it| !derived::is_derived(it)) {
             packages.push(self.package(record)?);
         }
         let findings = self.examine(&packages);
         for package in &packages {
-            self.judge(package, &findings, program.as_deref())?;
+            self.judge(package, &findings)?;
         }
         Ok(())
     }
@@ -82,12 +84,8 @@ impl Examination<'_> {
             let mut paths = folders.map(|folder| Path::new(folder).join(name));
             paths.find(|path| !name.contains('/') && path.is_file())
         };
-        let in_system = |name: &str| match name.contains('/') {
-            true => system.has_program(name),
-            false => system.paths.iter().any(|path| path.ends_with(&format!("bin/{name}"))),
-        };
         let Some(path) = in_packages(name) else {
-            if in_system(name) {
+            if system.has_program(name) {
                 return Ok(None);
             }
             bail!(
@@ -100,7 +98,7 @@ impl Examination<'_> {
         let line = start.strip_prefix(b"#!").map(String::from_utf8_lossy).unwrap_or_default();
         if let Some(interpreter) = line.split_whitespace().next()
             && !interpreter.starts_with(self.workspace.store.path())
-            && !in_system(interpreter)
+            && !system.has_program(interpreter)
         {
             bail!(
                 "`{name}` is a script for `{interpreter}`, which is not in {}", system.name;
@@ -144,19 +142,44 @@ impl Examination<'_> {
         series.iter().map(|name| lib.join(name).join("site-packages")).find(|path| path.is_dir())
     }
 
-    /// Each finding names its file by the whole path.
-    fn examine(&self, packages: &[Package]) -> Vec<Finding> {
-        let Workspace { store, settings, .. } = self.workspace;
+    fn search(&self) -> Search {
         let system = self.system.map_or(audit::System::Manylinux, |_| audit::System::Bare);
-        let mut search = Search::new(self.platform, settings.machine, system);
+        let mut search = Search::new(self.platform, self.workspace.settings.machine, system);
         let on_loader_path = self.environment.variables.folders(self.platform.os.loader_variable());
         search.library_path = on_loader_path.iter().map(PathBuf::from).collect();
-        search.also_present =
-            self.system.iter().flat_map(|it| it.libraries()).map(String::from).collect();
+        let libraries = self.system.iter().flat_map(|system| system.libraries());
+        search.also_present = libraries.map(String::from).collect();
+        search
+    }
+
+    fn check_program(&self, path: &Path) -> Result<()> {
+        let name = mlstore_store::files::name(path).to_string();
+        let target = self.system.and_then(|system| system.glibc.clone());
+        let subject = Subject { path: path.into(), name, hosts: Hosts::Programs, target };
+        let audit = Audit { search: self.search(), neighbours: Vec::new(), store: None };
+        match audit.examine(&[subject]).0.iter().find(|finding| is_fatal(finding)) {
+            Some(finding) => {
+                let problem = format!("the command `{}` would not start there", finding.file);
+                Err(self.refusal(finding).context(problem))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn refusal(&self, finding: &Finding) -> Error {
+        Error::new(&finding.problem).hint(match self.system {
+            Some(_) => "add the package that has it, or give a `--base` that has it",
+            None => "add the package that has it",
+        })
+    }
+
+    /// Each finding names its file by the whole path.
+    fn examine(&self, packages: &[Package]) -> Vec<Finding> {
+        let store = &self.workspace.store;
         // The interpreter loads these as it starts.
         let lib = self.interpreter().map(|(record, _)| store.prefix(&record.prefix).join("lib"));
         let neighbours = lib.iter().flat_map(|lib| python::SYSTEM_LIBRARIES.map(|it| lib.join(it)));
-        let audit = Audit { search, neighbours: neighbours.collect(), store: None };
+        let audit = Audit { search: self.search(), neighbours: neighbours.collect(), store: None };
         let target = self.system.and_then(|system| system.glibc.clone());
         let mut subjects = Vec::new();
         for package in packages {
@@ -173,44 +196,38 @@ impl Examination<'_> {
             }
         }
         let (mut findings, _) = audit.examine(&subjects);
-        findings.retain(|it| it.severity == Severity::Error && FATAL.contains(&it.kind));
+        findings.retain(is_fatal);
         findings
     }
 
     /// Prebuilt packages often have a few files that nobody loads, such as a plugin for a GPU. So
     /// a fault stops the packing only in a file that is surely used.
-    fn judge(&self, package: &Package, findings: &[Finding], program: Option<&Path>) -> Result<()> {
+    fn judge(&self, package: &Package, findings: &[Finding]) -> Result<()> {
         let Package { record, manifest, files } = package;
         let mut faults = Vec::new();
         for (path, place) in files {
             let is_excused =
                 |kind| manifest.is_some_and(|it| it.audit.excuses(kind, path.as_str()));
             let is_its = |it: &&Finding| Path::new(&it.file) == place && !is_excused(it.kind);
-            faults.extend(findings.iter().find(is_its).map(|finding| (path, place, finding)));
+            faults.extend(findings.iter().find(is_its).map(|finding| (path, finding)));
         }
         let is_wheel = record.exports.python.wheel.is_some();
         let is_module =
             |path: &RelPath| path.as_str().ends_with(".so") && !path.file_name().starts_with("lib");
         let modules = files.iter().filter(|(path, _)| is_module(path)).count();
         let has_no_module_left =
-            faults.iter().filter(|(path, ..)| is_module(path)).count() == modules;
-        let is_used = |path: &RelPath, place: &Path| {
+            faults.iter().filter(|(path, _)| is_module(path)).count() == modules;
+        let is_used = |path: &RelPath| {
             let is_exported = |manifest: &Manifest| {
                 path.parent().is_some_and(|folder| manifest.export.library_path.contains(&folder))
             };
-            program == Some(place)
-                || manifest.is_some_and(|it| it.build.is_some() || is_exported(it))
+            manifest.is_some_and(|it| it.build.is_some() || is_exported(it))
                 || is_wheel && is_module(path) && has_no_module_left
         };
-        if let Some((path, _, finding)) =
-            faults.iter().find(|(path, place, _)| is_used(path, place))
-        {
+        if let Some((path, finding)) = faults.iter().find(|(path, _)| is_used(path)) {
             let problem = format!("`{}` would not load there: `{path}`", record.spec);
-            return Err(Error::new(&finding.problem).context(problem).hint(match self.system {
-                Some(_) => "add the package that has it, or give a `--base` that has it",
-                None => "add the package that has it",
-            }));
-        } else if let Some((path, _, finding)) = faults.first().filter(|_| is_wheel) {
+            return Err(self.refusal(finding).context(problem));
+        } else if let Some((path, finding)) = faults.first().filter(|_| is_wheel) {
             // The faults of other packages were told when they were admitted.
             self.workspace.reporter.warn(&format!(
                 "{}: {} will not load there, which matters only if you use it, \
@@ -222,6 +239,10 @@ impl Examination<'_> {
         }
         Ok(())
     }
+}
+
+fn is_fatal(finding: &Finding) -> bool {
+    finding.severity == Severity::Error && FATAL.contains(&finding.kind)
 }
 
 /// The files that may be programs or shared libraries.

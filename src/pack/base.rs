@@ -7,7 +7,7 @@ use mlstore_store::{Digest, Entry, Staging, Tree};
 use serde_json::Value;
 
 use super::oci::{Layer, architecture};
-use super::system::System;
+use super::system::{System, USUAL_PATH};
 use crate::error::{Context, Result, bail};
 use crate::model::{Platform, system_version};
 use crate::{archive, words};
@@ -46,6 +46,9 @@ impl Base {
         };
         let (manifest, config) = layout.image_for(platform)?;
         let mut base = Self { config, layers: Vec::new(), system: System::default() };
+        let variables = base.config["config"]["Env"].as_array().into_iter().flatten();
+        let path = variables.filter_map(Value::as_str).find_map(|line| line.strip_prefix("PATH="));
+        base.system.search_path = path.unwrap_or(USUAL_PATH).into();
         for descriptor in manifest["layers"].as_array().into_iter().flatten() {
             let (digest, file) = layout.blob(descriptor)?;
             list(&file, &mut base.system)?;
@@ -142,21 +145,37 @@ fn read_json(file: &Path) -> Result<Value> {
 /// Lays one layer's names over those of the layers below.
 fn list(layer: &Path, system: &mut System) -> Result<()> {
     let (content, _) = archive::decompress(fs_err::File::open(layer)?)?;
+    // Its whiteouts are only for the layers below.
+    let mut added = Vec::new();
     for entry in tar::Archive::new(content).entries()? {
         let entry = entry?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
         let path = path.trim_start_matches("./").trim_matches('/');
-        let name = path.rsplit('/').next().unwrap_or(path);
-        if name.starts_with(".wh.") {
-            system.paths.remove(&path.replacen(".wh.", "", 1));
-            continue;
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        if name == ".wh..wh..opq" {
+            system.empty(folder);
+        } else if name.starts_with(".wh.") {
+            let removed = path.replacen(".wh.", "", 1);
+            system.paths.remove(&removed);
+            system.special.remove(&removed);
+            system.empty(&removed);
+        } else {
+            let header = entry.header();
+            let is_plain = header.entry_type().is_dir()
+                && header.uid().is_ok_and(|owner| owner == 0)
+                && header.mode().is_ok_and(|mode| mode & 0o7777 == 0o755);
+            added.push((path.to_string(), is_plain));
+            if name == "libc.so.6" || name.starts_with("libc-2.") {
+                let mut bytes = Vec::new();
+                entry.take(MAX_LIBRARY_BYTES).read_to_end(&mut bytes)?;
+                system.glibc = newest_version_in(&bytes).or(system.glibc.take());
+            }
         }
-        if name == "libc.so.6" || name.starts_with("libc-2.") {
-            let mut bytes = Vec::new();
-            entry.take(MAX_LIBRARY_BYTES).read_to_end(&mut bytes)?;
-            system.glibc = newest_version_in(&bytes).or(system.glibc.take());
-        }
-        system.paths.insert(path.into());
+    }
+    for (path, is_plain) in added {
+        system.special.remove(&path);
+        system.special.extend((!is_plain).then(|| path.clone()));
+        system.paths.insert(path);
     }
     Ok(())
 }
@@ -177,4 +196,21 @@ fn the_version_of_a_glibc_is_the_newest_that_it_names() {
     let names = b"\0GLIBC_2.2.5\0GLIBC_2.36\0GLIBC_2.4\0GLIBC_PRIVATE\0";
     assert_eq!(newest_version_in(names).as_deref(), Some("2.36"));
     assert_eq!(newest_version_in(b"musl"), None);
+}
+
+#[test]
+fn a_whiteout_takes_all_that_lower_layers_have_below_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut system = System::default();
+    let layers = [&["a/bin/one", "b/two", "c/three"][..], &[".wh.a", "b/new", "b/.wh..wh..opq"]];
+    for names in layers {
+        let path = folder.path().join("layer");
+        let mut tar = tar::Builder::new(std::fs::File::create(&path).unwrap());
+        for name in names {
+            super::layer::append(&mut tar, name, 0o644, 0, std::io::empty()).unwrap();
+        }
+        tar.finish().unwrap();
+        list(&path, &mut system).unwrap();
+    }
+    assert_eq!(Vec::from_iter(system.paths), ["b/new", "c/three"]);
 }

@@ -115,7 +115,7 @@ impl Packing<'_> {
         let own_folders = Vec::from_iter(own_folders.map(|folder| folder.display().to_string()));
         let moved = |name: &str, value: &str| {
             let value = value.replace(store.path(), PLACEHOLDER);
-            if let Some(folder) = own_folders.iter().find(|folder| value.contains(*folder)) {
+            if let Some(folder) = own_folders.iter().find(|folder| names_folder(&value, folder)) {
                 reporter
                     .warn(&format!("`{name}` is left out: it names `{folder}`, on this machine"));
                 return None;
@@ -142,5 +142,28 @@ impl Packing<'_> {
             variables.search.extend((!folders.is_empty()).then(|| (name.clone(), folders)));
         }
         variables
+    }
+}
+
+/// Whether `folder` stands in `value` as a whole path, or as the start of one.
+fn names_folder(value: &str, folder: &str) -> bool {
+    let is_of_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    value.match_indices(folder).any(|(start, _)| {
+        let before = &value[..start];
+        // A compiler's flag, such as `-I`, has no space before its path.
+        let follows_flag =
+            before.rsplit(' ').next().is_some_and(|it| it.len() == 2 && it.starts_with('-'));
+        (follows_flag || !before.ends_with(is_of_name))
+            && !value[start + folder.len()..].starts_with(is_of_name)
+    })
+}
+
+#[test]
+fn a_folder_is_named_only_by_a_whole_path() {
+    for value in ["/root", "/root/data", "a:/root:b", "-O2 -I/root/include", "file:///root"] {
+        assert!(names_folder(value, "/root"), "{value}");
+    }
+    for value in ["/etc/ssl/root.crt", "/rooted", "/srv/root/data"] {
+        assert!(!names_folder(value, "/root"), "{value}");
     }
 }

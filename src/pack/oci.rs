@@ -11,16 +11,13 @@ use serde_json::{Value, json};
 use super::base::Base;
 use super::contents::Contents;
 use super::layer::{self, Archive, Part};
+use super::system::{HOME, TEMPORARY, USER, USUAL_PATH};
 use crate::error::{Result, bail};
 use crate::model::{Arch, Platform};
 use crate::parallel;
 
 /// Docker takes 125. The rest is left for images that are built on this one.
 const MAX_LAYERS: usize = 100;
-/// The user of an image with mlstore's own base, whose `etc/passwd` has the same.
-const USER: u64 = 65532;
-const HOME: &str = "home/nonroot";
-const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
 const TAG: &str = "latest";
 
@@ -77,6 +74,8 @@ impl Image<'_> {
         config["config"]["Env"] = json!(variables(&config["config"]["Env"], contents));
         if !command.is_empty() {
             config["config"]["Cmd"] = json!(command);
+            // The command would otherwise be only its arguments.
+            config["config"].as_object_mut().map(|settings| settings.remove("Entrypoint"));
         }
         write_archive(&config, &layers, &contents.name, output)
     }
@@ -104,8 +103,7 @@ fn own_config(platform: Platform) -> Value {
 /// The environment's variables, laid over those that the image `had`.
 fn variables(had: &Value, contents: &Contents) -> Vec<String> {
     let lines = had.as_array().into_iter().flatten().filter_map(Value::as_str);
-    let pairs =
-        [("PATH", SYSTEM_PATH)].into_iter().chain(lines.filter_map(|it| it.split_once('=')));
+    let pairs = [("PATH", USUAL_PATH)].into_iter().chain(lines.filter_map(|it| it.split_once('=')));
     let mut all: crate::model::Assignments =
         pairs.map(|(name, value)| (name.into(), value.into())).collect();
     all.extend(contents.variables.over(|name| all.get(name).cloned()));
@@ -141,7 +139,7 @@ fn write_layer(
     for part in parts {
         archive.add(&part.place, &part.tree)?;
         if part.place.is_empty() {
-            archive.add_folder("tmp", 0o1777, 0)?;
+            archive.add_folder(TEMPORARY, 0o1777, 0)?;
             archive.add_folder("home", 0o755, 0)?;
             archive.add_folder(HOME, 0o700, USER)?;
         }

@@ -78,11 +78,12 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<()> {
     let has_own_base = order.format == Format::Oci && base.is_none();
     let own_base = has_own_base.then(|| supply.own_base(platform)).transpose()?;
     let system = base.as_ref().map(|base| &base.system).or(own_base.as_ref().map(|(_, it)| it));
+    let store = format!("{prefix}/store");
+    system.map_or(Ok(()), |system| system.check_room_for(&store))?;
     Examination { workspace, plan: &plan, environment: &environment, platform, system }
         .run(order.command)?;
 
     let python = supply.python_for_bytecode(&environment, platform)?;
-    let store = format!("{prefix}/store");
     let packing =
         Packing { workspace, environment: &environment, own: &own, staging: &staging, store };
     let mut contents = packing.contents(platform, python.as_deref())?;

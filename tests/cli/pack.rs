@@ -19,9 +19,9 @@ fn python_project() -> (Site, Index) {
     );
     site.write(
         "src/demo/__init__.py",
-        "import os, pwd, small, ssl, zoneinfo
+        "import os, pwd, small, socket, ssl, zoneinfo
 def main():
-    zoneinfo.ZoneInfo('Europe/Paris')
+    zoneinfo.ZoneInfo('Europe/Paris'), socket.getprotobyname('tcp'), socket.getservbyname('https')
     certificates = ssl.create_default_context().cert_store_stats()['x509']
     print(os.path.exists(small.__cached__), certificates > 50, pwd.getpwuid(65532).pw_name)",
     );
@@ -93,7 +93,11 @@ fn an_image_has_no_compiler_and_can_be_the_base_of_another() {
     site.fails("mlstore pack a-darwin-arm64 --to c.tar").says("`a-darwin-arm64@");
     site.fails("mlstore pack a a-linux-arm64 --to c.tar").says("`a-linux-arm64@");
     site.sh("mlstore pack a --to c.tar --prefix 'two words'").exits(2).says("`--prefix`");
-    site.ok("test ! -e c.tar");
+    for arguments in ["--prefix /lib/app", "--prefix /home/nonroot/app --base a.tar"] {
+        site.fails(&format!("mlstore pack b --to c.tar {arguments}")).says("no plain folder");
+    }
+    site.sh("mkfifo pipe; mlstore pack b --to pipe").exits(2).says("no plain file");
+    site.ok("test ! -e c.tar; test -p pipe");
 }
 
 #[test]
