@@ -84,7 +84,7 @@ fn of_record(workspace: &Workspace, node: &Node, record: &Record) -> Vec<(&'stat
     };
     let check = match (made.checked, &node.recipe.manifest.check) {
         (true, _) => "passed".into(),
-        (false, Some(_)) => format!("owed: a {} machine runs it on pulling", node.id().platform),
+        (false, Some(_)) => format!("not run; owed by a {} machine", node.id().platform),
         (false, None) => "not run".into(),
     };
     let resumed = if made.resumed { ", resumed" } else { "" };

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, Entry, Staging, Tree};
 use serde_json::Value;
 
-use super::oci::{Layer, architecture};
-use super::system::{System, USUAL_PATH};
+use super::layer::Layer;
+use super::system::{System, USUAL_PATH, architecture};
 use crate::error::{Context, Result, bail};
 use crate::model::{Platform, system_version};
 use crate::{archive, words};

@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Seek, Write};
+use std::path::PathBuf;
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace, pad};
-use mlstore_store::{Blob, Entry, FIXED_TIME, Mark, Staging, Tree};
+use mlstore_store::{Blob, Digest, Entry, FIXED_TIME, Mark, Staging, Tree};
 use tar::{EntryType, Header};
 
 use crate::binary::signature;
@@ -19,6 +20,15 @@ pub struct Part {
     pub tree: Tree,
     /// It changes with every edit to the project.
     pub is_own: bool,
+}
+
+/// A layer as it is stored.
+pub struct Layer {
+    pub file: PathBuf,
+    pub digest: Digest,
+    pub size: u64,
+    /// What ends its media type.
+    pub compression: &'static str,
 }
 
 pub struct Archive<'a, W: Write> {

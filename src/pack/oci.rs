@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::write::GzEncoder;
 use mlstore_store::{Digest, Hasher, Staging, files};
@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::base::Base;
 use super::contents::Contents;
-use super::layer::{self, Archive, Part};
-use super::system::{HOME, TEMPORARY, USER, USUAL_PATH};
+use super::layer::{self, Archive, Layer, Part};
+use super::system::{HOME, TEMPORARY, USER, USUAL_PATH, architecture};
 use crate::error::{Result, bail};
-use crate::model::{Arch, Platform};
+use crate::model::{Assignments, Platform};
 use crate::parallel;
 
 /// Docker takes 125. The rest is left for images that are built on this one.
@@ -21,27 +21,11 @@ const MAX_LAYERS: usize = 100;
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
 const TAG: &str = "latest";
 
-/// A layer as it is stored.
-pub struct Layer {
-    pub file: PathBuf,
-    pub digest: Digest,
-    pub size: u64,
-    /// What ends its media type.
-    pub compression: &'static str,
-}
-
 pub struct Image<'a> {
     pub contents: &'a Contents,
     /// If there is none, the contents have a system of their own.
     pub base: Option<Base>,
     pub command: &'a [String],
-}
-
-pub fn architecture(platform: Platform) -> &'static str {
-    match platform.arch {
-        Arch::Arm64 => "arm64",
-        Arch::X86_64 => "amd64",
-    }
 }
 
 impl Image<'_> {
@@ -104,8 +88,7 @@ fn own_config(platform: Platform) -> Value {
 fn variables(had: &Value, contents: &Contents) -> Vec<String> {
     let lines = had.as_array().into_iter().flatten().filter_map(Value::as_str);
     let pairs = [("PATH", USUAL_PATH)].into_iter().chain(lines.filter_map(|it| it.split_once('=')));
-    let mut all: crate::model::Assignments =
-        pairs.map(|(name, value)| (name.into(), value.into())).collect();
+    let mut all: Assignments = pairs.map(|(name, value)| (name.into(), value.into())).collect();
     all.extend(contents.variables.over(|name| all.get(name).cloned()));
     all.iter().map(|(name, value)| format!("{name}={}", value.display())).collect()
 }

@@ -5,12 +5,21 @@ use std::collections::BTreeSet;
 use mlstore_store::{Entry, Tree};
 
 use crate::error::{Result, bail};
+use crate::model::{Arch, Platform};
 
 /// The user of an image with mlstore's own base, whose `etc/passwd` has the same.
 pub const USER: u64 = 65532;
 pub const HOME: &str = "home/nonroot";
 pub const TEMPORARY: &str = "tmp";
 pub const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// As images name it.
+pub fn architecture(platform: Platform) -> &'static str {
+    match platform.arch {
+        Arch::Arm64 => "arm64",
+        Arch::X86_64 => "amd64",
+    }
+}
 
 #[derive(Default)]
 pub struct System {
