@@ -129,6 +129,10 @@ pub fn append(
     Ok(tar.append_data(&mut header, name, content)?)
 }
 
+pub fn append_folder(tar: &mut tar::Builder<impl Write>, name: &str) -> Result<()> {
+    Ok(tar.append_data(&mut header(EntryType::Directory, 0o755), name, io::empty())?)
+}
+
 fn header(kind: EntryType, mode: u32) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);

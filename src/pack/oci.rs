@@ -197,6 +197,10 @@ fn write_archive(config: &Value, layers: &[Layer], name: &str, output: impl Writ
     ];
 
     let mut tar = tar::Builder::new(output);
+    // Without these, skopeo tries to give the folders to root, and fails for any other user.
+    for name in ["blobs/", "blobs/sha256/"] {
+        layer::append_folder(&mut tar, name)?;
+    }
     for (name, text) in texts {
         layer::append(&mut tar, &name, 0o644, text.len() as u64, text.as_bytes())?;
     }
