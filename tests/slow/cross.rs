@@ -56,9 +56,12 @@ fn programs_that_call_tensorflow_go_from_linux_to_a_mac() {
     let script =
         "mkdir $out/bin; c++ main.cc $(pkg-config --cflags --libs tensorflow) -o $out/bin/a";
     site.scripted("in-cxx", &manifest(""), script);
-    let script = "cargo install --locked --debug --no-track --path . --root $out
+    // The crate's own build script links OpenSSL.
+    let script = "export OPENSSL_DIR=$(dirname $(command -v openssl))/..
+        export LD_LIBRARY_PATH=$OPENSSL_DIR/lib
+        cargo install --locked --debug --no-track --path . --root $out
         mv $out/bin/* $out/bin/a";
-    site.scripted("in-rust", &manifest(", 'rust'"), script);
+    site.scripted("in-rust", &manifest(", 'rust', 'conda:openssl'"), script);
     site.ok("mlstore fetch in-rust-darwin-arm64
         mlstore build --offline in-{cxx,rust}-darwin-arm64
         mlstore cache push in-{cxx,rust}-darwin-arm64 --to cache --key team.key");

@@ -47,7 +47,7 @@ for name in ["tokenizer.json", "onnx/model.onnx"]:
     let listed = site
         .using("test-images")
         .with("SYFT_CHECK_FOR_APP_UPDATE", "false")
-        .ok("mlstore sbom > ../bom.json; unshare -rn syft sbom:../bom.json -o purls")
+        .ok("mlstore sbom > ../bom.json; unshare -rn syft convert ../bom.json -o purls")
         .text()
         .to_lowercase();
     // What the image has, by the files that conda packages and wheels come with.
