@@ -64,6 +64,16 @@ fn a_python_project_runs_from_its_image_and_a_new_wheel_changes_little() {
 }
 
 #[test]
+fn the_projects_own_package_is_packed_for_another_platform() {
+    let (site, _index) = python_project();
+    site.ok(r#"sed -i 's/^platforms = \[/&"darwin-arm64", /' mlstore.toml
+        mlstore pack --platform darwin-arm64 --format tar --to mac.tar; tar -tf mac.tar"#)
+        .says("site-packages/demo/__pycache__/__init__.cpython-312.pyc")
+        .says(".dylib")
+        .never_says("linux-gnu.so");
+}
+
+#[test]
 fn an_image_has_no_compiler_and_can_be_the_base_of_another() {
     let site = program();
     site.ok("mlstore pack a --to a.tar --prefix /srv/app -- a");
