@@ -1,8 +1,8 @@
-//! Packages that follow from others in the store. They are made where they are needed, are in no
-//! plan, and are never pushed.
+//! Packages that follow from others in the store. They are in no plan. They are made where they are
+//! needed, and only bytecode is ever pushed.
 
 use mlstore_store::{
-    Digest, Exports, Hold, Origin, PrefixName, Provenance, Record, Staging, Store, Tree,
+    Digest, Exports, Hold, Origin, PrefixName, Provenance, Record, Reference, Staging, Store, Tree,
 };
 
 use crate::error::Result;
@@ -15,6 +15,8 @@ pub enum Kind {
     Python,
     /// What a conda set adds to an environment.
     Activation,
+    /// The modules of a wheel, compiled.
+    Bytecode,
 }
 
 impl Kind {
@@ -22,6 +24,7 @@ impl Kind {
         match self {
             Self::Python => "python-environment",
             Self::Activation => "conda-activation",
+            Self::Bytecode => "python-bytecode",
         }
     }
 
@@ -34,12 +37,13 @@ impl Kind {
         match self {
             Self::Python => "The Python packages of one environment, joined",
             Self::Activation => "The variables and link flags of a conda set",
+            Self::Bytecode => "The bytecode of a wheel",
         }
     }
 }
 
 pub fn is_derived(record: &Record) -> bool {
-    [Kind::Python, Kind::Activation].iter().any(|kind| kind.describes(record))
+    [Kind::Python, Kind::Activation, Kind::Bytecode].iter().any(|kind| kind.describes(record))
 }
 
 pub struct Derived<'a> {
@@ -50,10 +54,27 @@ pub struct Derived<'a> {
     /// The packages that it needs. There is at least one.
     pub members: Vec<&'a Record>,
     /// A search path, and the folder of its own that goes on it.
-    pub search: (&'a str, &'a str),
+    pub search: Option<(&'a str, &'a str)>,
 }
 
 impl Derived<'_> {
+    pub fn id(&self) -> Result<Id> {
+        let first: Id = self.members[0].spec.parse()?;
+        // A store has many of these, so each names its wheel.
+        let variants =
+            matches!(self.kind, Kind::Bytecode).then_some(first.name).into_iter().collect();
+        Ok(Id {
+            name: self.kind.name().into(),
+            platform: first.platform,
+            version: self.version.into(),
+            variants,
+        })
+    }
+
+    pub fn references(&self) -> Vec<Reference> {
+        self.members.iter().map(|member| member.reference()).collect()
+    }
+
     /// Calls `make` unless the store has the package. The hold keeps it from `gc`.
     pub fn realise(
         &self,
@@ -72,18 +93,17 @@ impl Derived<'_> {
         let prefix = PrefixName::new(&self.key, name, self.version)?;
         let staging = store.stage()?;
         let tree = make(&prefix, &staging)?;
-        let platform = self.members[0].spec.parse::<Id>()?.platform;
-        let (variable, folder) = self.search;
-        let search = tree.get(folder).map(|_| (variable.into(), vec![folder.into()]));
+        let search = self.search.filter(|(_, folder)| tree.get(folder).is_some());
+        let search = search.map(|(variable, folder)| (variable.into(), vec![folder.into()]));
         let record = Record {
             version: Record::VERSION,
             key: self.key,
-            spec: format!("{name}-{platform}@{}", self.version),
+            spec: self.id()?.to_string(),
             prefix,
             tree: tree.digest(),
             size: tree.size(),
             description: self.kind.description().into(),
-            references: self.members.iter().map(|member| member.reference()).collect(),
+            references: self.references(),
             exports: Exports { search: search.into_iter().collect(), ..Exports::default() },
             made: Provenance::new(Origin::Unpack, settings::now()),
         };

@@ -7,14 +7,14 @@ use mlstore_store::{Scratch, Tree, files};
 
 use crate::audit::{self, Audit, Finding, Hosts, Kind, Search, Severity, Subject, System};
 use crate::error::{Context, Error, Result, bail};
-use crate::model::{Download, Os, Platform};
+use crate::model::{Download, Id, Os, Platform};
 use crate::python::WheelTag;
 use crate::workspace::Workspace;
 use crate::{archive, settings, words};
 
 pub struct Examination<'a> {
     pub workspace: &'a Workspace<'a>,
-    /// By default, what a wheel's name says, else this machine.
+    /// By default, what the name of a wheel or a package says, else this machine.
     pub platform: Option<Platform>,
     pub min_os: Option<String>,
 }
@@ -33,7 +33,8 @@ impl Examination<'_> {
         }
         let unpacked =
             (!archives.is_empty()).then(|| self.unpack(&archives, &mut subjects)).transpose()?;
-        let audit = Audit { search: self.search(&archives), neighbours: Vec::new(), store: None };
+        let audit =
+            Audit { search: self.search(paths, &archives)?, neighbours: Vec::new(), store: None };
         let (mut findings, examined) = audit.examine(&subjects);
         if examined == 0 && archives.is_empty() && paths.iter().all(|path| path.is_file()) {
             bail!(
@@ -79,10 +80,23 @@ impl Examination<'_> {
         WheelTag::best_guess(files::name(archive), self.workspace.settings.machine)
     }
 
-    fn search(&self, archives: &[&Path]) -> Search {
+    /// The platform of the package that `path` lies in.
+    fn platform_in_store(&self, path: &Path) -> Result<Option<Platform>> {
+        let store = &self.workspace.store;
+        let path = fs_err::canonicalize(path)?;
+        if !path.starts_with(store.path()) {
+            return Ok(None);
+        }
+        let records = store.records()?;
+        let record = records.iter().find(|record| path.starts_with(store.prefix(&record.prefix)));
+        Ok(record.and_then(|record| Some(record.spec.parse::<Id>().ok()?.platform)))
+    }
+
+    fn search(&self, paths: &[PathBuf], archives: &[&Path]) -> Result<Search> {
         let machine = self.workspace.settings.machine;
         let of_wheel = archives.iter().find_map(|path| self.wheel_tag(path)?.platform);
-        let platform = self.platform.or(of_wheel).unwrap_or(machine);
+        let of_package = paths.first().map(|path| self.platform_in_store(path)).transpose()?;
+        let platform = self.platform.or(of_wheel).or(of_package.flatten()).unwrap_or(machine);
         let folders = |name| {
             settings::path(name).map_or(Vec::new(), |list| std::env::split_paths(&list).collect())
         };
@@ -91,7 +105,7 @@ impl Examination<'_> {
         if platform.os == Os::Darwin {
             search.fallback_path = folders("DYLD_FALLBACK_LIBRARY_PATH");
         }
-        search
+        Ok(search)
     }
 
     /// All into one folder, as wheels are when installed.

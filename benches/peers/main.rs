@@ -3,17 +3,22 @@
 #![allow(clippy::print_stdout, reason = "the figures are the output")]
 
 mod alone;
+mod channel;
+mod daily;
 mod measure;
 mod race;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 6] = [
-    ("python", || race::run("python-numpy", "3.9")),
-    ("tensorflow", || race::run("tensorflow-cpu", "2.8.0")),
+const PARTS: [(&str, fn()); 9] = [
+    ("python", || race::run("python-numpy", "3.9", 1.0)),
+    ("tensorflow", || race::run("tensorflow-cpu", "2.8.0", 0.7)),
+    ("wheels", daily::wheels),
+    ("conda", daily::conda),
     ("goals", alone::goals),
     ("scale", scale::run),
+    ("many-wheels", scale::wheels),
     ("stacks", alone::stacks),
     ("rebuild", alone::rebuild),
 ];

@@ -18,9 +18,20 @@ impl fmt::Display for Figure {
     }
 }
 
+pub const HEADING: &str = "| Work | mlstore | Peer | Ratio | Goal |\n|---|---|---|---|---|";
+
+pub fn row(work: &str, goal: f64, ours: Figure, peers: &[(&str, Figure)]) {
+    let best = peers.iter().map(|(_, figure)| figure.time).min().unwrap();
+    let peers: Vec<_> = peers.iter().map(|(name, figure)| format!("{name}: {figure}")).collect();
+    let ratio = best.div_duration_f64(ours.time);
+    println!("| {work} | {ours} | {} | {ratio:.2} | {goal} |", peers.join("; "));
+}
+
 /// A site with pixi, micromamba and GNU time on its `PATH`.
 pub fn site() -> Site {
-    Site::new().using_from("benches/manifests", "peers")
+    let site = Site::new().using_from("benches/manifests", "peers");
+    site.with("MAMBA_ROOT_PREFIX", site.path("mamba").display())
+        .with("PIXI_CACHE_DIR", site.path("pixi").display())
 }
 
 /// Runs `command`, whose words are split at spaces, with no shell around it.

@@ -1,26 +1,17 @@
 //! mlstore beside pixi, micromamba and Nix, on the same files from the local disk.
 
 use mlstore_store::{Mark, Store};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::measure::{self, Figure, disk_bytes, in_turns, wipe};
-use crate::support::{Site, repository, sha256};
+use crate::channel::prepare_peers;
+use crate::measure::{self, HEADING, disk_bytes, in_turns, row, wipe};
+use crate::support::{Site, repository};
 
 const ROUNDS: usize = 5;
 /// What the second set has beyond the first.
 const EXTRA: (&str, &str) = ("pkg-config", "0.29.2");
 const NIX_SETTINGS: &str =
     "experimental-features = nix-command\nsubstituters =\nbuild-users-group =";
-
-fn row(work: &str, goal: f64, ours: Figure, peers: &[(&str, Figure)]) {
-    let best = peers.iter().map(|(_, figure)| figure.time).min().unwrap();
-    let peers: Vec<_> = peers.iter().map(|(name, figure)| format!("{name}: {figure}")).collect();
-    println!(
-        "| {work} | {ours} | {} | {:.1} | {goal} |",
-        peers.join("; "),
-        best.div_duration_f64(ours.time)
-    );
-}
 
 /// The Linux pins of a catalogue package.
 fn pins(name: &str, version: &str) -> toml::Value {
@@ -65,65 +56,17 @@ fn write_second_set(site: &Site, name: &str, version: &str) -> [Vec<String>; 2] 
     [first, names(&set)]
 }
 
-/// A local channel of the pinned files, and a locked pixi project for each set.
-fn prepare_peers(site: &Site, sets: &[Vec<String>; 2]) {
-    let channel = site.path("channel").display().to_string();
-    for (set, name) in sets.iter().zip(["first", "second"]) {
-        let line = |file: &String| {
-            format!(
-                "file://{channel}/linux-64/{file}#sha256:{}\n",
-                sha256(std::fs::read(format!("{channel}/linux-64/{file}")).unwrap())
-            )
-        };
-        site.write(
-            &format!("{name}.txt"),
-            format!("@EXPLICIT\n{}", set.iter().map(line).collect::<String>()),
-        );
-        let package =
-            |file: &String| format!("\"{}\" = '*'\n", file.rsplitn(3, '-').last().unwrap());
-        let head = format!(
-            "[workspace]\nchannels = ['file://{channel}']\nplatforms = ['linux-64']\n\
-             [dependencies]\n"
-        );
-        site.write(
-            &format!("{name}/pixi.toml"),
-            head + &set.iter().map(package).collect::<String>(),
-        );
-    }
-    site.ok("micromamba create -qy --offline -p $PWD/mamba/env -f second.txt");
-    let mut index = json!({ "packages": {}, "packages.conda": {} });
-    for file in &sets[1] {
-        let stem = file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
-        let mut record: Value = serde_json::from_str(
-            &site.ok(&format!("cat $(find mamba/pkgs -path '*/{stem}/info/index.json')")).stdout,
-        )
-        .unwrap();
-        let bytes = std::fs::read(format!("{channel}/linux-64/{file}")).unwrap();
-        (record["size"], record["sha256"], record["subdir"]) =
-            (bytes.len().into(), sha256(bytes).into(), "linux-64".into());
-        // The channel has patched these since, and every package is asked for by name anyway.
-        (record["depends"], record["constrains"]) = (json!([]), json!([]));
-        index[if file.ends_with(".conda") { "packages.conda" } else { "packages" }][file] = record;
-    }
-    site.write("channel/linux-64/repodata.json", index.to_string());
-    site.write("channel/noarch/repodata.json", r#"{"packages": {}}"#);
-    site.ok("pixi lock --manifest-path first; pixi lock --manifest-path second");
-}
-
-pub fn run(name: &str, version: &str) {
+pub fn run(name: &str, version: &str, second_set_goal: f64) {
     let install_nix = "command -v nix > /dev/null || $(command -v sudo) apt-get install -y nix-bin";
     assert!(std::process::Command::new("sh").args(["-c", install_nix]).status().unwrap().success());
     let site = measure::site().with_team_key();
     let spec = format!("{name}@{version}");
-    let site = site
-        .with("MAMBA_ROOT_PREFIX", site.path("mamba").display())
-        .with("PIXI_CACHE_DIR", site.path("pixi").display())
-        .with("NIX_CONFIG", NIX_SETTINGS);
+    let site = site.with("NIX_CONFIG", NIX_SETTINGS);
     let sets = write_second_set(&site, name, version);
     site.ok("mlstore fetch second --to channel/linux-64");
     prepare_peers(&site, &sets);
     let site = site.with("MLSTORE_OFFLINE", 1);
-    println!("| Work | mlstore | Peer | Ratio | Goal |\n|---|---|---|---|---|");
+    println!("{HEADING}");
 
     let build = format!("mlstore build {spec}");
     let empty = wipe("$MLSTORE_HOME");
@@ -140,12 +83,13 @@ pub fn run(name: &str, version: &str) {
 
     let before = disk_bytes(&site, "$MLSTORE_HOME");
     let tree = site.built("second")["tree"].as_str().unwrap().parse().unwrap();
-    let tree = Store::open(&site.home, |_| Ok(())).unwrap().tree(&tree).unwrap();
-    // Each is there twice: as a blob, and laid out.
+    let store = Store::open(&site.home, |_| Ok(())).unwrap();
+    let tree = store.tree(&tree).unwrap();
+    // One that is kept as a whole blob is there twice, because it is also laid out.
     let rewritten: u64 = tree
         .files()
         .filter(|(_, blob)| blob.mark != Mark::Plain)
-        .map(|(_, blob)| 2 * blob.size.next_multiple_of(4096))
+        .map(|(_, blob)| (1 + u64::from(store.has_blob(blob))) * blob.size.next_multiple_of(4096))
         .sum();
     let more = (disk_bytes(&site, "$MLSTORE_HOME") - before - rewritten as f64) / before * 100.0;
     let [ours, pixi] = in_turns(
@@ -156,7 +100,7 @@ pub fn run(name: &str, version: &str) {
             (&wipe("second/.pixi"), "pixi install -q --frozen --manifest-path second"),
         ],
     );
-    row(&format!("second set ({more:.1}% more disk)"), 1.5, ours, &[("pixi", pixi)]);
+    row(&format!("second set ({more:.1}% more disk)"), second_set_goal, ours, &[("pixi", pixi)]);
 
     site.ok(&format!(
         "mlstore init {spec}; cp first/pixi.* .; pixi install --frozen; mlstore run -- true"
@@ -174,7 +118,8 @@ pub fn run(name: &str, version: &str) {
     row("run", 10.0, ours, &[("pixi", pixi)]);
     against_nix(&site, &spec);
 
-    println!("\nFloors: `env /bin/true` {:.2?}", env.time);
+    println!("\nThe home, with no downloads: {:.0} MB", before / 1e6);
+    println!("Floors: `env /bin/true` {:.2?}", env.time);
     let manifest: toml::Table =
         site.read(&format!("manifests/second/{version}.toml")).parse().unwrap();
     floors(&site, &spec, manifest["check"]["script"].as_str().unwrap(), rewritten);

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::measure::{self, in_turns, once, wipe};
-use crate::support::{Site, noise, sha256};
+use crate::support::{Index, Site, noise, sha256};
 
 /// Installs, pushes, pulls and verifies the archive that `fill` writes.
 fn cycle(label: &str, fill: impl FnOnce(&mut tar::Builder<std::fs::File>)) {
@@ -100,5 +100,67 @@ pub fn run() {
             2 * count,
             once(&site, "mlstore gc --all")
         );
+    }
+}
+
+/// A wheel of 10 MB: 50 modules, and one file that does not compress.
+fn large_wheel(name: &str, seed: u64) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    let options =
+        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    let mut add = |path: String, content: &[u8]| {
+        archive.start_file(path, options).unwrap();
+        archive.write_all(content).unwrap();
+    };
+    for number in 0..50 {
+        let function = |at| format!("def f{at}(x):\n    return x + {seed} * {number} + {at}\n");
+        add(format!("{name}/m{number}.py"), (0..80).map(function).collect::<String>().as_bytes());
+    }
+    add(format!("{name}/data"), &noise(seed, 9_850_000));
+    for (file, text) in [
+        ("METADATA", format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")),
+        ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n".into()),
+        ("RECORD", String::new()),
+    ] {
+        add(format!("{name}-1.dist-info/{file}"), text.as_bytes());
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+pub fn wheels() {
+    println!(
+        "| Wheels | lock | install | push | pull | add one, and enter | enter |\n|---|---|---|---|---|---|---|"
+    );
+    for count in [50, 500] {
+        let site = measure::site().with_team_key();
+        let index = Index::start(&site);
+        let names = Vec::from_iter((0..count).map(|number| format!("w{number}")));
+        for (name, seed) in names.iter().zip(0..) {
+            index.publish(&format!("{name}-1-py3-none-any.whl"), &large_wheel(name, seed));
+        }
+        index.publish_wheel("small", "1", &[]);
+        site.ok("mlstore fetch python@3.12 uv --to tools");
+        let site = site
+            .with("PIP_INDEX_URL", format!("file://{}", site.path("index").display()))
+            .with("MLSTORE_DOWNLOADS", site.path("downloads").display());
+        site.write(
+            "mlstore.toml",
+            format!("packages = ['python@3.12']\npython.requirements = {names:?}"),
+        );
+        site.write(
+            "add",
+            "set -e; mlstore add pypi:small; mlstore run -- python -c 'import small'",
+        );
+        let tools = "mlstore fetch python@3.12 uv --from tools; mlstore build python@3.12 uv; sync";
+        site.ok(tools);
+        let lock = once(&site, "mlstore lock");
+        site.ok("mlstore fetch; sync");
+        let [install, push] = ["mlstore build", "mlstore cache push --to cache --key team.key"]
+            .map(|command| once(&site, command));
+        site.ok(&format!("{}; {tools}", wipe("$MLSTORE_HOME")));
+        let [pull, add] =
+            ["mlstore build --cache cache", "sh add"].map(|command| once(&site, command));
+        let [enter] = in_turns(&site, 21, [("", "mlstore run -- /bin/true")]);
+        println!("| {count} | {lock} | {install} | {push} | {pull} | {add} | {enter} |");
     }
 }

@@ -51,6 +51,6 @@ fn recall(note: &[u8], store: &Store, keep: Keep) -> Option<Tree> {
     {
         tree.insert(path, entry).ok()?;
     }
-    let is_whole = tree.files().all(|(_, blob)| store.has_blob(blob));
+    let is_whole = tree.files().all(|(_, blob)| store.can_open_blob(blob));
     is_whole.then_some(tree)
 }

@@ -11,7 +11,7 @@ use super::policy::{File, Inventory, Package, Policy, Reading};
 use super::signed::Signed;
 use crate::error::{Context, Result};
 use crate::report::Reporter;
-use crate::{parallel, settings};
+use crate::{derived, parallel, settings};
 
 const REQUESTS: usize = 8;
 /// The kinds of file that stay only while a package needs them.
@@ -81,7 +81,7 @@ fn read_inventory(cache: &Cache, policy: &Policy) -> Result<Inventory> {
     }
     let damaged = if policy.verify { damaged_packs(cache, &sizes)? } else { HashSet::new() };
     let records = cache.hashes(ObjectKind::Records)?;
-    let packages = parallel::map(&records, REQUESTS, |(key, object)| {
+    let mut packages = parallel::map(&records, REQUESTS, |(key, object)| {
         let newer =
             Package { reading: Reading::NewerFormat, ..Package::new(*key, object.modified) };
         match read_package(cache, key, object.modified) {
@@ -93,8 +93,24 @@ fn read_inventory(cache: &Cache, policy: &Policy) -> Result<Inventory> {
             outcome => outcome,
         }
     })?;
+    tie_bytecode_to_wheels(&mut packages);
     let pinned = pinned_keys(cache, &policy.unpin)?;
     Ok(Inventory { packages, sizes, damaged, pinned })
+}
+
+/// Nothing refers to a wheel's bytecode, and yet it should stay as long as the wheel.
+fn tie_bytecode_to_wheels(packages: &mut [Package]) {
+    let mut by_wheel = HashMap::<_, Vec<_>>::new();
+    for Package { key, reading, references, .. } in packages.iter() {
+        if let (Reading::Read { id, .. }, [wheel]) = (reading, &references[..])
+            && id.name == derived::Kind::Bytecode.name()
+        {
+            by_wheel.entry(*wheel).or_default().push(*key);
+        }
+    }
+    for package in packages {
+        package.sources.packages.extend(by_wheel.remove(&package.key).unwrap_or_default());
+    }
 }
 
 fn damaged_packs(cache: &Cache, files: &HashMap<File, u64>) -> Result<HashSet<File>> {

@@ -159,7 +159,7 @@ struct Packer<'a> {
 
 impl Packer<'_> {
     fn pack(&self, group: &[(&str, Blob)]) -> Result<ChunkLists> {
-        if let Some((path, _)) = group.iter().find(|(_, blob)| !self.store.has_blob(blob)) {
+        if let Some((path, _)) = group.iter().find(|(_, blob)| !self.store.can_open_blob(blob)) {
             return Err(damaged(path));
         } else if let [(path, blob)] = group
             && blob.size > MAX_CHUNK_BYTES as u64
@@ -180,7 +180,7 @@ impl Packer<'_> {
     /// Only cutting has to go in order; the rest is done on all cores.
     fn pack_large(&self, path: &str, blob: &Blob) -> Result<Vec<Digest>> {
         let mut whole = Hasher::default();
-        let mut chunks = index::cut(fs_err::File::open(self.store.blob_path(blob))?)
+        let mut chunks = index::cut(self.store.open_blob(blob)?)
             .inspect(|chunk| chunk.iter().for_each(|content| whole.update(content)));
         let batches = std::iter::from_fn(move || next_batch(&mut chunks)).enumerate().par_bridge();
         let digests: BTreeMap<_, _> = batches

@@ -44,7 +44,7 @@ pub fn pull<'a>(
     let staging = store.stage()?;
     let mut seen = HashSet::new();
     let distinct: Vec<_> = index.tree.files().filter(|(_, blob)| seen.insert(**blob)).collect();
-    let lacking = distinct.into_par_iter().filter(|(_, blob)| !store.has_blob(blob));
+    let lacking = distinct.into_par_iter().filter(|(_, blob)| !store.can_open_blob(blob));
     let files: Vec<_> = lacking
         .map(|(path, blob)| WantedFile::new(path.as_str(), *blob, &index, &staging))
         .collect::<Result<_>>()?;
@@ -154,7 +154,7 @@ fn reuse_older_version(
         .map(|(_, blob)| blob)
         .filter(|blob| blob.size > MAX_CHUNK_BYTES as u64 && seen.insert(blob.digest));
     let mut by_digest: BTreeMap<_, _> = uses.keys().map(|chunk| (chunk.digest, *chunk)).collect();
-    for file in changed.filter_map(|blob| fs_err::File::open(store.blob_path(blob)).ok()) {
+    for file in changed.filter_map(|blob| store.open_blob(blob).ok()) {
         for content in index::cut(file).map_while(Result::ok) {
             let chunk = by_digest
                 .remove(&Digest::of(&content))

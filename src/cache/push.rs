@@ -64,9 +64,9 @@ pub fn push(
         store.check_references(record).context(|| format!("cannot push `{}`", record.spec))?;
         if record.made.resumed {
             bail!(
-                "`{}` comes from a resumed build, and is never pushed", record.spec;
-                "`mlstore build --check` on it builds from the start, and clears the mark if the \
-                 result is the same"
+                "`{}` comes from a resumed build, so it cannot be pushed yet", record.spec;
+                "`mlstore build --check` on it builds from the start; if the result is the same, \
+                 it can then be pushed"
             );
         }
     }

@@ -7,7 +7,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 use mlstore_store::{Folder, RelPath, files};
 
 use super::local_files;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, Result, bail};
 use crate::model::{
     Id, LockFile, Manifest, Platform, Recipe, Spec, compare_versions, is_target_variant, is_word,
     overlay,
@@ -96,14 +96,36 @@ impl Catalogue {
         if let Some(platform) = spec.platform.filter(|_| near.is_empty()) {
             near = self.providers(name, platform);
         }
-        if !near.is_empty() {
-            bail!("there is no package `{name}`"; "did you mean {}?", words::quoted(near));
+        let hint = match near.is_empty() {
+            false => format!("did you mean {}?", words::quoted(near)),
+            true => format!(
+                "see `mlstore search`, or write `manifests/{name}/VERSION.toml`; \
+                 a teammate's package needs their manifest or lock, even with a cache"
+            ),
+        };
+        Err(Error::new(format!("there is no package `{name}`"))
+            .hint(hint)
+            .hint(format!("a project takes one from PyPI with `mlstore add pypi:{name}`, and from conda-forge with `conda:{name}`")))
+    }
+
+    /// Adds to the `error` of `file` the other versions that there are for `platform`.
+    pub fn offer_other_versions(
+        &self,
+        error: Error,
+        file: &ManifestFile,
+        platform: Platform,
+    ) -> Error {
+        let is_offered = |file: &ManifestFile| file.manifest(platform, &BTreeSet::new()).is_ok();
+        let is_for_others = |manifest: Manifest| {
+            !manifest.platforms.is_empty() && !manifest.platforms.contains(&platform)
+        };
+        let mut others = self.all();
+        others.retain(|other| other.name == file.name && is_offered(other));
+        if others.is_empty() || !file.written().is_ok_and(is_for_others) {
+            return error;
         }
-        bail!(
-            "there is no package `{name}`";
-            "see `mlstore search`, or write `manifests/{name}/VERSION.toml`; \
-             a teammate's package needs their manifest or lock, even with a cache"
-        )
+        let specs = others.iter().map(|other| format!("{}@{}", other.name, other.version));
+        error.hint(format!("{platform} has {}", words::quoted(specs)))
     }
 
     pub fn lock_in_home(&self, id: &Id) -> PathBuf {

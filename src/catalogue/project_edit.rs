@@ -7,8 +7,9 @@ use super::project::Project;
 use super::project_file::{DEFAULT_ENVIRONMENT, List};
 use super::pyproject::PyProject;
 use super::toml_list::{append, list_at, remove};
-use crate::error::{Result, bail};
-use crate::model::{Platform, Requirement, Spec};
+use crate::error::{Error, Result, bail};
+use crate::model::{CondaPin, Platform, Requirement, Spec};
+use crate::words;
 
 impl Project {
     /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
@@ -86,13 +87,37 @@ impl Project {
         self.edit_list(environment, entry.list, take_out)?;
         if self.file == before {
             self.text = text;
-            bail!(
-                "`{}` does not list `{unwanted}`", self.text.name;
-                "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`; \
-                 `-e NAME` edits an environment's own table"
-            );
+            return Err(self.not_listed(environment, unwanted, &entry)?);
         }
         Ok(())
+    }
+
+    fn not_listed(&self, environment: &str, unwanted: &str, entry: &Entry) -> Result<Error> {
+        let table = self.file.environment.get(environment).unwrap_or(&self.file);
+        let pyproject = self.pyproject(table)?;
+        let of_pyproject =
+            pyproject.iter().flat_map(|file| file.listed(&[], &file.default_groups()));
+        let python = table.python.requirements.iter().map(|it| it.name.clone()).chain(of_pyproject);
+        let conda = table.conda.packages.iter().map(|text| CondaPin::name_in(text));
+        let mut listed = Vec::from_iter(table.packages.iter().map(|spec| ("", spec.name.clone())));
+        listed.extend(conda.map(|name| ("conda:", name.to_string())));
+        listed.extend(python.map(|name| ("pypi:", name.to_string())));
+
+        let near = words::nearest(entry.text, listed.iter().map(|(_, name)| name.as_str()));
+        let meant = listed.iter().filter(|(_, name)| near.first() == Some(&name.as_str()));
+        let meant = words::quoted(meant.map(|(kind, name)| format!("{kind}{name}")));
+        let file = pyproject.as_ref().filter(|_| entry.list == List::Pypi);
+        let file = file.map_or(&self.text.name, |file| &file.text.name);
+        Ok(Error::new(format!("`{file}` does not list `{unwanted}`")).hint(
+            match meant.is_empty() {
+                true => {
+                    "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`; \
+                     `-e NAME` edits an environment's own table"
+                        .into()
+                }
+                false => format!("did you mean {meant}?"),
+            },
+        ))
     }
 
     /// The file that has the project's Python dependencies, if the entry belongs there.
@@ -126,7 +151,18 @@ impl<'a> Entry<'a> {
         match text.split_once(':') {
             Some(("conda", text)) => Ok(Self { text, list: List::Conda }),
             Some(("pypi", text)) => {
+                if let Some((name, version)) = text.split_once('@')
+                    && version.starts_with(|c: char| c.is_ascii_digit())
+                {
+                    bail!("`{text}` is not a requirement"; "write `pypi:{name}=={version}`");
+                }
                 text.parse::<Requirement>().map(|_| Self { text, list: List::Pypi })
+            }
+            _ if text.contains(['=', '<', '>', '[']) && text.parse::<Requirement>().is_ok() => {
+                bail!(
+                    "`{text}` does not say where it comes from";
+                    "write `pypi:{text}` or `conda:{text}`; one of mlstore's own is `NAME@VERSION`"
+                )
             }
             _ => text.parse::<Spec>().map(|_| Self { text, list: List::Packages }),
         }

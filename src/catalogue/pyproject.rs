@@ -10,7 +10,7 @@ use toml_edit::{Array, Item};
 
 use super::toml_list::list_at;
 use crate::error::{Context, Result, bail};
-use crate::model::{Distribution, PythonIndex};
+use crate::model::{Distribution, PythonIndex, Requirement};
 use crate::text::Text;
 
 const FILE_NAME: &str = "pyproject.toml";
@@ -148,6 +148,15 @@ impl PyProject {
             found.contains(&("index", index))
         };
         sources.filter(|(_, source)| is_tied(source)).flat_map(|(name, _)| name.parse()).collect()
+    }
+
+    /// The distributions that it lists itself, with these of its extras and groups.
+    pub fn listed(&self, extras: &[String], groups: &[String]) -> Vec<Distribution> {
+        let extras = extras.iter().map(|name| format!("project.optional-dependencies.{name}"));
+        let groups = groups.iter().map(|name| format!("dependency-groups.{name}"));
+        let keys = ["project.dependencies".to_string()].into_iter().chain(extras).chain(groups);
+        let items = keys.filter_map(|key| self.get(&key)?.as_array()).flatten();
+        items.filter_map(|item| Some(item.as_str()?.parse::<Requirement>().ok()?.name)).collect()
     }
 
     /// Every string among its dependencies and their sources, with the key that it stands under.

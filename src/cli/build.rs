@@ -13,7 +13,7 @@ use crate::realise::{self, Action, Options, Realiser, Step};
 use crate::words;
 use crate::workspace::Workspace;
 
-/// Take each package from the store, else a cache, else build it; print its prefix
+/// Take each package from the store, else a cache, else build it; print its folder
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore build zstd@1.5.2 --dry-run")]
 pub struct Build {
@@ -30,7 +30,7 @@ pub struct Build {
     /// Keep the work folder of a build that fails
     #[arg(long)]
     keep_failed: bool,
-    /// Go on from the kept work of a failed build; the result is never pushed
+    /// Go on from the kept work of a failed build; the result can be pushed only after --check
     #[arg(long)]
     resume: bool,
     /// Print every package of the plan as JSON
@@ -57,7 +57,8 @@ impl Build {
             return self.show_survey(workspace, &plan, options);
         }
         let _hold = workspace.hold(&plan)?;
-        let steps = realise::build(workspace, &plan, options, self.check)?;
+        let plan_python = |series: &str| lock::plan_python(workspace, series);
+        let steps = realise::build(workspace, &plan, options, self.check, &plan_python)?;
         let machine = workspace.settings.machine;
         // For the project's stable place. Its packages are built all the same.
         if request.specs.is_empty()
@@ -68,6 +69,17 @@ impl Build {
         }
         if self.json {
             return show_json(workspace, &plan, &steps, &|_| None);
+        }
+        let is_made_for_others = |step: &&Step| {
+            let is_made = matches!(step.action, Action::Unpack | Action::Build);
+            is_made && plan.roots.contains(&step.node) && plan[step.node].id().platform != machine
+        };
+        if let Some(step) = steps.iter().find(is_made_for_others) {
+            workspace.reporter.note(&format!(
+                "this is for {}, and does not run here; `mlstore cache push` or `mlstore export` \
+                 takes it there",
+                plan[step.node].id().platform
+            ));
         }
         for node in plan.root_nodes() {
             output::line(workspace.store.prefix(&node.prefix).display())?;

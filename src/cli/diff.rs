@@ -3,7 +3,7 @@ use crate::error::Result;
 use crate::workspace::Workspace;
 use crate::{lock, plan};
 
-/// Say why two keys differ, down to the input
+/// Say which inputs differ between two builds of a package
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore diff bazel@4.2.1 bazel@4.2.2")]
 pub struct Diff {

@@ -26,7 +26,7 @@ pub struct Init {
 #[command(after_help = "Example:\n  mlstore add python-numpy@3.9 conda:jq pypi:attrs==22.1.0")]
 pub struct Add {
     /// A spec, conda:NAME or pypi:NAME; the last two may go on with a version
-    #[arg(required = true, value_name = "SPEC")]
+    #[arg(required = true, value_name = "PACKAGE")]
     packages: Vec<String>,
 }
 

@@ -83,6 +83,19 @@ impl Run {
         (is_plain && !run.command.is_empty()).then_some((run, None))
     }
 
+    /// Other tools' `run` needs no `--`, so it is often left out.
+    pub fn with_tip(error: clap::Error, arguments: impl Iterator<Item = OsString>) -> clap::Error {
+        let words = Vec::from_iter(arguments.skip(1));
+        let is_run = words.first().is_some_and(|word| word == "run");
+        if !is_run || !error.use_stderr() || words.iter().any(|word| word == "--") {
+            return error;
+        }
+        clap::Error::raw(
+            error.kind(),
+            "`run` needs `--` before the command\nhint: write `mlstore run [SPEC]... -- CMD...`\n",
+        )
+    }
+
     pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
         self.entry.start(settings, terminal, |_, _| {
             let mut command = Command::new(&self.command[0]);

@@ -9,7 +9,7 @@ use crate::plan::{Node, Plan};
 use crate::words;
 use crate::workspace::Workspace;
 
-/// Show a package's recipe and, if it is in the store, its record
+/// Show what a package is made from and, if it is installed, how it was made
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore info zstd@1.5.2")]
 pub struct Info {

@@ -6,7 +6,7 @@ use crate::lock;
 use crate::model::Spec;
 use crate::workspace::Workspace;
 
-/// Pin what is not pinned yet, and record the tree of each package that is in the store
+/// Pin what is not pinned yet, and note the hash of each package that is installed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore lock")]
 pub struct Lock {

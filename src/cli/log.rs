@@ -40,6 +40,9 @@ impl Log {
         }
         let mut buffer = vec![0; 1 << 16];
         for mut log in logs {
+            if log.metadata()?.len() == 0 {
+                workspace.reporter.note("the scripts have run, and printed nothing");
+            }
             while let read @ 1.. = log.read(&mut buffer)? {
                 output::bytes(&buffer[..read])?;
             }

@@ -41,9 +41,9 @@ use crate::settings::Settings;
 use crate::workspace::Workspace;
 use crate::{environment, realise, sandbox};
 
-/// A content-addressed provisioner for native ML stacks.
+/// Install, build and share pinned ML libraries and tools, and work in their environment.
 ///
-/// A SPEC is name[-os-arch][@version][+variant]. With no SPEC, a command means the packages of
+/// A SPEC names a package: name[-os-arch][@version][+variant]. With no SPEC, a command means the packages of
 /// the project: the mlstore.toml in this folder or above it.
 #[derive(Parser)]
 #[command(name = "mlstore", version, after_help = "Example:\n  mlstore shell python-numpy@3.9")]
@@ -116,7 +116,9 @@ pub fn main(machine: Platform) -> ExitCode {
         caches: Vec::new(),
         verbose: false,
     };
-    let parse = || Arguments::try_parse().unwrap_or_else(|error| hide_in_usage_error(error).exit());
+    let refuse =
+        |error| hide_in_usage_error(enter::Run::with_tip(error, std::env::args_os())).exit();
+    let parse = || Arguments::try_parse().unwrap_or_else(refuse);
     let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(parse, plain);
     let terminal = Terminal::new(arguments.verbose);
     if arguments.verbose {

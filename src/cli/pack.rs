@@ -45,10 +45,10 @@ impl Pack {
         };
         let Self { to, format, prefix, base, command, .. } = self;
         let order = Order { wanted, to, format: *format, prefix, base: base.as_deref(), command };
-        pack::pack(workspace, &order)?;
+        let image = pack::pack(workspace, &order)?;
         let name = to.display();
         let next = match format {
-            Format::Oci => format!("`docker load -i {name}` takes it"),
+            Format::Oci => format!("`docker load -i {name}` takes it as `{image}`"),
             Format::Tar => format!("unpack it in `{prefix}`, and source `activate` there"),
         };
         let size = words::size(fs_err::metadata(to)?.len());

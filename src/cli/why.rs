@@ -4,6 +4,7 @@ use crate::error::{Result, bail};
 use crate::lock::{self, Name, Request};
 use crate::model::{Edge, Spec, python_package_name};
 use crate::plan::{Plan, shortest_chain};
+use crate::words;
 use crate::workspace::Workspace;
 
 /// Show the chain that needs a package, or draw the whole graph
@@ -17,7 +18,7 @@ pub struct Why {
     /// Where to start; by default, the project's packages
     #[arg(value_name = "SPEC")]
     roots: Vec<Spec>,
-    /// Print the graph of all the named packages, or of the project, in DOT
+    /// Print in DOT all that the named packages, or else the project, need
     #[arg(long)]
     dot: bool,
 }
@@ -34,7 +35,11 @@ impl Why {
         let chains: Vec<_> =
             plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, &spec)).collect();
         if chains.is_empty() {
-            bail!("nothing here needs `{name}`"; "name where to start: `mlstore why NAME SPEC`");
+            let asked = match &self.roots[..] {
+                [] => "the project".into(),
+                roots => words::quoted(roots),
+            };
+            bail!("nothing in {asked} needs `{name}`"; "check the name; `mlstore sbom` lists all that is needed");
         }
         chains.iter().try_for_each(output::line)?;
         let mut meanings = vec![name.clone()];

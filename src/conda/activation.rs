@@ -104,7 +104,7 @@ impl Set<'_> {
             version: "0",
             key: Digest::of(serde_json::to_vec(&identity)?),
             members: vec![self.record],
-            search: (link_flags::VARIABLE, link_flags::FOLDER),
+            search: Some((link_flags::VARIABLE, link_flags::FOLDER)),
         };
         let made = derived.realise(self.store, |_, staging| {
             let values = self.stated_variables(&self.prefix().display().to_string())?;

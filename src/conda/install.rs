@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use mlstore_store::relocate::{PLACEHOLDER, Replace, pad};
+use mlstore_store::relocate::{PLACEHOLDER, pad};
 use mlstore_store::{Blob, Entry, PrefixName, RelPath, Staging, Tree};
 use rattler_conda_types::package::{FileMode, HasPrefixEntry, IndexJson, PackageFile, PathsJson};
 use rayon::prelude::*;
@@ -225,8 +225,7 @@ impl Installer<'_> {
             let store = pad(PLACEHOLDER, theirs.len() - self.prefix.as_str().len());
             ours = format!("{store}{}", self.prefix);
         }
-        let content = Replace::new(self.staging.open(blob)?, theirs, &ours);
-        Ok(self.staging.add(content, blob.executable)?)
+        Ok(self.staging.add_replaced(blob, theirs, &ours)?)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::catalogue::PyProject;
 use crate::error::Result;
 use crate::lock::Name;
 use crate::model::{CondaPin, Recipe, Requirement};
@@ -20,12 +21,12 @@ pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<
             (name.clone(), Vec::from_iter(asked), conda_needs(workspace, recipe)?)
         }
         Name::Pypi(name) => {
-            let asked = recipe.manifest.python.requirements.iter().map(|it| it.name.to_string());
-            (name.to_string(), Vec::from_iter(asked), python_needs(workspace, recipe)?)
+            (name.to_string(), python_asked(workspace, recipe)?, python_needs(workspace, recipe)?)
         }
         Name::Package(_) => return Ok(Vec::new()),
     };
-    let mut lines = Vec::new();
+    let is_listed = recipe.is_own() && asked.contains(&name);
+    let mut lines = Vec::from_iter(is_listed.then(|| format!("  {name} is listed by the project")));
     let mut seen = vec![name.clone()];
     loop {
         let users = |of_extra: bool| {
@@ -50,6 +51,17 @@ pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<
         name = next.clone();
         seen.push(next.clone());
     }
+}
+
+fn python_asked(workspace: &Workspace, recipe: &Recipe) -> Result<Vec<String>> {
+    let python = &recipe.manifest.python;
+    let mut names = Vec::from_iter(python.requirements.iter().map(|it| it.name.clone()));
+    if let Some(path) = &python.project {
+        let file = PyProject::read(&workspace.project()?.folder.join(path))?;
+        let groups = python.groups.clone().unwrap_or_else(|| file.default_groups());
+        names.extend(file.listed(&python.extras, &groups));
+    }
+    Ok(names.into_iter().map(String::from).collect())
 }
 
 /// A name → those that it needs, each with whether only an extra does.

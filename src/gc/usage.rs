@@ -50,8 +50,9 @@ fn own_bytes(store: &Store, records: &[Record]) -> Result<Vec<u64>> {
     for (index, record) in records.iter().enumerate() {
         let mut seen = HashSet::new();
         for (_, blob) in store.tree(&record.tree)?.files() {
-            // A file that names the store's path has a copy of its own in each prefix.
-            if blob.mark != Mark::Plain {
+            // A file that names the store's path has a copy of its own in each prefix, unless that
+            // copy is what the blob is kept as.
+            if blob.mark != Mark::Plain && store.has_blob(blob) {
                 bytes[index] += blob.size;
             }
             if seen.insert(*blob) {

@@ -65,7 +65,11 @@ fn follow(workspace: &Workspace, project: &mut Project, path: &Path) -> Result<(
         bail!("there is no `{}`", path.display());
     }
     if !has_python(workspace, project)? {
-        project.add(DEFAULT_ENVIRONMENT, &python_for(workspace, &file)?)?;
+        let python = python_for(workspace, &file)?;
+        workspace.reporter.note(&format!(
+            "the project gets `{python}`; `mlstore add python@VERSION` chooses another"
+        ));
+        project.add(DEFAULT_ENVIRONMENT, &python)?;
     }
     let folder = python::relative(&project.folder, &file.folder);
     project.edit(|document| {

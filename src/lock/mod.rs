@@ -20,6 +20,6 @@ mod uv;
 pub use edit::edit;
 pub use files::{register, registered};
 pub use init::{Start, init};
-pub use planning::{Request, key_of, plan};
+pub use planning::{Request, key_of, plan, plan_python};
 pub use record::{record_manifests, record_project};
 pub use update::{Name, update};

@@ -61,7 +61,7 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
         return plan_here(workspace, request, &resolver.new, &roots);
     }
 
-    let project = workspace.project()?;
+    let project = workspace.project().map_err(|error| error.hint("or name a package"))?;
     let (plan, new) = plan_project(workspace, resolver, project, request)?;
     let is_current = old.as_ref() == Some(&new);
     if request.locked && !is_current {
@@ -77,6 +77,11 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
         return Ok(plan);
     }
     write_stale_lock(workspace, request, old, new)
+}
+
+/// The catalogue's Python of a series such as `3.12`, for this machine.
+pub fn plan_python(workspace: &Workspace, series: &str) -> Result<Plan> {
+    plan(workspace, Request::new(&[Spec { version: Some(series.into()), ..Spec::named("python") }]))
 }
 
 /// Another command may have edited the project while `solved` was made from `old`. So this resolves

@@ -168,7 +168,9 @@ impl<'a> Resolver<'a> {
             (None, Some(recipe)) => return Ok(recipe.clone().into()),
             (None, None) => self.catalogue.find_built_in(spec)?,
         };
-        let mut recipe = file.recipe(platform, &spec.variants)?;
+        let mut recipe = file
+            .recipe(platform, &spec.variants)
+            .map_err(|error| self.catalogue.offer_other_versions(error, &file, platform))?;
         recipe.build_platform = cross::build_platform(&recipe, self.catalogue);
         // Another spec may have led to the same package.
         let locked = self.old.recipe(&recipe.spec).filter(|_| file.folder.is_none());

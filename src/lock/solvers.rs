@@ -99,6 +99,10 @@ impl Solvers for Refusing {
 
 fn refusal(recipe: &Recipe) -> Error {
     let spec = &recipe.spec;
-    Error::new(format!("the pins of `{spec}` are missing or stale, and `--locked` was given"))
-        .hint("run `mlstore lock`")
+    let owner = match recipe.is_own() {
+        true => format!("the project's packages for {}", spec.platform),
+        false => format!("`{spec}`"),
+    };
+    Error::new(format!("the pins of {owner} are missing or stale, and `--locked` was given"))
+        .hint("run `mlstore lock`, and commit the lock")
 }

@@ -94,8 +94,8 @@ impl FromStr for Spec {
         let words = [name].into_iter().chain(version).chain(variants.iter().map(String::as_str));
         if text.starts_with("conda:") || text.starts_with("pypi:") {
             bail!(
-                "`{text}` goes in a `[conda]` or `[python]` table, where `mlstore add` puts it; \
-                 it is not a spec"
+                "`{text}` can only be part of a project: run `mlstore add {text}` in one, and then \
+                 leave the name out of this command"
             );
         } else if !words.into_iter().all(is_word) || split_platform(name).1.is_some() {
             bail!(

@@ -74,7 +74,7 @@ impl Layout<'_> {
         let found = match self {
             Self::Folder(top) => Some(top.join(name)).filter(|path| path.is_file()),
             Self::Archive(tree, staging) => match tree.resolve(name) {
-                Some((_, Entry::File(blob))) => Some(staging.locate(blob)),
+                Some((_, Entry::File(blob))) => staging.file_of(blob).ok(),
                 _ => None,
             },
         };

@@ -19,7 +19,7 @@ use crate::parallel;
 /// Docker takes 125. The rest is left for images that are built on this one.
 const MAX_LAYERS: usize = 100;
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
-const TAG: &str = "latest";
+pub const TAG: &str = "latest";
 
 pub struct Image<'a> {
     pub contents: &'a Contents,

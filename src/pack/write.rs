@@ -12,7 +12,7 @@ use super::audit::Examination;
 use super::base::Base;
 use super::contents::{Contents, Packing};
 use super::layer::{Archive, Part};
-use super::oci::Image;
+use super::oci::{Image, TAG};
 use super::output;
 use super::system::System;
 use crate::catalogue::project_sources;
@@ -55,7 +55,8 @@ struct Supply<'a> {
 }
 
 /// The file appears whole or not at all.
-pub fn pack(workspace: &Workspace, order: &Order) -> Result<()> {
+/// Returns the name that an image gets.
+pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
     let Workspace { settings, store, reporter, .. } = workspace;
     let prefix = check_prefix(order.prefix)?;
     let request = Request { installs_own: true, ..order.wanted.request };
@@ -111,7 +112,7 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<()> {
         let name = order.to.display();
         reporter.warn(&format!("`{name}` is now among the project's sources: have git ignore it"));
     }
-    Ok(())
+    Ok(format!("{}:{TAG}", contents.name))
 }
 
 fn is_own(node: &&Node) -> bool {

@@ -109,12 +109,18 @@ impl Solver<'_> {
             Ok(()) => declared.extend(read_answer(&folder, "asked.txt")?.lines().map(String::from)),
             Err(output) => self.downloader.reporter.warn(&format!(
                 "the build back end of {} could not say what it needs, so only what is declared is \
-                 locked; `[python.sdist.{}] requirements` adds more\n  | {}",
+                 locked\n  | {}\nhint: it may be too old for this Python; if it only lacks a \
+                 package, add that to `[python.sdist.{}] requirements`",
                 sdist.description(),
+                last_error(&output),
                 sdist.name,
-                output.lines().rfind(|line| line.contains("Error")).unwrap_or(output.trim())
             )),
         }
         Ok(declared)
     }
+}
+
+fn last_error(output: &str) -> &str {
+    let mut lines = output.trim().lines();
+    lines.clone().rfind(|line| line.contains("Error")).or(lines.next_back()).unwrap_or_default()
 }

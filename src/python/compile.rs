@@ -1,15 +1,15 @@
-//! Bytecode that is made ahead of time, for a place where Python cannot write its own.
+//! Bytecode that is made ahead of time, by a Python that runs none of the sources.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use mlstore_store::{Blob, Mark, RelPath, Staging, Tree};
+use mlstore_store::{Blob, Mark, RelPath, Scratch, Staging, Tree};
 
 use crate::error::{Context, Result, bail};
 
 const SCRIPT: &str = include_str!("mlstore_compile.py");
 
-/// The files to add to `tree`, for its modules that have no bytecode. `python` runs none of them.
+/// The files to add to `tree`, for its modules that have no bytecode.
 pub fn compile_bytecode(
     tree: &Tree,
     python: &Path,
@@ -31,23 +31,8 @@ pub fn compile_bytecode(
         return Ok(Vec::new());
     }
 
-    let scratch = staging.store().scratch()?;
-    let listed = sources.iter().map(|(path, blob)| (staging.locate(blob), path.as_str()));
-    fs_err::write(scratch.path().join("sources"), serde_json::to_vec(&Vec::from_iter(listed))?)?;
-    let output = Command::new(python)
-        .args(["-S", "-B", "-W", "ignore", "-c", SCRIPT])
-        .env_clear()
-        .env("PYTHONHASHSEED", "0")
-        .current_dir(scratch.path())
-        .stdin(Stdio::null())
-        .output()
-        .context(|| format!("cannot start `{}`", python.display()))?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        bail!("cannot compile bytecode: {}", said.lines().last().unwrap_or("Python was stopped"));
-    }
-
-    let tag = String::from_utf8(output.stdout)?;
+    let listed = Vec::from_iter(sources.iter().map(|(path, blob)| (path.as_str(), *blob)));
+    let (scratch, tag) = run_compiler(SCRIPT, &listed, python, staging)?;
     let mut added = Vec::new();
     for (number, (path, _)) in sources.iter().enumerate() {
         let file = scratch.path().join(number.to_string());
@@ -58,4 +43,33 @@ pub fn compile_bytecode(
         }
     }
     Ok(added)
+}
+
+/// Runs `script` in a folder whose file `sources` lists each source's file and name. Returns that
+/// folder, and what the script printed.
+pub(super) fn run_compiler(
+    script: &str,
+    sources: &[(&str, &Blob)],
+    python: &Path,
+    staging: &Staging,
+) -> Result<(Scratch, String)> {
+    let scratch = staging.store().scratch()?;
+    // Opening a file checks its hash.
+    let listed =
+        sources.iter().map(|(name, blob)| Ok((staging.open(blob)?.path().to_owned(), name)));
+    let listed = listed.collect::<Result<Vec<_>>>()?;
+    fs_err::write(scratch.path().join("sources"), serde_json::to_vec(&listed)?)?;
+    let output = Command::new(python)
+        .args(["-S", "-B", "-W", "ignore", "-c", script])
+        .env_clear()
+        .env("PYTHONHASHSEED", "0")
+        .current_dir(scratch.path())
+        .stdin(Stdio::null())
+        .output()
+        .context(|| format!("cannot start `{}`", python.display()))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        bail!("cannot compile bytecode: {}", said.lines().last().unwrap_or("Python was stopped"));
+    }
+    Ok((scratch, String::from_utf8(output.stdout)?))
 }

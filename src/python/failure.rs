@@ -20,7 +20,7 @@ struct Cause {
 
 /// The first that fits is taken: a build's output may have any words, and a refused login is
 /// reported as a package that was not found.
-const CAUSES: [Cause; 7] = [
+const CAUSES: [Cause; 8] = [
     Cause {
         signs: &["the build backend returned an error", "build failures usually indicate"],
         heading: "an sdist failed to build when uv asked for its dependencies",
@@ -61,6 +61,16 @@ const CAUSES: [Cause; 7] = [
         signs: &["failed to build", "failed to download and build"],
         heading: "uv cannot build a distribution to learn its dependencies",
         hint: "ask for a version that has a wheel, or mend what the build reports",
+    },
+    Cause {
+        signs: &[
+            "a matching python abi tag",
+            "a matching python version tag",
+            "a matching python implementation tag",
+        ],
+        heading: "a distribution has no wheel for this Python",
+        hint: "ask for another version of it, or choose another Python with \
+               `mlstore add python@VERSION`; `cp311` stands for 3.11",
     },
 ];
 
@@ -140,6 +150,10 @@ fn each_kind_of_failure_has_its_own_heading() {
         ("Failed to fetch: `http://a`\nerror sending request", "uv cannot get an answer"),
         ("No solution found when resolving", "uv found no solution"),
         (&long, "an sdist failed to build when uv asked for its dependencies\n  | first"),
+        (
+            "No solution found\nhas no wheels with a matching Python\n ABI tag",
+            "a distribution has no",
+        ),
         ("something new", "uv failed"),
     ] {
         let message = explain_failure(output, crate::testing::MAC).to_string();

@@ -12,6 +12,7 @@ use mlstore_store::{Digest, Entry, Hold, Mark, PrefixName, Record, RelPath, Stag
 use super::bytecode;
 use super::editable::Editable;
 use super::overlay::Base;
+use super::precompiled::Precompiled;
 use super::wheel::{Files, Scheme, Wheel};
 use crate::clashes::Clashes;
 use crate::derived::{Derived, Kind};
@@ -77,7 +78,8 @@ pub fn join(
     let members: Vec<_> = [joining.interpreter].into_iter().chain(joining.wheels.clone()).collect();
     let key = joining.key(&members)?;
     let version = joining.version;
-    let derived = Derived { kind: Kind::Python, version, key, members, search: ("PATH", "bin") };
+    let derived =
+        Derived { kind: Kind::Python, version, key, members, search: Some(("PATH", "bin")) };
     let (record, hold) = derived.realise(store, |prefix, staging| {
         let wheels = words::count(joining.wheels.len(), "wheel");
         let label = format!("joining {wheels} for Python {version}");
@@ -193,7 +195,7 @@ impl<'a> Joining<'a> {
         bytecode::settle(&mut draft.tree, &site_packages, staging)?;
         match self.purpose {
             Purpose::Script => draft.copy_programs()?,
-            Purpose::User(_) => draft.add_base(&installed, self.interpreter)?,
+            Purpose::User(_) => draft.add_base(&installed, self)?,
         }
         let owners = draft.owners.into_iter().map(|(path, (_, package))| (path, package.clone()));
         Ok(Drafted {
@@ -322,9 +324,9 @@ impl Draft<'_> {
     fn add_base(
         &mut self,
         installed: &BTreeMap<Distribution, String>,
-        interpreter: &Record,
+        joining: &Joining,
     ) -> Result<()> {
-        let hidden = self.settle_clashes(installed, &interpreter.spec)?;
+        let hidden = self.settle_clashes(installed, &joining.interpreter.spec)?;
         let site_packages = self.base.site_packages;
         let series =
             site_packages.split('/').nth(1).unwrap_or_default().trim_start_matches("python");
@@ -338,7 +340,7 @@ impl Draft<'_> {
             self.write(&main, PIP)?;
         }
         self.base.copy_scripts(&mut self.tree, &self.scheme.python, self.staging)?;
-        self.write_start(&interpreter.prefix)?;
+        self.write_start(joining)?;
         if !self.warnings.is_empty() {
             self.write(WARNINGS, &self.warnings.join("\n"))?;
         }
@@ -381,7 +383,8 @@ impl Draft<'_> {
     }
 
     /// The code that runs first. It is told which package each top-level name comes from.
-    fn write_start(&mut self, base: &PrefixName) -> Result<()> {
+    fn write_start(&mut self, joining: &Joining) -> Result<()> {
+        let base = &joining.interpreter.prefix;
         let site_packages = self.base.site_packages;
         let of_wheels = self.owners.iter().map(|(path, (_, package))| (path, *package));
         let of_base = self.base.tree.under(site_packages).map(|(path, _)| (path, base));
@@ -399,7 +402,13 @@ impl Draft<'_> {
         let pair = |(top, packages): (&str, BTreeSet<_>)| {
             format!("{top}/{} ", String::from_iter(packages))
         };
+        let precompiled = joining.wheels.iter().filter_map(|wheel| {
+            let key = Precompiled::of(wheel, joining.version)?.package.key;
+            Some(format!("{}/{key} ", wheel.prefix))
+        });
         let code = START
+            .replace("@PRECOMPILED@", &precompiled.collect::<String>())
+            .replace("@PRECOMPILED_FILE@", &Precompiled::path_after_key(joining.version))
             .replace("@STORE@", PLACEHOLDER)
             .replace("@PREFIX@", self.prefix.as_str())
             .replace("@SITE_PACKAGES@", site_packages)

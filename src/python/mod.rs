@@ -14,6 +14,7 @@ mod metadata;
 mod overlay;
 mod packages;
 mod places;
+mod precompiled;
 mod provided;
 mod pylock;
 mod solve;
@@ -28,6 +29,7 @@ pub use join::{Joined, Purpose, SYSTEM_LIBRARIES, join, join_for_shipping, two_p
 pub use metadata::{Metadata, describe_file};
 pub use packages::{pinned_dependencies, sdist_id, sdist_recipe};
 pub use places::{are_folders_current, folder_inputs, named_indexes, relative};
+pub use precompiled::Precompiled;
 pub use provided::{Installed, Provided, interpreter_recipe};
 pub use solve::{Problem, Solver};
 pub use uv::{Uv, UvRun};

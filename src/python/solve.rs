@@ -14,7 +14,8 @@ use super::wheel_name::Interpreter;
 use crate::catalogue::{Catalogue, PyProject, without_dots};
 use crate::error::{Context, Error, Result, bail};
 use crate::model::{
-    Distribution, PinOrigin, PythonIndex, PythonPin, PythonPins, Recipe, Spec, system_version,
+    Distribution, PinOrigin, PythonIndex, PythonPin, PythonPins, Recipe, Spec, python_series,
+    system_version,
 };
 use crate::net::Downloader;
 
@@ -78,12 +79,29 @@ impl Solver<'_> {
         }
         pins.files.sort_by(|a, b| a.name.cmp(&b.name));
         for pin in pins.files.iter().filter(|pin| !pin.is_wheel()) {
+            self.tell_of_new_sdist(pin);
             let tools = self
                 .build_requirements(pin, &pins.files)
                 .context(|| format!("the build requirements of {}", pin.description()))?;
             pins.sdist.insert(pin.name.clone(), tools);
         }
         Ok(pins)
+    }
+
+    /// An old version often lacks a wheel only for this Python, and then does not compile either.
+    fn tell_of_new_sdist(&self, pin: &PythonPin) {
+        let Problem { recipe, provided, earlier, .. } = self.problem;
+        let is_asked_for = recipe.manifest.python.no_binary.contains(&pin.name);
+        if pin.is_from_index() && !is_asked_for && !earlier.files.contains(pin) {
+            self.downloader.reporter.note(&format!(
+                "{} {} has no wheel for Python {} on {}, so it will be built from its source; \
+                 another version of it, or of Python, may have one",
+                pin.name,
+                pin.version,
+                python_series(&provided.version),
+                recipe.spec.platform
+            ));
+        }
     }
 
     pub(super) fn is_installed(&self, name: &Distribution) -> bool {

@@ -1,5 +1,6 @@
 //! The one way into the store, for unpacked, compiled, pulled and remote packages alike.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 
 use mlstore_store::{Origin, Record, Staging, Tree};
@@ -10,6 +11,7 @@ use crate::cache::Pulled;
 use crate::compile::Runner;
 use crate::error::{Result, bail};
 use crate::model::{Edge, Platform};
+use crate::parallel::Slot;
 use crate::plan::{Node, Plan};
 use crate::report::Reporter;
 use crate::{conda, host, words};
@@ -36,11 +38,13 @@ pub(super) struct Admission<'a, 'r> {
     pub node: &'r Node,
     /// `--locked` was given.
     pub locked: bool,
+    /// It is given up before the wait for the disk, so that many packages share one flush.
+    pub slot: Cell<Option<Slot<'r>>>,
 }
 
 impl Admission<'_, '_> {
     pub fn admit(&self, arrival: Arrival) -> Result<Record> {
-        let Self { runner, node, locked } = *self;
+        let Self { runner, node, locked, .. } = *self;
         let workspace = runner.workspace;
         let Arrival { mut record, tree, staging, findings, is_made_here } = arrival;
         self.check_identity(&record)?;
@@ -65,6 +69,7 @@ impl Admission<'_, '_> {
             )),
             None => {}
         }
+        drop(self.slot.take());
         candidate.admit(&record)?;
         if !skipped.is_empty() {
             workspace.reporter.warn(&format!(

@@ -1,5 +1,6 @@
 //! `mlstore build`: realise the roots, perhaps make them a second time, and push the results.
 
+use super::bytecode::PlanPython;
 use super::publish::AfterBuild;
 use super::realiser::Realiser;
 use super::rebuild::compare_rebuild;
@@ -14,6 +15,7 @@ pub fn build(
     plan: &Plan,
     options: Options,
     twice: bool,
+    plan_python: &PlanPython,
 ) -> Result<Vec<Step>> {
     // Before the build, so that a missing key does not show up hours late.
     let push = AfterBuild::prepare(workspace)?;
@@ -27,7 +29,7 @@ pub fn build(
     });
     // What was built before a failure is pushed too, but nothing that was to be checked first.
     let withheld = if twice && outcome.is_err() { &plan.roots[..] } else { &[] };
-    let pushed = push.map(|push| push.run(workspace, plan, withheld));
+    let pushed = push.map(|push| push.run(workspace, plan, withheld, plan_python));
     let steps = outcome?;
     pushed.transpose()?;
     Ok(steps)

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use mlstore_store::{Digest, Origin, Record};
 
+use super::bytecode::{BytecodePush, PlanPython};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
@@ -165,7 +166,13 @@ impl AfterBuild {
     /// Pushes the roots and all that was compiled, as far as the store has them, and none of
     /// `withheld`. What another signer vouched for goes along only where one of those needs it to
     /// run.
-    pub fn run(&self, workspace: &Workspace, plan: &Plan, withheld: &[NodeId]) -> Result<()> {
+    pub fn run(
+        &self,
+        workspace: &Workspace,
+        plan: &Plan,
+        withheld: &[NodeId],
+        plan_python: &PlanPython,
+    ) -> Result<()> {
         let own_key = self.key.public().to_string();
         let mut nodes = Vec::new();
         for id in plan.reachable() {
@@ -188,6 +195,9 @@ impl AfterBuild {
                 nodes.push(id);
             }
         }
-        send(workspace, &self.cache, &upload(workspace, plan, &nodes, false)?, &self.key).map(drop)
+        let Self { cache, key } = self;
+        send(workspace, cache, &upload(workspace, plan, &nodes, false)?, key)?;
+        BytecodePush { workspace, plan, cache, key, plan_python }.run(&nodes);
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! Carrying out the steps that the survey has decided on.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitStatus;
 
 use mlstore_store::{Hold, Record};
 
 use super::admit::{self, Admission};
+use super::bytecode;
 use super::make::{self, FixedPackage};
 use super::schedule::{self, Attempt, Worker};
 use super::survey::{Action, Options, Step, Survey};
@@ -16,8 +18,8 @@ use crate::model::{Edge, Fetched};
 use crate::parallel::{self, Slots};
 use crate::plan::{self, Node, NodeId, Plan};
 use crate::report::Task;
-use crate::words;
 use crate::workspace::Workspace;
+use crate::{derived, words};
 
 /// How many packages are pulled or unpacked at once.
 const INSTALLS: usize = 6;
@@ -76,7 +78,8 @@ impl<'a> Realiser<'a> {
         plan::save(&workspace.store, plan)?;
         let _wheels = self.announce_wheels(&steps);
         let surveyed = steps.into_iter().map(|step| (step.node, step)).collect();
-        schedule::run(&Surveyed { realiser: self, surveyed }, plan, wanted)
+        let wheels = bytecode::wheels_by_python(plan, wanted);
+        schedule::run(&Surveyed { realiser: self, surveyed, wheels }, plan, wanted)
     }
 
     /// Many wheels get one line, in place of two each.
@@ -90,6 +93,7 @@ impl<'a> Realiser<'a> {
         let bytes = words::size(files.filter_map(|(_, size)| size).sum());
         let label = format!("installing {} wheels ({bytes} to download)", wheels.len());
         let members = wheels.iter().map(|step| self.runner.plan[step.node].id().to_string());
+        let members = members.chain([derived::Kind::Bytecode.name().into()]);
         let reporter = self.runner.workspace.reporter;
         (wheels.len() > FEW_WHEELS).then(|| reporter.start_group(&label, members.collect()))
     }
@@ -141,7 +145,6 @@ impl<'a> Realiser<'a> {
             let _slot = self.builds.take();
             return build_script::build(runner, node, &fetched, self.survey.options.work, fix_up);
         }
-        let _slot = self.installs.take();
         let _task = runner.workspace.reporter.start(&format!("unpacking {}", node.id()), None);
         fix_up(make::unpack(runner, node)?)
     }
@@ -172,12 +175,12 @@ impl<'a> Realiser<'a> {
         }
 
         let locked = &self.survey.options.locked;
-        let admission = Admission { runner: &self.runner, node, locked: *locked };
+        let slot = (step.action != Action::Build).then(|| self.installs.take()).into();
+        let admission = Admission { runner: &self.runner, node, locked: *locked, slot };
         let admit_pulled = |pulled: Pulled| admission.admit(pulled.into());
         step.record = match (&step.offer, self.survey.builder_for(node)) {
             (Some(offer), _) => {
                 admit::compare_with_lock(node, offer.record(), *locked, *reporter)?;
-                let _slot = self.installs.take();
                 caches.pull(offer, store, &admit_pulled)?
             }
             (_, Some(builder)) if step.action == Action::Build => Some(builder.build(
@@ -202,6 +205,19 @@ impl<'a> Realiser<'a> {
 struct Surveyed<'a, 'r> {
     realiser: &'r Realiser<'a>,
     surveyed: BTreeMap<NodeId, Step>,
+    /// Each Python, with the wheels that run on it.
+    wheels: BTreeMap<NodeId, BTreeSet<NodeId>>,
+}
+
+impl Surveyed<'_, '_> {
+    fn pull_bytecode(&self, done: &Step) -> Result<()> {
+        let Runner { workspace, plan, .. } = self.realiser.runner;
+        let (Action::Pull, Some(record)) = (done.action, &done.record) else { return Ok(()) };
+        for (python, _) in self.wheels.iter().filter(|(_, wheels)| wheels.contains(&done.node)) {
+            bytecode::pull(workspace, record, &bytecode::series_of(plan, *python))?;
+        }
+        Ok(())
+    }
 }
 
 impl Worker for Surveyed<'_, '_> {
@@ -218,7 +234,13 @@ impl Worker for Surveyed<'_, '_> {
 
     fn prerequisites(&self, step: &Step) -> Result<Vec<NodeId>> {
         self.realiser.check_buildable(step)?;
-        Ok(self.realiser.survey.needs(step))
+        let mut needs = self.realiser.survey.needs(step);
+        // The largest start first, or one of them would keep one core busy after all the others.
+        needs.sort_by_cached_key(|&id| {
+            let files = self.realiser.runner.plan[id].recipe.downloads();
+            Reverse(files.iter().filter_map(|file| file.size).sum::<u64>())
+        });
+        Ok(needs)
     }
 
     fn attempt(&self, step: Step) -> Result<Attempt<Step>> {
@@ -227,7 +249,11 @@ impl Worker for Surveyed<'_, '_> {
         let done =
             self.realiser.carry_out(step.clone()).context(|| format!("cannot {verb} `{id}`"))?;
         Ok(match done {
-            Some(done) => Attempt::Done(done),
+            Some(done) => {
+                self.pull_bytecode(&done)
+                    .context(|| format!("cannot pull the bytecode of `{id}`"))?;
+                Attempt::Done(done)
+            }
             None => {
                 Attempt::Instead(self.realiser.survey.decide(step.node, None, step.offer.as_ref()))
             }

@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::parallel;
 use crate::plan::{NodeId, Plan};
 
-/// How many dependencies of one node are worked on at once.
-const WIDTH: usize = 8;
+/// How many dependencies of one node are worked on at once. Most of them only wait for the disk.
+const WIDTH: usize = 48;
 
 /// What the scheduler drives. It is called from many threads.
 pub trait Worker: Sync {

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use crate::relocate::Inspector;
-use crate::staging::locked;
-use crate::{Blob, Result, Staging, files};
+use crate::{Blob, Result, Staging, files, locked};
 
 pub struct Assembly<'a> {
     staging: &'a Staging<'a>,
@@ -87,7 +86,7 @@ impl Assembly<'_> {
             progress = locked(&self.progress);
         }
         if next == self.size {
-            return self.staging.keep(draft, inspector.finish(self.executable)).map(Some);
+            return self.staging.keep(draft, inspector, self.executable).map(Some);
         }
         (progress.hashed, progress.inspector) = (next, Some(inspector));
         Ok(None)

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::layout::Sharing;
-use crate::{Error, PrefixName, Record, Result, Staging, Tree, files, flush};
+use crate::{Error, PrefixName, Record, Result, Staging, Tree, files};
 
 /// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
 pub struct Candidate<'a> {
@@ -23,9 +23,11 @@ impl<'a> Staging<'a> {
         files::remove(&prefix)?;
         let candidate = Candidate { staging: self, tree, prefix, admitted: false };
         let Candidate { staging, tree, prefix, .. } = &candidate;
+        staging.relocate_in_place(tree)?;
         staging
             .with_layout(store.path(), Sharing::Linked, |layout| layout.write_tree(tree, prefix))?;
-        flush::start(store.home());
+        staging.shrink_retained(tree, prefix)?;
+        staging.disk.start_flush();
         Ok(candidate)
     }
 
@@ -40,6 +42,7 @@ impl<'a> Staging<'a> {
         };
         let prefix = store.prefix(&record.prefix);
         if old.is_some_and(|old| old.tree == record.tree) && prefix.exists() {
+            self.relocate_in_place(&tree)?;
             self.disk.flush()?;
             self.move_blobs_in(&tree)?;
             store.mend_prefix(&tree, &prefix)?;
@@ -57,14 +60,20 @@ impl Candidate<'_> {
 
     pub fn admit(mut self, record: &Record) -> Result<()> {
         let store = self.staging.store();
-        let listing = self.tree.encode();
+        let draft = self.staging.scratch.path().join("draft");
+        let move_draft = |place: PathBuf| {
+            files::create_folder(&place.with_file_name(""))?;
+            fs_err::rename(&draft, place)
+        };
         // The contents are flushed first: a blob's name must never outlive a crash that its bytes
-        // did not.
+        // did not. Both flushes are shared with the packages that other threads are admitting.
+        files::write_unflushed(&draft, &self.tree.encode())?;
         self.staging.disk.flush()?;
         self.staging.move_blobs_in(&self.tree)?;
-        files::write_atomically(&store.tree_path(&record.tree), listing)?;
+        move_draft(store.tree_path(&record.tree))?;
+        files::write_unflushed(&draft, &record.encode()?)?;
         self.staging.disk.flush()?;
-        store.write_record(record)?;
+        move_draft(store.record_path(&record.key))?;
         self.admitted = true;
         Ok(())
     }

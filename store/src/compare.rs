@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use crate::files::optional;
-use crate::home::is_sealed;
 use crate::layout::Layout;
+use crate::stored::{Stored, is_sealed};
 use crate::{Blob, Digest, Entry, Mark, RelPath, Result, Store, Tree};
 
 /// The inode of each blob that was hashed and found whole.
@@ -52,9 +52,9 @@ impl Store {
         let mut unseen = Vec::from_iter(unseen);
         unseen.sort_by_key(|blob| std::cmp::Reverse(blob.size));
         let hash = |blob: Blob| {
-            let path = self.blob_path(&blob);
-            let found = path.symlink_metadata().ok().filter(|found| is_sealed(found, &blob))?;
-            (Digest::of_file(&path).ok()? == blob.digest).then_some((blob, found.ino()))
+            let stored = self.stored(&blob);
+            let inode = stored.sealed_inode(&blob)?;
+            (stored.digest(&blob).ok()? == blob.digest).then_some((blob, inode))
         };
         whole.par_extend(unseen.into_iter().par_bridge().filter_map(hash));
     }
@@ -89,7 +89,13 @@ impl Layout<'_> {
     }
 
     fn is_rewritten(&self, place: &Path, blob: &Blob) -> Result<bool> {
-        if blob.mark == Mark::MachO {
+        let stored = (self.find)(blob);
+        // The blob's own hash covers the rest of such a file.
+        if stored.is_laid_out_for(self.store_path)
+            && stored.sealed_inode(blob) == Some(place.metadata()?.ino())
+        {
+            return Ok(true);
+        } else if blob.mark == Mark::MachO {
             let folder = tempfile::tempdir()?;
             let signed = folder.path().join("signed");
             self.write_file(blob, &signed)?;
@@ -130,7 +136,10 @@ impl Layout<'_> {
                 is_sealed(&found, &Blob { size: found.len(), ..*blob })
                     && match self.rewrites(blob) {
                         true => is_rightly_rewritten,
-                        false => found.ino() == *inode || Digest::of_file(place)? == blob.digest,
+                        false if found.ino() == *inode => {
+                            matches!((self.find)(blob), Stored::Whole(_))
+                        }
+                        false => Digest::of_file(place)? == blob.digest,
                     }
             }
         };

@@ -24,6 +24,7 @@ pub enum Folder {
     Inputs,
     Locks,
     Logs,
+    Patched,
     Pins,
     Prefixes,
     Projects,
@@ -42,7 +43,7 @@ pub enum Folder {
 }
 
 impl Folder {
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 25] = [
         Self::Blobs,
         Self::Bytecode,
         Self::Checksums,
@@ -52,6 +53,7 @@ impl Folder {
         Self::Inputs,
         Self::Locks,
         Self::Logs,
+        Self::Patched,
         Self::Pins,
         Self::Prefixes,
         Self::Projects,
@@ -80,6 +82,7 @@ impl Folder {
             Self::Inputs => "inputs",
             Self::Locks => "locks",
             Self::Logs => "logs",
+            Self::Patched => "patched-v1",
             Self::Pins => "pins",
             Self::Prefixes => "store",
             Self::Projects => "projects",
@@ -115,6 +118,7 @@ impl Folder {
             Self::Git | Self::Projects | Self::Scripts | Self::Stamps => is_hex(name, 32),
             Self::Bytecode | Self::Prefixes | Self::Work => name.parse::<PrefixName>().is_ok(),
             Self::Blobs => is_hex(name, 1),
+            Self::Patched => is_hex(name.trim_end_matches('x'), 64),
             Self::Downloads => is_hex(name.split(".part").next().unwrap_or(name), 64),
             Self::Pulls => name.get(..64).is_some_and(|start| is_hex(start, 64)),
             Self::Scratch => name.starts_with(SCRATCH_START) || is_older_scratch(path),

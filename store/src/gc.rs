@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{Digest, Folder, Lock, Record, Result, Store, files, processes};
+use crate::{Digest, Folder, Lock, Record, Result, Store, files, processes, stored};
 
 const RECENT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -134,10 +134,13 @@ impl Store {
             needed.extend(self.tree(&record.tree)?.files().map(|(_, blob)| blob.file_name()));
             needed.insert(record.tree.to_string());
         }
-        let stored = [self.blob_files()?, self.entries(Folder::Trees)?].concat();
+        let stored =
+            [self.blob_files()?, self.entries(Folder::Patched)?, self.entries(Folder::Trees)?]
+                .concat();
         let mut bytes = 0;
         for path in stored.iter().filter(|path| !needed.contains(files::name(path))) {
-            bytes += fs_err::symlink_metadata(path)?.len();
+            let found = fs_err::symlink_metadata(path)?;
+            bytes += if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
             if !options.dry_run {
                 files::remove(path)?;
             }

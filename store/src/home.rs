@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
 use crate::files::{self, optional};
+use crate::flush::Disk;
 use crate::relocate::PLACEHOLDER;
-use crate::{Blob, Digest, Error, FIXED_TIME, Folder, PrefixName, Record, Result, Tree, folders};
+use crate::{Digest, Error, Folder, PrefixName, Record, Result, Tree, folders};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -27,6 +29,8 @@ pub struct Store {
     home: PathBuf,
     path: String,
     pub(crate) sign: Signer,
+    /// It is opened before the first write.
+    disk: OnceLock<Arc<Disk>>,
 }
 
 impl Store {
@@ -46,7 +50,7 @@ impl Store {
                 fs_err::canonicalize(home)?
             }
         };
-        let store = Self { path: store_path(&home)?, home, sign };
+        let store = Self { path: store_path(&home)?, home, sign, disk: OnceLock::new() };
         let marker = store.home.join("format.json");
         let Some(bytes) = optional(fs_err::read(&marker))? else {
             // Another mlstore may have made the home, and much in it, in the meantime.
@@ -98,13 +102,12 @@ impl Store {
         Path::new(&self.path).join(name)
     }
 
-    pub fn blob_path(&self, blob: &Blob) -> PathBuf {
-        self.file(Folder::Blobs, blob.sharded_path())
-    }
-
-    /// Whether the blob is there and looks untouched; a write through a link changes its time.
-    pub fn has_blob(&self, blob: &Blob) -> bool {
-        std::fs::symlink_metadata(self.blob_path(blob)).is_ok_and(|found| is_sealed(&found, blob))
+    pub(crate) fn disk(&self) -> io::Result<&Arc<Disk>> {
+        if let Some(disk) = self.disk.get() {
+            return Ok(disk);
+        }
+        let disk = Disk::holding(&self.home)?;
+        Ok(self.disk.get_or_init(|| disk))
     }
 
     pub fn log_path(&self, key: &Digest) -> PathBuf {
@@ -233,13 +236,6 @@ impl Store {
             .filter_map(|name| name.parse().ok())
             .collect())
     }
-}
-
-pub(crate) fn is_sealed(found: &std::fs::Metadata, blob: &Blob) -> bool {
-    found.is_file()
-        && found.len() == blob.size
-        && found.mode() & 0o7777 == blob.mode()
-        && found.mtime() == FIXED_TIME as i64
 }
 
 fn store_path(home: &Path) -> Result<String> {

@@ -1,19 +1,18 @@
 //! Writing a tree out as real files.
 
-use std::io::{self, BufRead, BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::path::Path;
 
 use rayon::prelude::*;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::relocate::{PLACEHOLDER, Replace, pad};
-use crate::{Blob, Entry, Error, Mark, RelPath, Result, Store, Tree, files, flush};
+use crate::stored::{LARGE_BYTES, Stored};
+use crate::{Blob, Entry, Error, Mark, RelPath, Result, Store, Tree, files};
 
-/// A file that takes longer to write than a folder full of links.
-const LARGE_BYTES: u64 = 1 << 20;
-
+/// A large binary is not, since it is patched where it lies.
 pub(crate) fn is_slow_to_rewrite(blob: &Blob) -> bool {
-    blob.mark != Mark::Plain && blob.size > LARGE_BYTES
+    matches!(blob.mark, Mark::Text | Mark::MachO) && blob.size > LARGE_BYTES
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +32,7 @@ pub(crate) struct Layout<'a> {
     pub sharing: Sharing,
     /// A folder that may have large files rewritten already, under their blobs' names.
     pub early: Option<&'a Path>,
-    pub locate: &'a (dyn Fn(&Blob) -> PathBuf + Sync),
+    pub find: &'a (dyn Fn(&Blob) -> Stored + Sync),
 }
 
 impl Store {
@@ -49,7 +48,7 @@ impl Store {
             store_path,
             sharing,
             early: None,
-            locate: &|blob| self.blob_path(blob),
+            find: &|blob| self.stored(blob),
         })
     }
 }
@@ -121,7 +120,7 @@ impl Layout<'_> {
         mut consume: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         let length = if blob.mark == Mark::Text { 0 } else { PLACEHOLDER.len() };
-        let source = fs_err::File::open((self.locate)(blob))?.into_file();
+        let source = (self.find)(blob).open(blob)?;
         let path = pad(self.store_path, length);
         let mut bytes = Replace::new(source, PLACEHOLDER, &path);
         while let part @ [_, ..] = bytes.fill_buf()? {
@@ -133,10 +132,14 @@ impl Layout<'_> {
     }
 
     pub fn write_file(&self, blob: &Blob, place: &Path) -> io::Result<()> {
-        let source = (self.locate)(blob);
+        let source = (self.find)(blob);
         let rewritten = self.rewrites(blob);
         let mode = blob.mode() | if self.sharing == Sharing::Writable { 0o200 } else { 0 };
-        if !rewritten && share(&source, place, self.sharing, mode) {
+        let is_ready = match source {
+            Stored::Whole(_) => !rewritten,
+            Stored::Patched(_) => source.is_laid_out_for(self.store_path),
+        };
+        if is_ready && share(&source.file(), place, self.sharing, mode) {
             return Ok(());
         }
         let mut file = files::writable().create_new(true).open(place)?;
@@ -145,7 +148,7 @@ impl Layout<'_> {
                 BufWriter::with_capacity(blob.size.min(LARGE_BYTES) as usize, &mut file);
             self.relocated(blob, |part| {
                 if self.sharing == Sharing::Linked {
-                    flush::wrote(self.store.home(), part.len() as u64);
+                    self.store.disk()?.wrote(part.len() as u64);
                 }
                 output.write_all(part)
             })?;
@@ -153,9 +156,11 @@ impl Layout<'_> {
             if blob.mark == Mark::MachO {
                 (self.store.sign)(file.file())?;
             }
-        } else {
+        } else if let Stored::Whole(source) = source {
             // Between plain files the kernel copies, or clones where the file system can.
             io::copy(fs_err::File::open(source)?.file_mut(), file.file_mut())?;
+        } else {
+            io::copy(&mut BufReader::with_capacity(1 << 17, source.open(blob)?), &mut file)?;
         }
         files::seal(&file, mode)
     }
@@ -163,13 +168,13 @@ impl Layout<'_> {
 
 /// False when the file has to be copied: another file system, or too many links.
 #[cfg(not(target_os = "macos"))]
-fn share(source: &Path, place: &Path, sharing: Sharing, _mode: u32) -> bool {
+pub(crate) fn share(source: &Path, place: &Path, sharing: Sharing, _mode: u32) -> bool {
     sharing == Sharing::Linked && std::fs::hard_link(source, place).is_ok()
 }
 
 /// Clones, because dyld may resolve `@loader_path` against any one of a file's hard links.
 #[cfg(target_os = "macos")]
-fn share(source: &Path, place: &Path, _sharing: Sharing, mode: u32) -> bool {
+pub(crate) fn share(source: &Path, place: &Path, _sharing: Sharing, mode: u32) -> bool {
     use rustix::fs::{CloneFlags, fclonefileat};
     let clone = || {
         fclonefileat(fs_err::File::open(source)?, CWD, place, CloneFlags::empty())?;

@@ -5,6 +5,7 @@
 
 mod assembly;
 mod candidate;
+mod checkout;
 mod compare;
 mod digest;
 mod error;
@@ -16,6 +17,8 @@ mod hold;
 mod home;
 mod layout;
 mod lock;
+mod patches;
+mod patching;
 mod path;
 mod processes;
 mod record;
@@ -23,6 +26,7 @@ pub mod relocate;
 mod repair;
 mod scratch;
 mod staging;
+mod stored;
 mod tree;
 mod verify;
 mod view;
@@ -46,6 +50,10 @@ pub use view::{View, ViewKind};
 
 /// The modification time of everything in a prefix: 1980-01-02, which zip can hold in any zone.
 pub const FIXED_TIME: u64 = 315_619_200;
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 /// Lets serde read and write a validated type through its `FromStr` and `Display`.
 #[macro_export]

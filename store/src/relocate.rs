@@ -105,45 +105,55 @@ pub struct Inspector {
     size: u64,
     magic: Vec<u8>,
     tail: Vec<u8>,
-    has_placeholder: bool,
+    /// Where each placeholder starts.
+    offsets: Vec<u64>,
     has_nul: bool,
 }
 
 impl Inspector {
     pub fn of_file(path: &std::path::Path, executable: bool) -> io::Result<Blob> {
+        Ok(Self::after_file(path)?.finish(executable))
+    }
+
+    pub(crate) fn after_file(path: &std::path::Path) -> io::Result<Self> {
         let mut inspector = Self::default();
         let file = fs_err::File::open(path)?.into_file();
         io::copy(&mut io::BufReader::with_capacity(READ_BYTES, file), &mut inspector)?;
-        Ok(inspector.finish(executable))
+        Ok(inspector)
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
         self.hasher.update(bytes);
-        self.size += bytes.len() as u64;
         self.magic.extend(bytes.iter().take(4 - self.magic.len()));
         self.has_nul = self.has_nul || memchr::memchr(0, bytes).is_some();
-        if !self.has_placeholder {
-            let overlap = PLACEHOLDER.len();
-            self.tail.extend_from_slice(&bytes[..bytes.len().min(overlap)]);
-            self.has_placeholder =
-                [&self.tail, bytes].iter().any(|part| PLACEHOLDER_FINDER.find(part).is_some());
-            if bytes.len() > overlap {
-                self.tail.clear();
-                self.tail.extend_from_slice(&bytes[bytes.len() - overlap..]);
-            }
-            self.tail.drain(..self.tail.len().saturating_sub(overlap));
+        // A match in the seam starts in the earlier bytes, and ends in these.
+        let overlap = PLACEHOLDER.len() - 1;
+        let seam_start = self.size - self.tail.len() as u64;
+        self.tail.extend_from_slice(&bytes[..bytes.len().min(overlap)]);
+        self.offsets.extend(PLACEHOLDER_FINDER.find(&self.tail).map(|at| seam_start + at as u64));
+        self.offsets.extend(PLACEHOLDER_FINDER.find_iter(bytes).map(|at| self.size + at as u64));
+        if bytes.len() > overlap {
+            self.tail.clear();
+            self.tail.extend_from_slice(&bytes[bytes.len() - overlap..]);
         }
+        self.tail.drain(..self.tail.len().saturating_sub(overlap));
+        self.size += bytes.len() as u64;
     }
 
     pub fn finish(self, executable: bool) -> Blob {
+        self.finish_with_offsets(executable).0
+    }
+
+    /// Also gives the offset of each placeholder.
+    pub(crate) fn finish_with_offsets(self, executable: bool) -> (Blob, Vec<u64>) {
         let mach_o = matches!(self.magic[..], [0xcf, 0xfa, 0xed, 0xfe] | [0xca, 0xfe, 0xba, 0xbe]);
-        let mark = match (self.has_placeholder, self.has_nul) {
+        let mark = match (!self.offsets.is_empty(), self.has_nul) {
             (false, _) => Mark::Plain,
             (true, false) => Mark::Text,
             (true, true) if mach_o => Mark::MachO,
             (true, true) => Mark::Binary,
         };
-        Blob { digest: self.hasher.finish(), size: self.size, executable, mark }
+        (Blob { digest: self.hasher.finish(), size: self.size, executable, mark }, self.offsets)
     }
 }
 
@@ -155,5 +165,15 @@ impl io::Write for Inspector {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[test]
+fn each_placeholder_is_found_once_wherever_the_bytes_are_cut() {
+    let bytes = format!("{PLACEHOLDER}{PLACEHOLDER}abc{PLACEHOLDER}");
+    for length in 1..=bytes.len() {
+        let mut inspector = Inspector::default();
+        bytes.as_bytes().chunks(length).for_each(|part| inspector.update(part));
+        assert_eq!(inspector.finish_with_offsets(false).1, [0, 128, 259], "{length}");
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::compare::{DifferenceKind, WholeBlobs};
 use crate::layout::{Layout, Sharing};
-use crate::{Blob, Damage, Digest, Entry, Folder, RelPath, Result, Store, Tree, files, flush};
+use crate::{Blob, Damage, Digest, Entry, Folder, RelPath, Result, Store, Tree, files};
 
 impl Store {
     /// Mends the package from what is still whole in the store. False if that is not enough: the
@@ -42,14 +42,16 @@ impl Store {
         self.hash_blobs(tree, &mut whole);
         let mut is_complete = true;
         for (path, blob) in tree.files().filter(|(_, blob)| !whole.contains_key(blob)) {
-            let stored = self.blob_path(blob);
-            if has_bytes_of(&stored, blob) {
+            let stored = self.stored(blob);
+            if stored.file().symlink_metadata().is_ok_and(|found| found.is_file())
+                && stored.digest(blob).is_ok_and(|found| found == blob.digest)
+            {
                 // Only the blob's mode or time was changed.
-                files::seal(&fs_err::File::open(&stored)?, blob.mode())?;
+                files::seal(&fs_err::File::open(stored.file())?, blob.mode())?;
             } else if has_bytes_of(&root.join(path), blob) {
                 self.replace_blob(blob, &root.join(path))?;
             } else {
-                files::remove(&stored)?;
+                stored.discard()?;
                 is_complete = false;
             }
         }
@@ -69,7 +71,7 @@ impl Store {
 
     /// Makes `root` what laying out `tree` gives. All its blobs must be whole, and in the store.
     pub(crate) fn mend_prefix(&self, tree: &Tree, root: &Path) -> Result<()> {
-        let disk = flush::Disk::holding(self.home())?;
+        let disk = self.disk()?;
         let scratch = self.scratch()?;
         self.with_layout(self.path(), Sharing::Linked, |layout| {
             if root.symlink_metadata().is_ok_and(|found| found.is_dir()) {

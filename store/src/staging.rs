@@ -1,30 +1,39 @@
 //! New blobs wait here, outside the store, until their package is admitted.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use rayon::prelude::*;
-
+use crate::flush::Disk;
 use crate::layout::{Layout, Sharing, is_slow_to_rewrite};
-use crate::relocate::Inspector;
-use crate::{Blob, Digest, Entry, Error, Folder, Lock, Result, Scratch, Store, Tree, files, flush};
+use crate::relocate::{Inspector, Replace};
+use crate::stored::{LARGE_BYTES, Stored};
+use crate::{
+    Blob, Digest, Error, Folder, Lock, Mark, RelPath, Result, Scratch, Store, Tree, files, locked,
+};
 
 /// A file up to this size is hashed before it is written, so a known one costs no write.
 const BUFFERED_BYTES: u64 = 1 << 20;
 
 pub struct Staging<'a> {
     store: &'a Store,
-    scratch: Scratch,
-    staged: Mutex<HashSet<String>>,
-    retained: Mutex<Vec<Blob>>,
+    pub(crate) scratch: Scratch,
+    /// The names of the blobs that are here as whole files.
+    pub(crate) staged: Mutex<HashSet<String>>,
+    /// Those that are here as patches.
+    pub(crate) patched: Mutex<HashSet<Blob>>,
+    /// Where each large binary has the placeholder.
+    pub(crate) offsets: Mutex<HashMap<Blob, Vec<u64>>>,
+    pub(crate) retained: Mutex<Vec<(RelPath, Blob)>>,
+    /// Held while a patched blob of the store is made whole here.
+    restoring: Mutex<()>,
     /// This has a bit for each subfolder of blobs that exists. The blobs are spread over subfolders
     /// because threads that write to one folder wait for each other.
     shards: AtomicU64,
     drafts: AtomicU64,
-    pub(crate) disk: flush::Disk,
+    pub(crate) disk: &'a Arc<Disk>,
     /// Keeps `gc` off the stored blobs that this package shares.
     _blobs: Lock,
 }
@@ -37,10 +46,13 @@ impl Store {
             store: self,
             scratch,
             staged: Mutex::default(),
+            patched: Mutex::default(),
+            offsets: Mutex::default(),
             retained: Mutex::default(),
+            restoring: Mutex::default(),
             shards: 0.into(),
             drafts: 0.into(),
-            disk: flush::Disk::holding(self.home())?,
+            disk: self.disk()?,
             _blobs,
         })
     }
@@ -53,17 +65,19 @@ impl<'a> Staging<'a> {
 
     /// Lets the blobs of `tree` enter the store with the package, until `gc` finds them unused.
     pub fn retain(&self, tree: &Tree) {
-        locked(&self.retained).extend(tree.files().map(|(_, blob)| *blob));
+        locked(&self.retained).extend(tree.files().map(|(path, blob)| (path.clone(), *blob)));
     }
 
-    fn staged_path(&self, blob: &Blob) -> PathBuf {
+    pub(crate) fn staged_path(&self, blob: &Blob) -> PathBuf {
         self.scratch.path().join(blob.sharded_path())
     }
 
     /// Whether the caller is the one to write this blob. If it fails, the staging is spoilt.
-    fn claim(&self, blob: &Blob) -> Result<bool> {
+    fn claim(&self, blob: &Blob, offsets: Vec<u64>) -> Result<bool> {
         if self.store.has_blob(blob) || !locked(&self.staged).insert(blob.file_name()) {
             return Ok(false);
+        } else if blob.mark == Mark::Binary && blob.size > LARGE_BYTES {
+            locked(&self.offsets).insert(*blob, offsets);
         }
         let shard = 1 << (blob.digest.0[0] >> 4);
         if self.shards.load(Ordering::Acquire) & shard == 0 {
@@ -74,40 +88,80 @@ impl<'a> Staging<'a> {
         Ok(true)
     }
 
-    /// Where a blob that was added, or is in the store, can be read once no `add` is running.
-    pub fn locate(&self, blob: &Blob) -> PathBuf {
-        match locked(&self.staged).contains(&blob.file_name()) {
-            true => self.staged_path(blob),
-            false => self.store.blob_path(blob),
+    pub(crate) fn is_staged(&self, blob: &Blob) -> bool {
+        locked(&self.staged).contains(&blob.file_name())
+    }
+
+    pub(crate) fn patched_path(&self, blob: &Blob) -> PathBuf {
+        self.scratch.path().join(format!("patched-{}", blob.file_name()))
+    }
+
+    fn find(&self, blob: &Blob) -> Stored {
+        if self.is_staged(blob) {
+            Stored::Whole(self.staged_path(blob))
+        } else if locked(&self.patched).contains(blob) {
+            Stored::Patched(self.patched_path(blob))
+        } else {
+            self.store.stored(blob)
         }
+    }
+
+    /// A file with the bytes of a blob that was added, or is in the store. No `add` of that blob
+    /// may be running.
+    pub fn file_of(&self, blob: &Blob) -> Result<PathBuf> {
+        let _alone = (blob.size > LARGE_BYTES).then(|| locked(&self.restoring));
+        match self.find(blob) {
+            Stored::Whole(file) => Ok(file),
+            patched if self.add(patched.open(blob)?, blob.executable)? == *blob => {
+                Ok(self.find(blob).file())
+            }
+            _ => Err(Error::MissingBlob(blob.digest)),
+        }
+    }
+
+    #[deprecated(note = "`file_of` tells why a blob cannot be read")]
+    pub fn locate(&self, blob: &Blob) -> PathBuf {
+        self.file_of(blob).unwrap_or_else(|_| self.store.blob_path(blob))
     }
 
     /// A blob that comes from the store is hashed first: what is made from it gets a hash of its
     /// own, and damage could then no longer be told.
     pub fn open(&self, blob: &Blob) -> Result<fs_err::File> {
+        let file = self.file_of(blob)?;
         self.check_stored(blob)?;
-        Ok(fs_err::File::open(self.locate(blob))?)
+        Ok(fs_err::File::open(file)?)
     }
 
-    fn check_stored(&self, blob: &Blob) -> Result<()> {
-        let is_new = locked(&self.staged).contains(&blob.file_name());
-        if is_new || Digest::of_file(&self.store.blob_path(blob))? == blob.digest {
+    pub(crate) fn check_stored(&self, blob: &Blob) -> Result<()> {
+        if self.is_staged(blob) || self.store.stored(blob).digest(blob)? == blob.digest {
             return Ok(());
         }
         Err(Error::MissingBlob(blob.digest))
     }
 
+    /// As `open`, it hashes what comes from the store.
     pub fn read(&self, blob: &Blob) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(blob.size as usize);
-        self.open(blob)?.read_to_end(&mut bytes)?;
-        Ok(bytes)
+        self.find(blob).open(blob)?.read_to_end(&mut bytes)?;
+        if self.is_staged(blob) || Digest::of(&bytes) == blob.digest {
+            return Ok(bytes);
+        }
+        Err(Error::MissingBlob(blob.digest))
+    }
+
+    /// Adds a copy of `blob` in which each `from` is replaced by `to`.
+    pub fn add_replaced(&self, blob: &Blob, from: &str, to: &str) -> Result<Blob> {
+        let content = Replace::new(self.find(blob).open(blob)?, from, to);
+        let (added, checked) =
+            rayon::join(|| self.add(content, blob.executable), || self.check_stored(blob));
+        checked.and(added)
     }
 
     pub fn add_bytes(&self, bytes: &[u8], executable: bool) -> Result<Blob> {
         let mut inspector = Inspector::default();
         inspector.update(bytes);
-        let blob = inspector.finish(executable);
-        if self.claim(&blob)? {
+        let (blob, offsets) = inspector.finish_with_offsets(executable);
+        if self.claim(&blob, offsets)? {
             let mut file = files::writable().open(self.staged_path(&blob))?;
             file.write_all(bytes)?;
             self.wrote(blob.size);
@@ -133,7 +187,7 @@ impl<'a> Staging<'a> {
             self.wrote(buffer.len() as u64);
             refill(&mut buffer)?;
         }
-        self.keep(draft, inspector.finish(executable))
+        self.keep(draft, inspector, executable)
     }
 
     /// An empty file to fill in any order, and then to hand to `add_draft`.
@@ -143,7 +197,7 @@ impl<'a> Staging<'a> {
     }
 
     pub(crate) fn wrote(&self, bytes: u64) {
-        flush::wrote(self.store.home(), bytes);
+        self.disk.wrote(bytes);
     }
 
     /// A draft that starts as a copy of `blob`.
@@ -155,9 +209,7 @@ impl<'a> Staging<'a> {
 
     /// As `draft_from`, for a blob that nothing needs any longer. A new one is not copied.
     pub fn draft_in_place_of(&self, blob: &Blob) -> Result<fs_err::File> {
-        if locked(&self.retained).contains(blob)
-            || !locked(&self.staged).contains(&blob.file_name())
-        {
+        if locked(&self.retained).iter().any(|(_, other)| other == blob) || !self.is_staged(blob) {
             return self.draft_from(blob);
         }
         let path = self.draft()?.path().to_path_buf();
@@ -168,12 +220,18 @@ impl<'a> Staging<'a> {
     }
 
     pub fn add_draft(&self, draft: fs_err::File, executable: bool) -> Result<Blob> {
-        let blob = Inspector::of_file(draft.path(), executable)?;
-        self.keep(draft, blob)
+        let inspector = Inspector::after_file(draft.path())?;
+        self.keep(draft, inspector, executable)
     }
 
-    pub(crate) fn keep(&self, draft: fs_err::File, blob: Blob) -> Result<Blob> {
-        if self.claim(&blob)? {
+    pub(crate) fn keep(
+        &self,
+        draft: fs_err::File,
+        inspector: Inspector,
+        executable: bool,
+    ) -> Result<Blob> {
+        let (blob, offsets) = inspector.finish_with_offsets(executable);
+        if self.claim(&blob, offsets)? {
             files::seal(&draft, blob.mode())?;
             fs_err::rename(draft.path(), self.staged_path(&blob))?;
         } else {
@@ -200,67 +258,14 @@ impl<'a> Staging<'a> {
         act: impl FnOnce(Layout) -> T,
     ) -> T {
         let early = (sharing == Sharing::Linked).then(|| self.scratch.path());
-        act(Layout {
-            store_path,
-            sharing,
-            early,
-            store: self.store,
-            locate: &|blob| self.locate(blob),
-        })
-    }
-
-    /// Writes a working copy of `tree` at `root`, for a store at `store_path`.
-    pub fn check_out(&self, tree: &Tree, root: &Path, store_path: &str) -> Result<()> {
-        let blobs: Vec<_> = tree.files().collect();
-        blobs.par_iter().try_for_each(|(_, blob)| self.check_stored(blob))?;
-        self.with_layout(store_path, Sharing::Writable, |layout| layout.write_tree(tree, root))
-    }
-
-    /// Turns a working copy of `old` into one of `new`. Only what changed gets a new time.
-    pub fn update_checkout(
-        &self,
-        old: &Tree,
-        new: &Tree,
-        root: &Path,
-        store_path: &str,
-    ) -> Result<()> {
-        // A build has run here, and may have left a link, or nothing, in place of the folder.
-        if !root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            files::remove(root)?;
-            return self.check_out(new, root, store_path);
-        }
-        let real_root = fs_err::canonicalize(root)?;
-        for path in old.differences(new) {
-            let place = real_root.join(path);
-            // The same goes for each folder in it.
-            let parent = place.parent().unwrap_or(&real_root);
-            if files::optional(fs_err::canonicalize(parent))?.is_some_and(|real| real != parent) {
-                return Err(Error::NotUnderFolder {
-                    path: path.to_string(),
-                    parent: parent.display().to_string(),
-                });
-            }
-            files::remove(&place)?;
-            if let Some(entry) = new.get(path.as_str()) {
-                if let Entry::File(blob) = entry {
-                    self.check_stored(blob)?;
-                }
-                self.with_layout(store_path, Sharing::Writable, |layout| {
-                    layout.write_entry(root, path, entry)
-                })?;
-                if matches!(entry, Entry::File(_)) {
-                    fs_err::File::open(place)?.file().set_modified(std::time::SystemTime::now())?;
-                }
-            }
-        }
-        Ok(())
+        act(Layout { store_path, sharing, early, store: self.store, find: &|blob| self.find(blob) })
     }
 
     /// Gives the blobs of `tree`, and the retained ones, their names in the store.
     pub(crate) fn move_blobs_in(&self, tree: &Tree) -> Result<()> {
         let mut staged = std::mem::take(&mut *locked(&self.staged));
         let retained = std::mem::take(&mut *locked(&self.retained));
-        let blobs = tree.files().map(|(_, blob)| blob).chain(&retained);
+        let blobs = tree.files().map(|(_, blob)| blob).chain(retained.iter().map(|(_, blob)| blob));
         let mut new: Vec<_> = blobs.filter(|blob| staged.remove(&blob.file_name())).collect();
         new.sort_by_key(|blob| blob.digest);
         files::create_folder(&self.store.folder(Folder::Blobs))?;
@@ -275,10 +280,6 @@ impl<'a> Staging<'a> {
                 })?;
             }
         }
-        Ok(())
+        self.move_patched_in()
     }
-}
-
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -41,6 +41,13 @@ impl Store {
         Ok(report)
     }
 
+    /// `None` if the package is whole.
+    pub fn verify_package(&self, key: &Digest) -> Result<Option<Damage>> {
+        let mut damage = Damage { key: *key, record: None, problems: Vec::new() };
+        self.examine(&mut damage, &mut WholeBlobs::new())?;
+        Ok(Some(damage).filter(|damage| !damage.problems.is_empty()))
+    }
+
     /// Returns the number of the package's files.
     fn examine(&self, damage: &mut Damage, whole: &mut WholeBlobs) -> Result<usize> {
         damage.record = self.record(&damage.key)?;

@@ -48,7 +48,7 @@ fn one_manifest_builds_for_every_platform() {
     let site = library_and_program();
     for platform in PLATFORMS {
         let prefix = site.ok(&format!("mlstore build b-{platform}")).text();
-        site.ok(&format!("mlstore doctor --platform {platform} {prefix}/bin/b")).says("0 errors");
+        site.ok(&format!("mlstore doctor {prefix}/bin/b")).says("0 errors");
     }
     site.ok("env -i $(mlstore build b)/bin/b");
     // The flags of its own `.pc` file serve any compiler.

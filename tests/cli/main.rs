@@ -6,6 +6,7 @@ mod support;
 mod archives;
 #[cfg(target_os = "linux")]
 mod audit;
+mod bytecode;
 mod cache;
 mod cache_backends;
 mod catalogue;
@@ -22,6 +23,7 @@ mod for_macs;
 mod formats;
 mod integrity;
 #[cfg(target_os = "linux")]
+mod large_files;
 mod linking;
 mod manifests;
 mod manual;

@@ -326,6 +326,7 @@ fn errors() {
     $ mlstore build apq
     ! error: there is no package `apq`
     ! hint: did you mean `app@1.0`, `app@2.0`?
+    ! hint: a project takes one from PyPI with `mlstore add pypi:apq`, and from conda-forge with `conda:apq`
     [exit 1]
     $ mlstore build app@3
     ! error: `app` has no version `3`
@@ -339,7 +340,8 @@ fn errors() {
     [exit 1]
     $ mlstore build
     ! error: there is no `mlstore.toml` to use in this folder or above it
-    ! hint: name a package, or start a project with `mlstore init`
+    ! hint: start a project with `mlstore init`
+    ! hint: or name a package
     [exit 1]
     $ mlstore serch
     ! error: unrecognized subcommand 'serch'

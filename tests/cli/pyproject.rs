@@ -298,3 +298,36 @@ fn a_lock_with_conflict_marks_is_mended_with_both_sides_versions() {
     site.ok("mlstore lock; mlstore run --locked -- sh -c 'left; right'")
         .prints("left 1.0\nright 1.0");
 }
+
+#[test]
+fn a_newcomers_slips_each_get_the_next_step() {
+    let site = Site::warm();
+    let index = Index::start(&site);
+    index.publish_wheel("requests", "1.0", &[]);
+    index.publish_wheel("rich", "1.0", &["requests; extra == 'web'"]);
+    site.write(
+        "pyproject.toml",
+        format!(
+            "[project]\nname = 'a'\nversion = '1'\nrequires-python = '==3.12.*'\n\
+             dependencies = ['requests', 'rich']\n{}",
+            team_index(&index.url)
+        ),
+    );
+    site.fails("mlstore add pypi:rich")
+        .says("`mlstore init --from pyproject.toml`")
+        .never_says("name a package");
+    site.ok("mlstore init --from pyproject.toml").says("the project gets `python@3.12`");
+    site.ok("mlstore why requests").says("listed by the project").never_says("required by");
+    for (command, advice) in [
+        ("add rich==1.0", "write `pypi:rich==1.0`"),
+        ("add pypi:rich@1.0", "write `pypi:rich==1.0`"),
+        ("remove rich", "did you mean `pypi:rich`?"),
+        ("remove pypi:reqests", "pyproject.toml` does not list `pypi:reqests`"),
+        ("remove pypi:reqests", "did you mean `pypi:requests`?"),
+        ("run pytest -q", "needs `--` before the command"),
+    ] {
+        site.fails(&format!("mlstore {command}")).says(advice);
+    }
+    site.fails("sed -i \"s/, 'rich'//\" pyproject.toml; mlstore build --locked")
+        .says("the project's packages for linux-x86_64 are missing or stale");
+}

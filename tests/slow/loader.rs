@@ -12,7 +12,7 @@ const CATALOGUE: &str = "tensorflow-cpu@2.8.0 tensorflow-cpu@2.13.0 python-numpy
                          ninja pkg-config zstd uv openblas hdf5 gfortran rust libuv \
                          tensorflow-lite-deps pytorch tvm@0.27.0 tvm-python";
 
-/// `None` for what the loader does not take.
+/// `None` for what the loader does not take, or cannot judge here.
 fn loader_objects(path: &std::path::Path) -> Option<bool> {
     let mut head = [0; 20];
     std::io::Read::read_exact(&mut std::fs::File::open(path).ok()?, &mut head).ok()?;
@@ -22,7 +22,11 @@ fn loader_objects(path: &std::path::Path) -> Option<bool> {
     let output =
         Command::new("ldd").arg("-r").arg(path).env_remove("LD_LIBRARY_PATH").output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    (!text.contains("not a dynamic executable"))
+    // The audit leaves the GPU's driver to the machine that runs the file, and `ldd` misses it here.
+    let lacks_driver = ["libcuda.so.1", "libnvidia-ml.so.1"]
+        .iter()
+        .any(|name| text.contains(&format!("{name} => not found")));
+    (!text.contains("not a dynamic executable") && !lacks_driver)
         .then(|| text.contains("not found") || text.contains("undefined symbol"))
 }
 

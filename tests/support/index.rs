@@ -17,7 +17,10 @@ impl Index {
 
     /// Adds a wheel or an sdist to the page of the distribution that its name starts with.
     pub fn publish(&self, file: &str, content: &[u8]) {
-        let folder = format!("index/{}", file.split('-').next().unwrap());
+        let folder = format!(
+            "index/{}",
+            file.split('-').next().unwrap().to_lowercase().replace(['_', '.'], "-")
+        );
         self.site.write(&format!("{folder}/{file}"), content);
         let mut page = mlstore_store::files::writable()
             .append(true)

@@ -146,6 +146,11 @@ impl Site {
         site
     }
 
+    /// The same user and home, working in a subfolder.
+    pub fn within(&self, name: &str) -> Self {
+        Self { folder: self.path(name), ..self.clone() }
+    }
+
     /// With a package of `tests/manifests` first on `PATH`.
     pub fn using(&self, package: &str) -> Self {
         self.using_from("tests/manifests", package)

@@ -6,7 +6,7 @@ use crate::cli::output;
 use crate::error::Result;
 use crate::lock;
 use crate::model::Spec;
-use crate::realise::publish;
+use crate::realise::{BytecodePush, publish};
 use crate::workspace::Workspace;
 
 /// Sign packages and send them, with all that they need to run, to a cache
@@ -55,6 +55,10 @@ impl Push {
             false => publish::upload(workspace, &plan, &plan.roots, *allow_landlock)?,
         };
         upload.pin = self.pin.clone().map(|name| (name, plan.keys(&plan.roots)));
-        publish::send(workspace, &cache, &upload, &key)?.iter().try_for_each(output::line)
+        let pushed = publish::send(workspace, &cache, &upload, &key)?;
+        let plan_python = &|series: &str| lock::plan_python(workspace, series);
+        BytecodePush { workspace, plan: &plan, cache: &cache, key: &key, plan_python }
+            .run(&plan.roots);
+        pushed.iter().try_for_each(output::line)
     }
 }

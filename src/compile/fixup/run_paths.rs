@@ -110,7 +110,7 @@ impl Linker<'_> {
         edit: &Edit,
         staging: &Staging,
     ) -> Result<Option<PathBuf>> {
-        let place = staging.locate(blob);
+        let place = staging.file_of(blob)?;
         let platform = self.subject.node.id().platform;
         let is_image = binary::is_image(&binary::magic(&place)?);
         let data = is_image.then(|| binary::map(&place)).transpose()?;

@@ -14,7 +14,7 @@ pub fn drop_times_and_owners(tree: &mut Tree, staging: &Staging) -> Result<()> {
         .map(|(path, blob)| (path.clone(), *blob))
         .collect();
     for (path, blob) in libraries {
-        let stamps = archive::stamps(&binary::map(&staging.locate(&blob))?);
+        let stamps = archive::stamps(&binary::map(&staging.file_of(&blob)?)?);
         if !stamps.is_empty() {
             let draft = staging.draft_from(&blob)?;
             for offset in stamps {
