@@ -53,7 +53,7 @@ fn a_teammate_compiles_nothing_that_the_cache_has() {
         .says("bytecode of 1 wheel");
     site.ok(PUSH).never_says("bytecode");
     // It stays with its wheel, though no pin names it.
-    site.ok("mlstore cache gc cache --max-size 1");
+    site.ok("mlstore cache gc cache --max-size 1B");
 
     let teammate = site.another_home("two");
     teammate.ok("mlstore run --cache cache -- python load.py").prints("1.0 True");
@@ -68,7 +68,7 @@ fn a_teammate_compiles_nothing_that_the_cache_has() {
         .prints("compiled __init__.py\n1.0 True");
 
     site.ok(&format!("mlstore build --platform darwin-arm64; {PUSH} --platform darwin-arm64"));
-    let mac = site.another_home("mac").with("MLSTORE_TEST_MACHINE", "darwin-arm64");
-    mac.ok("mlstore build --cache cache; mlstore list")
+    site.another_home("three")
+        .ok("mlstore build --platform darwin-arm64 --cache cache; mlstore list")
         .says("python-bytecode-darwin-arm64@3.12+pypi-lib");
 }
