@@ -3,7 +3,7 @@
 use mlstore_store::files;
 
 use crate::channel::prepare_peers;
-use crate::measure::{self, HEADING, disk_bytes, in_turns, row, wipe};
+use crate::measure::{self, HEADING, disk_bytes, in_turns, row, set_aside};
 use crate::support::{Index, Site};
 
 const ROUNDS: usize = 5;
@@ -58,8 +58,8 @@ pub fn wheels() {
     let (site, count) = prepare_wheels(&measure::site().with_team_key());
     let ours = |name, lines| script(&site, name, "ours", lines);
     let theirs = |name, lines| script(&site, name, "theirs", lines);
-    let only_python = format!("{}; mlstore build python@3.12", wipe("$MLSTORE_HOME"));
-    let no_wheels = "rm -rf ~/.cache/uv theirs/.venv";
+    let only_python = format!("{}; mlstore build python@3.12", set_aside("$MLSTORE_HOME"));
+    let no_wheels = &set_aside("~/.cache/uv theirs/.venv");
     let race = |work: &str, goal, contenders: [(&str, &str); 2]| {
         let [ours, uv] = in_turns(&site, ROUNDS, contenders);
         row(work, goal, ours, &[("uv", uv)]);
@@ -148,7 +148,7 @@ pub fn conda() {
             (
                 &format!(
                     "{}; cp kept/mlstore.* ours; (cd ours; mlstore run -- /bin/true)",
-                    wipe("$MLSTORE_HOME")
+                    set_aside("$MLSTORE_HOME")
                 ),
                 &script(
                     &site,

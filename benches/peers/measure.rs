@@ -85,6 +85,12 @@ pub fn wipe(folders: &str) -> String {
     )
 }
 
+/// As `wipe`, but the files go only with the site. ext4 is slow to make files where many have just
+/// been deleted, which no new machine suffers.
+pub fn set_aside(folders: &str) -> String {
+    format!("for folder in {folders}; do ! test -e $folder || mv $folder $(mktemp -d); done")
+}
+
 pub fn disk_bytes(site: &Site, folder: &str) -> f64 {
     site.ok(&format!("du -sB1 {folder} | cut -f1")).text().parse().unwrap()
 }

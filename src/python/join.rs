@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Digest, Entry, Hold, Mark, PrefixName, Record, RelPath, Staging, Store, Tree};
+use rayon::prelude::*;
 
 use super::bytecode;
 use super::editable::Editable;
@@ -57,6 +58,14 @@ struct Draft<'a> {
     tree: Tree,
     /// The distribution, and the package, that each file of a wheel comes from.
     owners: HashMap<RelPath, (Distribution, &'a PrefixName)>,
+    warnings: Vec<String>,
+}
+
+/// One wheel, with its files under their paths in the joined prefix.
+struct Placed {
+    name: Distribution,
+    version: String,
+    files: Files,
     warnings: Vec<String>,
 }
 
@@ -232,15 +241,11 @@ impl<'a> Joining<'a> {
     fn add_wheels(&self, draft: &mut Draft<'a>) -> Result<BTreeMap<Distribution, String>> {
         let mut installed = BTreeMap::new();
         let mut clashes = Clashes::default();
-        for record in &self.wheels {
-            let wheel = Wheel {
-                tree: draft.staging.store().tree(&record.tree)?,
-                folder: record.exports.python.wheel.as_deref().unwrap_or_default(),
-            };
-            let (name, version) =
-                wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
+        let placed = self.wheels.par_iter().map(|record| self.place(record, draft));
+        for (record, placed) in self.wheels.iter().zip(placed.collect::<Result<Vec<_>>>()?) {
+            let Placed { name, version, files, warnings } = placed;
             if let Some(first) = installed.get(&name) {
-                draft.warnings.extend((first != version).then(|| {
+                draft.warnings.extend((*first != version).then(|| {
                     format!(
                         "the packages bring {name} in versions {first} and {version}; the first is \
                          used, so list first the package that needs its own"
@@ -248,8 +253,8 @@ impl<'a> Joining<'a> {
                 }));
                 continue;
             }
-            let files = self.files_of(&wheel, &name, record, draft);
-            for (path, entry) in files.context(|| format!("cannot install `{}`", record.spec))? {
+            draft.warnings.extend(warnings);
+            for (path, entry) in files {
                 match (draft.tree.get(path.as_str()), draft.owners.get(&path)) {
                     (Some(first), Some((winner, _))) if *first != entry => {
                         clashes.add(&winner.to_string(), &name.to_string(), path.as_str());
@@ -261,10 +266,24 @@ impl<'a> Joining<'a> {
                     }
                 }
             }
-            installed.insert(name, version.to_string());
+            installed.insert(name, version);
         }
         draft.warnings.extend(clashes.warnings());
         Ok(installed)
+    }
+
+    fn place(&self, record: &Record, draft: &Draft) -> Result<Placed> {
+        let wheel = Wheel {
+            tree: draft.staging.store().tree(&record.tree)?,
+            folder: record.exports.python.wheel.as_deref().unwrap_or_default(),
+        };
+        let (name, version) =
+            wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
+        let mut warnings = Vec::new();
+        let files = self
+            .files_of(&wheel, &name, record, draft, &mut warnings)
+            .context(|| format!("cannot install `{}`", record.spec))?;
+        Ok(Placed { name, version: version.into(), files, warnings })
     }
 
     fn files_of(
@@ -272,7 +291,8 @@ impl<'a> Joining<'a> {
         wheel: &Wheel,
         name: &Distribution,
         record: &Record,
-        draft: &mut Draft,
+        draft: &Draft,
+        warnings: &mut Vec<String>,
     ) -> Result<Files> {
         let mut files = wheel.files(&draft.scheme, draft.staging)?;
         let Purpose::User(editable) = self.purpose else { return Ok(files) };
@@ -281,7 +301,7 @@ impl<'a> Joining<'a> {
             let site_packages = draft.base.site_packages;
             let editable = Editable { name, folder, site_packages, prefix: draft.prefix };
             for lost in editable.redirect(&mut files, draft.staging)? {
-                draft.warnings.push(format!(
+                warnings.push(format!(
                     "`{lost}` lies under another name in `{}`, so edits to it do not show; give \
                      its folder the name of the package",
                     folder.display()

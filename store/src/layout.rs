@@ -57,9 +57,14 @@ impl Layout<'_> {
     /// Creates `root`, which must not exist.
     pub fn write_tree(&self, tree: &Tree, root: &Path) -> Result<()> {
         files::create_folder(root)?;
-        let (folders, leaves): (Vec<_>, Vec<_>) =
+        let (mut folders, leaves): (Vec<_>, Vec<_>) =
             tree.iter().partition(|(_, entry)| **entry == Entry::Folder);
-        folders.iter().try_for_each(|(path, entry)| self.write_entry(root, path, entry))?;
+        let write = |(path, entry): &(&RelPath, &Entry)| self.write_entry(root, path, entry);
+        let depth = |(path, _): &(&RelPath, _)| path.as_str().matches('/').count();
+        folders.sort_by_cached_key(depth);
+        for level in folders.chunk_by(|a, b| depth(a) == depth(b)) {
+            level.par_iter().with_min_len(16).try_for_each(write)?;
+        }
         let size = |entry: &Entry| match entry {
             Entry::File(blob) if blob.mark != Mark::Plain || self.sharing != Sharing::Linked => {
                 blob.size
@@ -69,7 +74,6 @@ impl Layout<'_> {
         let (mut large, small): (Vec<_>, Vec<_>) =
             leaves.into_iter().partition(|(_, entry)| size(entry) > LARGE_BYTES);
         large.sort_by_key(|(_, entry)| std::cmp::Reverse(size(entry)));
-        let write = |(path, entry): &(&RelPath, &Entry)| self.write_entry(root, path, entry);
         // The largest start first, because the disk needs longest for them.
         let (large, small) = rayon::join(
             || large.iter().par_bridge().try_for_each(write),
