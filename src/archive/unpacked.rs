@@ -8,7 +8,8 @@ use crate::error::Result;
 
 type Keep<'a> = &'a dyn Fn(&RelPath) -> bool;
 
-/// What `unpack` gives for the archive, or other input, with this hash, whether or not it has to be called.
+/// What `unpack` gives for the archive, or other input, with this hash. It is called only if that
+/// is not known yet.
 pub fn remembered(
     sha256: &Digest,
     staging: &Staging,

@@ -103,9 +103,10 @@ impl Catalogue {
                  a teammate's package needs their manifest or lock, even with a cache"
             ),
         };
-        Err(Error::new(format!("there is no package `{name}`"))
-            .hint(hint)
-            .hint(format!("a project takes one from PyPI with `mlstore add pypi:{name}`, and from conda-forge with `conda:{name}`")))
+        Err(Error::new(format!("there is no package `{name}`")).hint(hint).hint(format!(
+            "a project takes one from PyPI with `mlstore add pypi:{name}`, and from conda-forge \
+             with `conda:{name}`"
+        )))
     }
 
     /// Adds to the `error` of `file` the other versions that there are for `platform`.

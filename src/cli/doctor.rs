@@ -18,7 +18,7 @@ pub struct Doctor {
     /// Files, folders, wheels or archives. Name a plugin together with its host
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Where they are to run; by default, what the name of a wheel or a package says, else this machine
+    /// Where they are to run; by default, the wheel's or package's platform, else this machine
     #[arg(long)]
     platform: Option<Platform>,
     /// The oldest macOS or glibc that they are to run on

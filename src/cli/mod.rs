@@ -43,8 +43,8 @@ use crate::{environment, realise, sandbox};
 
 /// Install, build and share pinned ML libraries and tools, and work in their environment.
 ///
-/// A SPEC names a package: name[-os-arch][@version][+variant]. With no SPEC, a command means the packages of
-/// the project: the mlstore.toml in this folder or above it.
+/// A SPEC names a package: name[-os-arch][@version][+variant]. With no SPEC, a command means the
+/// packages of the project: the mlstore.toml in this folder or above it.
 #[derive(Parser)]
 #[command(name = "mlstore", version, after_help = "Example:\n  mlstore shell python-numpy@3.9")]
 struct Arguments {

@@ -39,7 +39,10 @@ impl Why {
                 [] => "the project".into(),
                 roots => words::quoted(roots),
             };
-            bail!("nothing in {asked} needs `{name}`"; "check the name; `mlstore sbom` lists all that is needed");
+            bail!(
+                "nothing in {asked} needs `{name}`";
+                "check the name; `mlstore sbom` lists all that is needed"
+            );
         }
         chains.iter().try_for_each(output::line)?;
         let mut meanings = vec![name.clone()];

@@ -55,7 +55,7 @@ def read_precompiled(inner: str) -> object:
 
 
 def get_code(loader: object, name: str) -> object:
-    path: str = getattr(loader, "path")
+    path = getattr(loader, "path", None)
     # A subclass may change the code that it compiles, as type checkers' import hooks do.
     is_plain = type(loader) is external.SourceFileLoader and not sys.flags.optimize
     if is_plain and isinstance(path, str) and path.startswith(site_packages):

@@ -1,7 +1,7 @@
 //! The two forms in which a blob lies on the disk.
 //!
 //! Most are whole files. A large binary that names the store would then be there twice, as a blob
-//! and laid out. So it is kept as a link to the laid-out file, with patches that give the blob back.
+//! and laid out. So it is kept as a link to the laid-out file, with patches that give it back.
 
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
