@@ -129,7 +129,7 @@ fn large_wheel(name: &str, seed: u64) -> Vec<u8> {
 
 pub fn wheels() {
     println!(
-        "| Wheels | lock | install | push | pull | add one, and enter | enter |\n|---|---|---|---|---|---|---|"
+        "| Wheels | lock | install | `cp -r` | push | pull | add one, and enter | enter |\n|---|---|---|---|---|---|---|---|"
     );
     for count in [50, 500] {
         let site = measure::site().with_team_key();
@@ -155,12 +155,16 @@ pub fn wheels() {
         site.ok(tools);
         let lock = once(&site, "mlstore lock");
         site.ok("mlstore fetch; sync");
+        // At this size the disk sets the pace, and it need not be as quick as for a tenth.
+        site.write("copy", "cp -r downloads copied; sync");
+        let copy = once(&site, "sh copy");
+        site.ok("rm -rf copied; sync");
         let [install, push] = ["mlstore build", "mlstore cache push --to cache --key team.key"]
             .map(|command| once(&site, command));
         site.ok(&format!("{}; {tools}", wipe("$MLSTORE_HOME")));
         let [pull, add] =
             ["mlstore build --cache cache", "sh add"].map(|command| once(&site, command));
         let [enter] = in_turns(&site, 21, [("", "mlstore run -- /bin/true")]);
-        println!("| {count} | {lock} | {install} | {push} | {pull} | {add} | {enter} |");
+        println!("| {count} | {lock} | {install} | {copy} | {push} | {pull} | {add} | {enter} |");
     }
 }

@@ -9,7 +9,7 @@ use crate::layout::{Sharing, share};
 use crate::patches::Patches;
 use crate::relocate::{PLACEHOLDER, pad};
 use crate::stored::{BASE, LARGE_BYTES, PATCHES, Stored};
-use crate::{Blob, Entry, Folder, Result, Staging, Tree, files, locked};
+use crate::{Blob, Folder, Result, Staging, Tree, files, locked};
 
 impl Staging<'_> {
     /// Writes the store's path into the large binaries of `tree` where they lie. Laying them out
@@ -36,7 +36,8 @@ impl Staging<'_> {
         Ok(())
     }
 
-    /// A retained blob is mostly the file of the same name at `root`, before it was edited.
+    /// A retained blob is mostly the file of the same name at `root`, before it was edited. That
+    /// may have been moved to another folder.
     pub(crate) fn shrink_retained(&self, tree: &Tree, root: &Path) -> Result<()> {
         let mut large = locked(&self.retained).clone();
         large.retain(|(_, blob)| blob.size > LARGE_BYTES && self.is_staged(blob));
@@ -44,7 +45,11 @@ impl Staging<'_> {
         large.sort_by_key(|(_, blob)| blob.file_name());
         large.dedup_by_key(|(_, blob)| *blob);
         large.par_iter().try_for_each(|(path, blob)| {
-            let Some(Entry::File(edited)) = tree.get(path.as_str()) else { return Ok(()) };
+            let namesakes = tree.files().filter(|(other, _)| other.file_name() == path.file_name());
+            let Some((path, edited)) = namesakes.min_by_key(|(_, it)| it.size.abs_diff(blob.size))
+            else {
+                return Ok(());
+            };
             let base = fs_err::File::open(root.join(path))?;
             if base.metadata()?.len() < blob.size {
                 return Ok(());

@@ -101,3 +101,11 @@ fn damage_to_it_is_found_and_mended() {
         site.ok("mlstore gc --all");
     }
 }
+
+#[test]
+fn one_that_the_layout_moves_is_kept_once_too() {
+    let site = site();
+    site.manifest("one", &format!("conda.packages = ['big']\nlayout.move.'{BIG}' = 'to/big.bin'"));
+    site.ok("test -f $(mlstore build one)/to/big.bin; mlstore verify");
+    assert_copies(&site, 1);
+}
