@@ -69,11 +69,6 @@ impl Cache {
         }
     }
 
-    /// Whether it has a record under `key`, sound or not.
-    pub fn has_record(&self, key: &Digest) -> Result<bool> {
-        Ok(self.get(ObjectKind::Records, key)?.is_some())
-    }
-
     /// Whether it has stopped answering, and was waited for in vain.
     pub(super) fn is_down(&self) -> bool {
         self.retry.as_ref().is_some_and(Retry::has_given_up)

@@ -33,6 +33,6 @@ pub use collect::collect;
 pub use keys::{PublicKey, SecretKey};
 pub use policy::Policy;
 pub use pull::{Admit, Pulled};
-pub use push::{Sources, Upload, push};
+pub use push::{Sources, Upload, has_whole_package, push};
 pub use serve::{Access, serve};
 pub use trust::Trust;

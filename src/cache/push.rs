@@ -170,26 +170,7 @@ impl Pusher<'_> {
         // Most packages are read in no time, and a line for each would only be noise.
         let _task =
             (signed.statement.download > QUIET_BYTES).then(|| self.reporter.start(&label, None));
-        Ok(self.damaged_packs(&index, |_| true)?.is_empty())
-    }
-
-    /// Reads the chunks of `index` that lie in the packs in doubt, as a pull would.
-    fn damaged_packs(
-        &self,
-        index: &Index,
-        is_in_doubt: impl Fn(&Digest) -> bool,
-    ) -> Result<HashSet<Digest>> {
-        let chunks = Vec::from_iter(BTreeSet::from_iter(index.blobs.values().flatten().copied()));
-        let packs: Vec<_> = chunks
-            .chunk_by(|a, b| a.pack == b.pack)
-            .map(|chunks| (index.packs[chunks[0].pack as usize], chunks))
-            .filter(|(pack, _)| is_in_doubt(pack))
-            .collect();
-        let damaged = parallel::map(&packs, REQUESTS, |(pack, chunks)| {
-            let outcome = read_pack(self.cache, pack, chunks, |_, _| Ok(()));
-            Ok(unless_damaged(outcome)?.is_none().then_some(*pack))
-        })?;
-        Ok(damaged.into_iter().flatten().collect())
+        Ok(damaged_packs(self.cache, &index, |_| true)?.is_empty())
     }
 
     fn names(&self, kind: ObjectKind) -> Result<HashSet<Digest>> {
@@ -228,7 +209,7 @@ impl Pusher<'_> {
             let task = self.reporter.start(&format!("pushing {}", record.spec), Some(record.size));
             let tree = self.store.tree(&record.tree)?;
             let index = pack::send(self.cache, self.store, tree, known, &*task)?;
-            let damaged = self.damaged_packs(&index, |pack| !known.has_sent(pack))?;
+            let damaged = damaged_packs(self.cache, &index, |pack| !known.has_sent(pack))?;
             if damaged.is_empty() {
                 return Ok(index);
             }
@@ -293,4 +274,31 @@ impl Pusher<'_> {
         })?;
         Ok(sizes.iter().sum())
     }
+}
+
+/// Whether a pull of the package with this key would find all that it needs.
+pub fn has_whole_package(cache: &Cache, key: &Digest) -> Result<bool> {
+    let Some(bytes) = cache.get(ObjectKind::Records, key)? else { return Ok(false) };
+    let Ok(signed) = Signed::decode(&bytes, key) else { return Ok(false) };
+    let Some(index) = unless_damaged(cache.index(&signed))? else { return Ok(false) };
+    Ok(damaged_packs(cache, &index, |_| true)?.is_empty())
+}
+
+/// Reads the chunks of `index` that lie in the packs in doubt, as a pull would.
+fn damaged_packs(
+    cache: &Cache,
+    index: &Index,
+    is_in_doubt: impl Fn(&Digest) -> bool,
+) -> Result<HashSet<Digest>> {
+    let chunks = Vec::from_iter(BTreeSet::from_iter(index.blobs.values().flatten().copied()));
+    let packs: Vec<_> = chunks
+        .chunk_by(|a, b| a.pack == b.pack)
+        .map(|chunks| (index.packs[chunks[0].pack as usize], chunks))
+        .filter(|(pack, _)| is_in_doubt(pack))
+        .collect();
+    let damaged = parallel::map(&packs, REQUESTS, |(pack, chunks)| {
+        let outcome = read_pack(cache, pack, chunks, |_, _| Ok(()));
+        Ok(unless_damaged(outcome)?.is_none().then_some(*pack))
+    })?;
+    Ok(damaged.into_iter().flatten().collect())
 }

@@ -65,7 +65,8 @@ struct Draft<'a> {
 struct Placed {
     name: Distribution,
     version: String,
-    files: Files,
+    /// An error counts only if the wheel is used.
+    files: Result<Files>,
     warnings: Vec<String>,
 }
 
@@ -254,7 +255,7 @@ impl<'a> Joining<'a> {
                 continue;
             }
             draft.warnings.extend(warnings);
-            for (path, entry) in files {
+            for (path, entry) in files? {
                 match (draft.tree.get(path.as_str()), draft.owners.get(&path)) {
                     (Some(first), Some((winner, _))) if *first != entry => {
                         clashes.add(&winner.to_string(), &name.to_string(), path.as_str());
@@ -282,7 +283,7 @@ impl<'a> Joining<'a> {
         let mut warnings = Vec::new();
         let files = self
             .files_of(&wheel, &name, record, draft, &mut warnings)
-            .context(|| format!("cannot install `{}`", record.spec))?;
+            .context(|| format!("cannot install `{}`", record.spec));
         Ok(Placed { name, version: version.into(), files, warnings })
     }
 

@@ -63,8 +63,8 @@ def get_code(loader: object, name: str) -> object:
             code = read_precompiled(path[len(site_packages) :])
             vars(_imp)["_fix_co_filename"](code, path)
             return code
-        except (KeyError, OSError):
-            pass
+        except (KeyError, OSError, EOFError, ValueError, TypeError):
+            pass  # There is no bytecode, or it is damaged.
     return get_code_as_usual(loader, name)
 
 

@@ -96,7 +96,7 @@ impl BytecodePush<'_> {
         }
         let lacking =
             parallel::map(&records, LOOKUPS, |wheel| match Precompiled::of(wheel, &series) {
-                Some(it) if !self.cache.has_record(&it.package.key)? => {
+                Some(it) if !cache::has_whole_package(self.cache, &it.package.key)? => {
                     Ok(it.source_bytes(store)?.map(|bytes| (bytes, it)))
                 }
                 _ => Ok(None),

@@ -81,12 +81,15 @@ impl Staging<'_> {
         for blob in std::mem::take(&mut *locked(&self.patched)) {
             let place = store.patched_path(&blob);
             let is_there = || Stored::Patched(place.clone()).sealed_inode(&blob).is_some();
-            if !is_there() {
-                files::remove(&place)?;
-                files::create_folder(&store.folder(Folder::Patched))?;
-                // Another mlstore may have been quicker.
+            // The renaming fails where there is a folder, which another mlstore may just have made.
+            let put = || {
                 fs_err::rename(self.patched_path(&blob), &place)
-                    .or_else(|error| if is_there() { Ok(()) } else { Err(error) })?;
+                    .or_else(|error| if is_there() { Ok(()) } else { Err(error) })
+            };
+            files::create_folder(&store.folder(Folder::Patched))?;
+            if put().is_err() {
+                files::remove(&place)?;
+                put()?;
             }
             // A damaged whole file would hide it.
             if !store.has_blob(&blob) {

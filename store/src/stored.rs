@@ -38,7 +38,12 @@ impl Stored {
         let found = self.file().symlink_metadata().ok()?;
         let is_untouched = match self {
             Self::Whole(_) => is_sealed(&found, blob),
-            Self::Patched(_) => found.len() >= blob.size && found.mtime() == FIXED_TIME as i64,
+            // A deletion that was cut off may have left only one of the two files.
+            Self::Patched(folder) => {
+                found.len() >= blob.size
+                    && found.mtime() == FIXED_TIME as i64
+                    && read_patches(folder).is_ok()
+            }
         };
         is_untouched.then(|| found.ino())
     }

@@ -72,3 +72,16 @@ fn a_teammate_compiles_nothing_that_the_cache_has() {
         .ok("mlstore build --platform darwin-arm64 --cache cache; mlstore list")
         .says("python-bytecode-darwin-arm64@3.12+pypi-lib");
 }
+
+#[test]
+fn damaged_bytecode_is_pushed_again_and_never_fails_an_import() {
+    let site = project();
+    site.ok(&format!("mlstore build; {PUSH}; rm cache/v1/indexes/*"));
+    site.ok(PUSH).says("pushed the bytecode of 1 wheel");
+    let teammate = site.another_home("two");
+    teammate.ok("mlstore run --cache cache -- python load.py").prints("1.0 True");
+    teammate
+        .ok("f=$(echo $MLSTORE_HOME/store/*-python-bytecode-*/modules); chmod u+w $f
+            truncate -s -20 $f; mlstore run -- python load.py")
+        .prints("compiled __init__.py\n1.0 True");
+}

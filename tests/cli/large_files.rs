@@ -109,3 +109,12 @@ fn one_that_the_layout_moves_is_kept_once_too() {
     site.ok("test -f $(mlstore build one)/to/big.bin; mlstore verify");
     assert_copies(&site, 1);
 }
+
+#[test]
+fn what_a_cut_off_deletion_leaves_is_not_taken_for_the_blob() {
+    let site = site();
+    site.ok("mlstore build one; mlstore cache push one --to cache --key team.key
+        rm $MLSTORE_HOME/records/* $MLSTORE_HOME/patched-v1/*/patches");
+    assert_eq!(site.built("one --cache cache")["action"], "pull");
+    assert_names_its_prefix(&site, "one");
+}
