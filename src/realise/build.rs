@@ -1,6 +1,6 @@
 //! `mlstore build`: realise the roots, perhaps make them a second time, and push the results.
 
-use super::bytecode::PlanPython;
+use super::bytecode_push::PlanPython;
 use super::publish::AfterBuild;
 use super::realiser::Realiser;
 use super::rebuild::compare_rebuild;

@@ -4,6 +4,7 @@
 mod admit;
 mod build;
 mod bytecode;
+mod bytecode_push;
 mod inspect;
 mod make;
 mod prefetch;
@@ -21,7 +22,7 @@ mod transfer;
 
 pub use admit::compare_with_lock;
 pub use build::build;
-pub use bytecode::BytecodePush;
+pub use bytecode_push::BytecodePush;
 pub use prefetch::{copy_downloads, prefetch};
 pub use realiser::{Realiser, realise};
 pub use remote::{BUILDER_COMMAND, Builder};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlstore_store::{Digest, Origin, Record};
 
-use super::bytecode::{BytecodePush, PlanPython};
+use super::bytecode_push::{BytecodePush, PlanPython};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
