@@ -20,8 +20,10 @@ impl Diff {
         if a == b {
             return output::line(format!("both have the key {a}"));
         }
-        plan::explain(&a, &b, &|key| workspace.store.inputs(key).ok().flatten())
-            .iter()
-            .try_for_each(output::line)
+        let lookup = plan::Lookup {
+            inputs: &|key| workspace.store.inputs(key).ok().flatten(),
+            recipe: &|key| plan::load_recipe(&workspace.store, key),
+        };
+        plan::explain(&a, &b, &lookup).iter().try_for_each(output::line)
     }
 }

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use mlstore_store::Digest;
 
-use super::inputs::{DEPENDENCY, Inputs};
+use super::inputs::{self, DEPENDENCY, Inputs};
+use crate::model::Recipe;
 
-type Lookup<'a> = dyn Fn(&Digest) -> Option<Vec<u8>> + 'a;
+/// What is known of a key.
+pub struct Lookup<'a> {
+    /// The bytes that it is the hash of.
+    pub inputs: &'a dyn Fn(&Digest) -> Option<Vec<u8>>,
+    pub recipe: &'a dyn Fn(&Digest) -> Option<Recipe>,
+}
 
 /// One line for each input that differs, with those of dependencies indented below them.
-/// `lookup` gives the bytes that a key is the hash of.
 pub fn explain(old: &Digest, new: &Digest, lookup: &Lookup) -> Vec<String> {
     compare(old, new, lookup, &mut BTreeSet::new())
 }
@@ -23,7 +28,7 @@ fn compare(
     if !seen.insert((*old, *new)) {
         return vec!["as above".into()];
     }
-    let inputs = |key| serde_json::from_slice::<Inputs>(&lookup(key)?).ok();
+    let inputs = |key| serde_json::from_slice::<Inputs>(&(lookup.inputs)(key)?).ok();
     let (Some(before), Some(after)) = (inputs(old), inputs(new)) else {
         return vec![format!(
             "{} -> {} (their inputs are not known here)",
@@ -31,8 +36,14 @@ fn compare(
             new.short()
         )];
     };
+    let recipe = (lookup.recipe)(new);
     let mut lines = Vec::new();
     for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+        // A source that only the old recipe has is not the new one's of that number.
+        let label = match recipe.as_ref().filter(|_| after.contains_key(name)) {
+            Some(recipe) => inputs::label(name, recipe),
+            None => name.clone(),
+        };
         let details = match (before.get(name), after.get(name)) {
             (Some(old), Some(new)) if old == new => continue,
             (Some(old), Some(new)) => match (old.parse(), new.parse()) {
@@ -41,18 +52,18 @@ fn compare(
                 }
                 _ if old.contains('\n') || new.contains('\n') => changed_lines(old, new),
                 _ => {
-                    lines.push(format!("{name}: `{old}` -> `{new}`"));
+                    lines.push(format!("{label}: `{old}` -> `{new}`"));
                     continue;
                 }
             },
             (old, new) => {
                 let verb = if old.is_some() { "removed" } else { "added" };
                 let value = old.or(new).and_then(|value| value.lines().next()).unwrap_or_default();
-                lines.push(format!("{name}: {verb} `{value}`"));
+                lines.push(format!("{label}: {verb} `{value}`"));
                 continue;
             }
         };
-        lines.push(format!("{name}:"));
+        lines.push(format!("{label}:"));
         lines.extend(details.iter().map(|line| format!("  {line}")));
     }
     lines

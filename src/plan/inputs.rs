@@ -6,7 +6,7 @@ use mlstore_store::Digest;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::model::{Edge, Location, Recipe};
+use crate::model::{Edge, Location, Recipe, Source};
 
 /// Raised whenever unpacking, the sandbox's environment or the fix-up changes a result.
 const EPOCH: u32 = 1;
@@ -42,7 +42,7 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     add("layout", json!(manifest.layout));
     add("export", json!(manifest.export));
     for (index, source) in manifest.source.iter().enumerate() {
-        let mut add = |name: &str, value| add(&format!("source {}: {name}", index + 1), value);
+        let mut add = |name: &str, value| add(&format!("{}: {name}", source_name(index)), value);
         match &source.location {
             Location::Path(path) => add("content", json!(recipe.paths.get(path))),
             Location::Project { path, editable } => {
@@ -96,6 +96,25 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
         add(&format!("order of deps.{}", kind.name()), json!((names.len() > 1).then_some(names)));
     }
     Ok(serde_json::to_vec(&inputs)?)
+}
+
+fn source_name(index: usize) -> String {
+    format!("source {}", index + 1)
+}
+
+/// An input's name for a reader. A key leaves out where a local source lies, so this adds it.
+pub fn label(name: &str, recipe: &Recipe) -> String {
+    let with_path = |(index, source): (usize, &Source)| {
+        let path = match &source.location {
+            Location::Path(path) => path.to_string(),
+            Location::Project { path, .. } => path.to_string(),
+            _ => return None,
+        };
+        let source = source_name(index);
+        let rest = name.strip_prefix(&source)?.strip_prefix(':')?;
+        Some(format!("{source} (`{path}`):{rest}"))
+    };
+    recipe.manifest.source.iter().enumerate().find_map(with_path).unwrap_or_else(|| name.into())
 }
 
 fn flatten(name: &str, value: &Value, inputs: &mut Inputs) {

@@ -8,7 +8,7 @@ mod saved;
 mod why;
 
 pub use build::{Chain, of_lock, of_whole_lock};
-pub use diff::explain;
+pub use diff::{Lookup, explain};
 pub use graph::{Node, NodeId, Plan};
-pub use saved::{SavedNode, load, save};
+pub use saved::{SavedNode, load, load_recipe, save};
 pub use why::shortest_chain;

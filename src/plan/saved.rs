@@ -59,6 +59,12 @@ pub fn save(store: &Store, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// The recipe that was saved for `key`, if it can be read. Nothing checks that it gives that key.
+pub fn load_recipe(store: &Store, key: &Digest) -> Option<Recipe> {
+    let bytes = std::fs::read(store.file(Folder::Recipes, key)).ok()?;
+    Some(serde_json::from_slice::<SavedNode>(&bytes).ok()?.recipe)
+}
+
 /// The plan whose root has `key`, if all of its nodes were saved.
 pub fn load(store: &Store, key: &Digest) -> Result<Option<Plan>> {
     let mut plan = Plan::default();

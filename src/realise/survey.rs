@@ -188,12 +188,12 @@ impl<'a> Survey<'a> {
             let Some((cache, other)) = self.workspace.caches.other_key(node.id(), &node.key) else {
                 continue;
             };
-            let inputs_of =
-                |key: &Digest| match self.plan.nodes().iter().find(|node| node.key == *key) {
-                    Some(own) => Some(own.inputs.clone()),
-                    None => cache.inputs(key),
-                };
-            let lines = plan::explain(&other, &node.key, &inputs_of);
+            let own = |key: &Digest| self.plan.nodes().iter().find(|node| node.key == *key);
+            let lookup = plan::Lookup {
+                inputs: &|key| own(key).map(|own| own.inputs.clone()).or_else(|| cache.inputs(key)),
+                recipe: &|key| Some(own(key)?.recipe.clone()),
+            };
+            let lines = plan::explain(&other, &node.key, &lookup);
             let lines: String =
                 lines.iter().take(EXPLANATION_LINES).map(|line| format!("\n  {line}")).collect();
             self.workspace.reporter.note(&format!(

@@ -152,6 +152,21 @@ fn a_miss_is_explained_before_the_build_and_a_pull_needs_no_build_dependency() {
 }
 
 #[test]
+fn a_miss_names_the_source_that_differs() {
+    let site = Site::new().with_team_key().with("MLSTORE_CACHES", "cache");
+    site.write("manifests/a/same.txt", "same");
+    site.write("manifests/a/code/a.txt", "one");
+    site.scripted("a", "source = [{ path = 'same.txt' }, { path = 'code' }]", "cp *.txt $out");
+    site.ok(&format!("mlstore build a; {PUSH} a"));
+    let pushed = site.key("a");
+    site.write("manifests/a/code/forgotten.txt", "two");
+    let changed = "source 2 (`code`): content";
+    site.teammate("two").ok("mlstore build a --dry-run").says(changed).never_says("same.txt");
+    site.ok("mlstore build a");
+    site.ok(&format!("mlstore diff {pushed} a")).says(changed);
+}
+
+#[test]
 fn pushed_sources_outlive_their_links() {
     let site = Site::new().with_team_key().with("MLSTORE_DOWNLOADS", "");
     site.write("web/file", "source");
