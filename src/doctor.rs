@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Scratch, Tree, files};
+use mlstore_store::{Record, Scratch, Tree, files};
 
 use crate::audit::{self, Audit, Finding, Hosts, Kind, Search, Severity, Subject, System};
 use crate::error::{Context, Error, Result, bail};
 use crate::model::{Download, Id, Os, Platform};
 use crate::python::WheelTag;
 use crate::workspace::Workspace;
-use crate::{archive, settings, words};
+use crate::{archive, plan, settings, words};
 
 pub struct Examination<'a> {
     pub workspace: &'a Workspace<'a>,
     /// By default, what the name of a wheel or a package says, else this machine.
     pub platform: Option<Platform>,
+    /// By default, what the name of a wheel or the manifest of a package says.
     pub min_os: Option<String>,
 }
 
@@ -63,6 +64,10 @@ impl Examination<'_> {
 
     fn list(&self, path: &Path, subjects: &mut Vec<Subject>) -> Result<()> {
         let is_file = path.is_file();
+        let of_package = self.package_at(path)?.and_then(|record| {
+            plan::load_recipe(&self.workspace.store, &record.key)?.manifest.host.min_os
+        });
+        let target = self.min_os.clone().or(of_package);
         // What cannot be listed is not the loader's problem.
         let found = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().flatten();
         for item in found.filter(|item| item.file_type().is_file() || is_file) {
@@ -70,7 +75,7 @@ impl Examination<'_> {
                 path: std::path::absolute(item.path())?,
                 name: item.path().display().to_string(),
                 hosts: Hosts::Any,
-                target: self.min_os.clone(),
+                target: target.clone(),
             });
         }
         Ok(())
@@ -80,23 +85,23 @@ impl Examination<'_> {
         WheelTag::best_guess(files::name(archive), self.workspace.settings.machine)
     }
 
-    /// The platform of the package that `path` lies in.
-    fn platform_in_store(&self, path: &Path) -> Result<Option<Platform>> {
+    /// The package of the store that `path` lies in.
+    fn package_at(&self, path: &Path) -> Result<Option<Record>> {
         let store = &self.workspace.store;
         let path = fs_err::canonicalize(path)?;
         if !path.starts_with(store.path()) {
             return Ok(None);
         }
         let records = store.records()?;
-        let record = records.iter().find(|record| path.starts_with(store.prefix(&record.prefix)));
-        Ok(record.and_then(|record| Some(record.spec.parse::<Id>().ok()?.platform)))
+        Ok(records.into_iter().find(|record| path.starts_with(store.prefix(&record.prefix))))
     }
 
     fn search(&self, paths: &[PathBuf], archives: &[&Path]) -> Result<Search> {
         let machine = self.workspace.settings.machine;
         let of_wheel = archives.iter().find_map(|path| self.wheel_tag(path)?.platform);
-        let of_package = paths.first().map(|path| self.platform_in_store(path)).transpose()?;
-        let platform = self.platform.or(of_wheel).or(of_package.flatten()).unwrap_or(machine);
+        let package = paths.first().map(|path| self.package_at(path)).transpose()?.flatten();
+        let of_package = package.and_then(|record| Some(record.spec.parse::<Id>().ok()?.platform));
+        let platform = self.platform.or(of_wheel).or(of_package).unwrap_or(machine);
         let folders = |name| {
             settings::path(name).map_or(Vec::new(), |list| std::env::split_paths(&list).collect())
         };

@@ -21,7 +21,7 @@ pub struct Doctor {
     /// Where they are to run; by default, the wheel's or package's platform, else this machine
     #[arg(long)]
     platform: Option<Platform>,
-    /// The oldest macOS or glibc that they are to run on
+    /// The oldest macOS or glibc that they are to run on; by default, the wheel's or package's
     #[arg(long, value_name = "VERSION")]
     min_os: Option<String>,
     /// Print JSON

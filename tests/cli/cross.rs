@@ -59,6 +59,19 @@ fn one_manifest_builds_for_every_platform() {
 }
 
 #[test]
+fn doctor_takes_the_oldest_system_from_a_packages_manifest() {
+    let site = Site::warm();
+    site.scripted(
+        "a",
+        "deps.build = ['cc']\nplatform.darwin-arm64.host.min-os = '13.3'",
+        "mkdir $out/bin; echo 'int main(void) { return 0; }' | cc -xc - -o $out/bin/a",
+    );
+    let prefix = site.ok("mlstore build a-darwin-arm64").text();
+    site.ok(&format!("mlstore doctor {prefix}")).says("0 errors, 0 warnings");
+    site.sh(&format!("mlstore doctor {prefix} --min-os 12.0")).exits(1).says("needs macOS 13.3");
+}
+
+#[test]
 fn a_mac_pulls_what_linux_has_compiled_with_or_without_a_project() {
     let site = library_and_program().with_team_key();
     site.ok("mlstore build b-darwin-arm64
