@@ -118,3 +118,16 @@ fn what_a_cut_off_deletion_leaves_is_not_taken_for_the_blob() {
     assert_eq!(site.built("one --cache cache")["action"], "pull");
     assert_names_its_prefix(&site, "one");
 }
+
+#[test]
+fn sets_that_are_installed_at_once_share_the_blob() {
+    let site = site();
+    let names = Vec::from_iter((0..6).map(|number| format!("set{number}")));
+    names.iter().for_each(|name| site.manifest(name, "conda.packages = ['big']"));
+    site.ok(&format!("mlstore lock {}", names.join(" ")));
+    let runs =
+        Vec::from_iter(names.iter().map(|name| site.spawn(&format!("mlstore build {name}"))));
+    runs.into_iter().for_each(|run| drop(run.finish().exits(0)));
+    names.iter().for_each(|name| assert_names_its_prefix(&site, name));
+    assert_copies(&site, names.len());
+}

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::support::{Index, Site, tar_of, wheel};
+use crate::support::{Index, Site, tar_of, wheel, zip_of};
 
 /// A site whose only Python index is a server of its own.
 fn indexed() -> (Site, Index) {
@@ -57,6 +57,24 @@ fn entry_points_work_and_changing_one_requirement_redoes_only_that_one() {
     site.ok("mlstore why pypi:Low; mlstore why low").says("needs pypi-low");
     site.ok("mlstore update; mlstore run -- low").prints("low 1.1");
     site.sh("mlstore remove pypi:top; mlstore run -- low").exits(127);
+}
+
+#[test]
+fn of_two_versions_of_a_wheel_only_the_first_is_installed() {
+    let (site, index) = indexed();
+    index.publish_wheel("twin", "1.0", &[]);
+    let faulty = zip_of(&[
+        ("twin-2.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: twin\nVersion: 2.0\n"),
+        ("twin-2.0.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n"),
+        ("twin-2.0.dist-info/entry_points.txt", "[console_scripts]\ntwin:main\n"),
+    ]);
+    index.publish("twin-2.0-py3-none-any.whl", &faulty);
+    for (name, version) in [("old", "1.0"), ("new", "2.0")] {
+        let wheel = format!("python.requirements = ['twin=={version}']");
+        site.manifest(name, &format!("deps.run = ['python-numpy@3.9']\n{wheel}"));
+    }
+    site.ok("mlstore run old new -- twin").prints("twin 1.0").says("twin in versions 1.0 and 2.0");
+    site.fails("mlstore run new old -- twin").says("`twin:main` is not an entry point");
 }
 
 #[test]
