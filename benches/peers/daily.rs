@@ -109,6 +109,18 @@ pub fn wheels() {
         "\nThe first push, which compiles the bytecode: {push}, for {:.0} MB",
         disk_bytes(&site, "cache") / 1e6
     );
+    floors(&site);
+}
+
+/// What it costs to write out the environment of the project `ours`, with no mlstore.
+fn floors(site: &Site) {
+    let show = "python -c 'import sys; print(sys.prefix)'";
+    let prefix = site.ok(&format!("cd ours; mlstore run -- {show}")).text();
+    let [copy, link] = [("copy", "-r"), ("link", "-al")]
+        .map(|(name, flag)| script(site, name, ".", &format!("cp {flag} {prefix} copied; sync")));
+    let empty = &set_aside("copied");
+    let [copy, link] = in_turns(site, ROUNDS, [(empty, &copy), (empty, &link)]);
+    println!("The environment's `cp -r`: {:.2?}; its `cp -al`: {:.2?}", copy.time, link.time);
 }
 
 pub fn conda() {
@@ -175,6 +187,7 @@ pub fn conda() {
         ours,
         &[("pixi", pixi)],
     );
+    floors(&site);
     entering(&site);
 }
 

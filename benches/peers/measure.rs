@@ -10,6 +10,8 @@ use crate::support::Site;
 pub struct Figure {
     pub time: Duration,
     pub peak_bytes: u64,
+    /// The time that all cores have worked, which leaves out waiting for the disk.
+    pub cpu_time: Duration,
 }
 
 impl fmt::Display for Figure {
@@ -48,11 +50,16 @@ fn time(site: &Site, command: &str) -> Duration {
 
 /// The peak is that of the largest process, scripts in the sandbox included.
 pub fn once(site: &Site, command: &str) -> Figure {
-    let time = time(site, &format!("time -f %M -o peak {command}"));
-    Figure { time, peak_bytes: site.read("peak").trim().parse::<u64>().unwrap() * 1024 }
+    let time = time(site, &format!("time -f %M,%U,%S -o usage {command}"));
+    let usage = site.read("usage");
+    let numbers: Vec<f64> = usage.trim().split(',').map(|part| part.parse().unwrap()).collect();
+    let [kibibytes, user, system] = numbers[..] else { panic!("{usage}") };
+    let cpu_time = Duration::from_secs_f64(user + system);
+    Figure { time, peak_bytes: kibibytes as u64 * 1024, cpu_time }
 }
 
-/// Each contender is a script that prepares, and the command that is timed. Gives medians.
+/// Each contender is a script that prepares, and the command that is timed. Gives median times,
+/// with the other figures of one more run before those.
 pub fn in_turns<const N: usize>(
     site: &Site,
     rounds: usize,
@@ -60,9 +67,9 @@ pub fn in_turns<const N: usize>(
 ) -> [Figure; N] {
     let prepare =
         |script: &str| drop((!script.is_empty()).then(|| site.ok(&format!("{script}; sync"))));
-    let peaks = contenders.map(|(script, command)| {
+    let first_runs = contenders.map(|(script, command)| {
         prepare(script);
-        once(site, command).peak_bytes
+        once(site, command)
     });
     let mut times = [(); N].map(|()| Vec::new());
     for _ in 0..rounds {
@@ -73,7 +80,7 @@ pub fn in_turns<const N: usize>(
     }
     std::array::from_fn(|at| {
         times[at].sort();
-        Figure { time: times[at][rounds / 2], peak_bytes: peaks[at] }
+        Figure { time: times[at][rounds / 2], ..first_runs[at] }
     })
 }
 

@@ -166,5 +166,8 @@ pub fn wheels() {
             ["mlstore build --cache cache", "sh add"].map(|command| once(&site, command));
         let [enter] = in_turns(&site, 21, [("", "mlstore run -- /bin/true")]);
         println!("| {count} | {lock} | {install} | {copy} | {push} | {pull} | {add} | {enter} |");
+        let cpu_times = [lock, install, copy, push, pull, add];
+        let cpu_times = cpu_times.map(|figure| format!("{:.2?}", figure.cpu_time));
+        println!("| {count}, CPU time | {} | |", cpu_times.join(" | "));
     }
 }
