@@ -26,7 +26,13 @@ impl Examination<'_> {
         let mut subjects = Vec::new();
         let mut archives = Vec::new();
         for path in paths {
-            if fs_err::metadata(path)?.is_file() && Download::names_archive(files::name(path)) {
+            let Some(found) = files::optional(fs_err::metadata(path))? else {
+                bail!(
+                    "there is no file or folder `{}`", path.display();
+                    "`doctor` takes paths; for a package, run `mlstore doctor $(mlstore build SPEC)`"
+                );
+            };
+            if found.is_file() && Download::names_archive(files::name(path)) {
                 archives.push(path.as_path());
             } else {
                 self.list(path, &mut subjects)?;

@@ -16,7 +16,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<
     };
     let mut scored: Vec<_> = known.into_iter().map(|other| (score(other), other)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.into_iter().filter(|(score, _)| *score > 0.75).map(|(_, other)| other).take(4).collect()
+    scored.into_iter().filter(|(score, _)| *score > 0.8).map(|(_, other)| other).take(4).collect()
 }
 
 pub fn size(bytes: u64) -> String {

@@ -49,9 +49,7 @@ impl<'a> Workspace<'a> {
 
     pub fn project(&self) -> Result<&Project> {
         self.project.as_ref().ok_or_else(|| {
-            let from = ["pyproject.toml", "environment.yml", "requirements.txt"]
-                .into_iter()
-                .find(|name| Path::new(name).exists());
+            let from = Project::importable_in(Path::new(""));
             let from = from.map(|name| format!(" --from {name}")).unwrap_or_default();
             Error::new("there is no `mlstore.toml` to use in this folder or above it")
                 .hint(format!("start a project with `mlstore init{from}`"))

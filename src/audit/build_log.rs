@@ -5,7 +5,7 @@ use super::names;
 use crate::words;
 
 /// The text before and after a name in a message, and how `provides` spells that name.
-const LACKS: [(&str, &str, &str); 11] = [
+const LACKS: [(&str, &str, &str); 13] = [
     ("library not found for -l", "", "-l{}"),
     ("unable to find library -l", "", "-l{}"),
     ("cannot find -l", ":", "-l{}"),
@@ -16,6 +16,9 @@ const LACKS: [(&str, &str, &str); 11] = [
     ("Package ", " was not found in the pkg-config", "{}.pc"),
     ("Package '", "', required by", "{}.pc"),
     (": ", ": command not found", "{}"),
+    // CMake indents an error. What it can do without comes after `--`.
+    ("  Could NOT find ", " (missing", "{}"),
+    ("package configuration file provided by \"", "\"", "{}"),
     ("env: '", "': No such file", "{}"),
 ];
 
@@ -93,14 +96,15 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
     let mut lacking = Vec::new();
     let mut hints = Vec::new();
     for line in log.lines() {
-        lacking.extend(LACKS.iter().filter_map(|(before, after, form)| {
-            Some(form.replace("{}", between(line, before, after)?))
-        }));
+        match PROGRAMS.iter().find(|(sign, _)| line.contains(sign)) {
+            Some((_, program)) => lacking.push(program.to_string()),
+            None => lacking.extend(LACKS.iter().filter_map(|(before, after, form)| {
+                Some(form.replace("{}", between(line, before, after)?))
+            })),
+        }
         hints.extend(
             CAUSES.iter().filter(|(sign, _)| line.contains(sign)).map(|(_, hint)| hint.to_string()),
         );
-        let programs = PROGRAMS.iter().filter(|(sign, _)| line.contains(sign));
-        lacking.extend(programs.map(|(_, program)| program.to_string()));
         let symbol = between(line, "undefined symbol: ", "")
             .or(between(line, "Symbol not found: _", ""))
             .filter(|name| name.starts_with("_Z"));
@@ -128,4 +132,14 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
     }
     let mut seen = std::collections::HashSet::new();
     hints.into_iter().filter(|hint| seen.insert(hint.clone())).take(6).collect()
+}
+
+#[test]
+fn only_what_cmake_cannot_do_without_is_named() {
+    let log = "-- Could NOT find Doxygen (missing: DOXYGEN_EXECUTABLE)
+  Could NOT find PkgConfig (missing: PKG_CONFIG_EXECUTABLE)
+  Could not find a package configuration file provided by \"Foo\" with any of";
+    let hints = advise(log, &|_| Vec::new(), "build");
+    let names = Vec::from_iter(hints.iter().filter_map(|hint| hint.split('`').nth(1)));
+    assert_eq!(names, ["Foo", "pkg-config"]);
 }

@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use mlstore_store::relocate::Inspector;
-use mlstore_store::{Blob, Entry, RelPath, Staging, Tree};
+use mlstore_store::{Blob, Entry, RelPath, Staging, Tree, files};
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, bail};
 use crate::model::Recipe;
 
 /// Takes a file's bytes and its run bit.
@@ -62,8 +62,12 @@ fn list_embedded(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree>
 }
 
 fn list_on_disk(recipe: &Recipe, folder: &Path, path: &RelPath, add: &AddBlob) -> Result<Tree> {
-    let place = fs_err::canonicalize(folder.join(path))
-        .context(|| format!("`{path}` is not beside the manifest of `{}`", recipe.spec))?;
+    let Some(place) = files::optional(fs_err::canonicalize(folder.join(path)))? else {
+        bail!(
+            "`{path}` is not beside the manifest of `{}`, in `{}`", recipe.spec, folder.display();
+            "a source that starts from the project's folder is written `{{project}}/{path}`"
+        );
+    };
     if !place.starts_with(fs_err::canonicalize(folder)?) {
         bail!("`{path}` leads outside `{}`", folder.display(); "copy it beside the manifest");
     }

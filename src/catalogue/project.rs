@@ -74,11 +74,20 @@ impl Project {
         Ok(Self { folder: folder.into(), file: parse(&text)?, text, unsaved: None })
     }
 
+    /// The name of another tool's file in `folder` that a project could start from.
+    pub fn importable_in(folder: &Path) -> Option<&'static str> {
+        let names = ["pyproject.toml", "environment.yml", "requirements.txt"];
+        names.into_iter().find(|name| folder.join(name).exists())
+    }
+
     /// A project that is not saved yet.
     pub fn new(folder: &Path, platforms: &[Platform]) -> Result<Self> {
         let path = folder.join(FILE_NAME);
         if path.exists() {
-            bail!("`{}` exists already", path.display(); "add to it with `mlstore add SPEC`");
+            bail!(
+                "`{}` exists already", path.display();
+                "add to it with `mlstore add SPEC`, or delete it to start again"
+            );
         }
         let platforms = Array::from_iter(platforms.iter().map(Platform::to_string));
         let content = format!("packages = []\nplatforms = {platforms}\n");

@@ -106,18 +106,17 @@ impl Project {
         let near = words::nearest(entry.text, listed.iter().map(|(_, name)| name.as_str()));
         let meant = listed.iter().filter(|(_, name)| near.first() == Some(&name.as_str()));
         let meant = words::quoted(meant.map(|(kind, name)| format!("{kind}{name}")));
-        let file = pyproject.as_ref().filter(|_| entry.list == List::Pypi);
-        let file = file.map_or(&self.text.name, |file| &file.text.name);
-        Ok(Error::new(format!("`{file}` does not list `{unwanted}`")).hint(
-            match meant.is_empty() {
-                true => {
-                    "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`; \
+        let place = match &pyproject {
+            Some(file) if entry.list == List::Pypi => format!("`{}`", file.text.name),
+            Some(_) => "the project".into(),
+            None => format!("`{}`", self.text.name),
+        };
+        Ok(Error::new(format!("{place} does not list `{unwanted}`")).hint(match meant.is_empty() {
+            true => "packages from conda-forge and PyPI are named `conda:NAME` and `pypi:NAME`; \
                      `-e NAME` edits an environment's own table"
-                        .into()
-                }
-                false => format!("did you mean {meant}?"),
-            },
-        ))
+                .into(),
+            false => format!("did you mean {meant}?"),
+        }))
     }
 
     /// The file that has the project's Python dependencies, if the entry belongs there.

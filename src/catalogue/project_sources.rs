@@ -56,6 +56,11 @@ pub fn walk(top: &Path) -> Result<Vec<PathBuf>> {
     items.map(|item| Ok(item?.into_path())).collect()
 }
 
+/// Whether `file` is among the sources below `top`.
+pub fn includes(top: &Path, file: &Path) -> Result<bool> {
+    Ok(walk(top)?.contains(&fs_err::canonicalize(file)?))
+}
+
 /// Whether it is the `VERSION.lock` beside a manifest. That records keys, so it cannot be in one.
 fn is_manifest_lock(path: &Path) -> bool {
     // By its content, since `Cargo.lock` lies beside a `Cargo.toml` too.

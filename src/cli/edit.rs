@@ -1,10 +1,10 @@
 //! `init`, `add` and `remove`.
 
-use crate::catalogue::DEFAULT_ENVIRONMENT;
+use crate::catalogue::{DEFAULT_ENVIRONMENT, Project};
 use crate::error::Result;
-use crate::lock;
 use crate::model::Platform;
 use crate::workspace::Workspace;
+use crate::{environment, lock, settings};
 
 /// Start a project in this folder
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ impl Init {
 
 impl Add {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        lock::edit(workspace, |project| {
+        edit(workspace, |project| {
             // Adding to an environment that does not exist makes it.
             let environment =
                 workspace.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
@@ -63,9 +63,18 @@ impl Add {
 
 impl Remove {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        lock::edit(workspace, |project| {
+        edit(workspace, |project| {
             let environment = project.environment(workspace.settings)?;
             self.names.iter().try_for_each(|name| project.remove(environment, name))
         })
     }
+}
+
+fn edit(workspace: &Workspace, change: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
+    lock::edit(workspace, change)?;
+    if settings::variable(environment::SHELL_VARIABLE).is_some() {
+        let advice = "this shell keeps its old packages: leave it, and run `mlstore shell` again";
+        workspace.reporter.note(advice);
+    }
+    Ok(())
 }

@@ -31,6 +31,7 @@ mod why;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::terminal::Terminal;
@@ -116,8 +117,10 @@ pub fn main(machine: Platform) -> ExitCode {
         caches: Vec::new(),
         verbose: false,
     };
-    let refuse =
-        |error| hide_in_usage_error(enter::Run::with_tip(error, std::env::args_os())).exit();
+    let refuse = |error| {
+        let error = enter::Run::with_tip(with_useful_suggestions(error), std::env::args_os());
+        hide_in_usage_error(error).exit()
+    };
     let parse = || Arguments::try_parse().unwrap_or_else(refuse);
     let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(parse, plain);
     let terminal = Terminal::new(arguments.verbose);
@@ -132,6 +135,26 @@ pub fn main(machine: Platform) -> ExitCode {
             error.exit_code().into()
         }
     }
+}
+
+/// clap suggests hidden commands too, and does not know other tools' words for ours.
+fn with_useful_suggestions(mut error: clap::Error) -> clap::Error {
+    let mut names = match error.remove(ContextKind::SuggestedSubcommand) {
+        Some(ContextValue::Strings(names)) => names,
+        _ => Vec::new(),
+    };
+    names.retain(|name| {
+        !Arguments::command().find_subcommand(name).is_some_and(|it| it.is_hide_set())
+    });
+    match error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).as_deref() {
+        Some("install") => names = vec!["add".into(), "build".into()],
+        Some("uninstall") => names = vec!["remove".into()],
+        _ => {}
+    }
+    if !names.is_empty() {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::Strings(names));
+    }
+    error
 }
 
 fn current_folder() -> Result<PathBuf> {

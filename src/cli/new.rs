@@ -3,11 +3,11 @@ use crate::error::Result;
 use crate::scaffold::{self, Request};
 use crate::workspace::Workspace;
 
-/// Write a manifest for an archive or a git repository
+/// Write a manifest for an archive, a git repository or a folder of the project
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore new https://example.org/libfoo-1.2.tar.gz")]
 pub struct New {
-    /// An archive's address or path, URL.git, or git+URL@REF
+    /// An archive's address or path, URL.git, git+URL@REF, or a folder
     url: String,
     /// The package's name; by default, guessed from the address
     #[arg(long)]

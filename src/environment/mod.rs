@@ -21,5 +21,5 @@ pub use github::write_for_github;
 pub use needed_by::needed_by;
 pub use place::PYTHON_COMMAND;
 pub use sbom::sbom;
-pub use shell::{ACTIVATE_COMMAND, activation, user_shell};
+pub use shell::{ACTIVATE_COMMAND, SHELL_VARIABLE, activation, user_shell};
 pub use syntax::Dialect;

@@ -15,6 +15,8 @@ use crate::settings;
 
 /// The first argument with which a starting shell asks mlstore for its variables.
 pub const ACTIVATE_COMMAND: &str = "__activate";
+/// It is set in every shell that mlstore opens, to the label in its prompt.
+pub const SHELL_VARIABLE: &str = "MLSTORE_SHELL";
 const ENVIRONMENT_VARIABLE: &str = "MLSTORE_ACTIVATE";
 
 /// `label` goes in the prompt. The caller sets the environment's own variables.
@@ -24,7 +26,7 @@ pub fn user_shell(variables: &Variables, label: &str, home: &Path) -> Result<Com
     // A prompt is expanded, so only plain characters may reach it.
     let label: String =
         label.chars().filter(|c| c.is_alphanumeric() || "-._@+ ".contains(*c)).take(40).collect();
-    command.env("MLSTORE_SHELL", &label);
+    command.env(SHELL_VARIABLE, &label);
     let Some(dialect) = Dialect::of_program(&program) else {
         command.env("PS1", format!("({label}) $ "));
         return Ok(command);

@@ -40,7 +40,14 @@ pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
     } else if let Some(imported) = imported {
         take_over(workspace, project, &imported)?;
     }
-    save(workspace, edit)
+    save(workspace, edit)?;
+    if let Some(name) = Project::importable_in(folder).filter(|_| start.from.is_none()) {
+        workspace.reporter.note(&format!(
+            "`{name}` is not used; to start from it, delete `mlstore.toml` and run \
+             `mlstore init --from {name}`"
+        ));
+    }
+    Ok(())
 }
 
 fn take_over(workspace: &Workspace, project: &mut Project, imported: &Imported) -> Result<()> {

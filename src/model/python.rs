@@ -65,6 +65,8 @@ table! {
         requirements: Vec<Requirement>,
         env: BTreeMap<Variable, String>,
         patches: Vec<RelPath>,
+        /// Its build compiles nothing, whatever files lie among its sources.
+        pure: bool,
         audit: Audit,
     }
 }

@@ -173,6 +173,11 @@ impl TryFrom<String> for WrittenPath {
         Ok(match text.strip_prefix(PROJECT) {
             Some("" | "/") => Self::InProject(".".into()),
             Some(rest) if rest.starts_with('/') => Self::InProject(rest.trim_matches('/').into()),
+            _ if text.starts_with("../") => bail!(
+                "the path `{text}` leaves its folder through `..`; a source that starts from the \
+                 project's folder is written `{PROJECT}/{}`",
+                text.trim_start_matches("../")
+            ),
             _ => Self::Beside(text.parse()?),
         })
     }

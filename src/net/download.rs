@@ -204,7 +204,7 @@ impl<'a> Downloader<'a> {
         shared_folder::create_lock_file(&path)
             .context(|| format!("cannot make a lock in `{}`", folder.display()))?;
         let mut waiting = None;
-        let label = "waiting for another mlstore, which is downloading the same file";
+        let label = "waiting for another download of the same file";
         Ok(Lock::exclusive(&path, || waiting = Some(self.reporter.start(label, None)))?)
     }
 }

@@ -11,7 +11,7 @@ use crate::environment::Environment;
 use crate::error::Result;
 use crate::model::{Id, Platform, Variables};
 use crate::workspace::Workspace;
-use crate::{derived, parallel, python, settings};
+use crate::{cache, derived, parallel, python, settings};
 
 pub struct Contents {
     /// What the image is called.
@@ -41,6 +41,7 @@ impl Packing<'_> {
         let mut joined = python::join_for_shipping(&records, staging)?;
         let mut parts = Vec::new();
         for record in &records {
+            cache::refuse_secret_keys(&workspace.store, record)?;
             let is_own = self.own.contains(&record.key);
             let part = |prefix: &str, tree| self.part(&record.spec, prefix, tree, is_own);
             match joined.as_mut().zip(record.exports.python.wheel.as_ref()) {
@@ -88,9 +89,11 @@ impl Packing<'_> {
         Part { name: name.into(), place, tree, is_own }
     }
 
-    /// That of the project's own package, else of the first, as far as an image's name allows.
+    /// That of the project's Python package, else of another of its own, else of the first, as far
+    /// as an image's name allows.
     fn name(&self, records: &[Record]) -> String {
-        let own = records.iter().find(|record| self.own.contains(&record.key));
+        let own = records.iter().filter(|record| self.own.contains(&record.key));
+        let own = own.min_by_key(|record| record.exports.python.wheel.is_none());
         let id = own.or(records.first()).and_then(|record| record.spec.parse::<Id>().ok());
         let name = id.map_or("mlstore".into(), |id| id.name.to_lowercase());
         let words = name.trim_start_matches("pypi-").split(|c: char| !c.is_ascii_alphanumeric());

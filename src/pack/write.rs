@@ -107,7 +107,7 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
     };
     output::replace(&to, write).context(|| format!("cannot write `{}`", order.to.display()))?;
     if let Some(project) = workspace.project.as_ref().filter(|_| !own.is_empty())
-        && project_sources::walk(&project.folder)?.contains(&fs_err::canonicalize(&to)?)
+        && project_sources::includes(&project.folder, &to)?
     {
         let name = order.to.display();
         reporter.warn(&format!("`{name}` is now among the project's sources: have git ignore it"));

@@ -50,6 +50,14 @@ fn compare(
                 (Ok(old), Ok(new)) if name.starts_with(DEPENDENCY) => {
                     compare(&old, &new, lookup, seen)
                 }
+                (Ok(old), Ok(new)) if name.ends_with(": content") => {
+                    let [old, new] = [old, new].map(|digest: Digest| digest.short());
+                    lines.push(format!(
+                        "{label}: `{old}` -> `{new}`; a file was changed, added or removed, \
+                         which `git status` may show"
+                    ));
+                    continue;
+                }
                 _ if old.contains('\n') || new.contains('\n') => changed_lines(old, new),
                 _ => {
                     lines.push(format!("{label}: `{old}` -> `{new}`"));

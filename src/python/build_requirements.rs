@@ -28,13 +28,7 @@ impl Solver<'_> {
         let Problem { recipe, provided, earlier, .. } = self.problem;
         let staging = self.store.stage()?;
         let tree = self.sources_of(sdist, &staging)?;
-        let is_published = !matches!(sdist.origin, PinOrigin::Git(_) | PinOrigin::Folder { .. });
-        let has_code = tree.files().any(|(path, _)| project_sources::is_compiled(path.as_ref()));
-        let mut pins = SdistPins {
-            crates: tree.files().any(|(path, _)| path.file_name() == "Cargo.toml"),
-            pure: !is_published && !has_code,
-            requirements: Vec::new(),
-        };
+        let mut pins = self.compilers_for(sdist, &tree);
         let template = sdist_template(self.catalogue, recipe.spec.platform, &pins)?;
         let settings = recipe.manifest.python.sdist.get(&sdist.name);
         let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
@@ -63,6 +57,33 @@ impl Solver<'_> {
             pins.requirements.push(tool.pin(&self.interpreter(), true, self.indexes, before)?);
         }
         Ok(pins)
+    }
+
+    /// Pins with no requirements yet, which say what compilers its build gets.
+    fn compilers_for(&self, sdist: &PythonPin, tree: &Tree) -> SdistPins {
+        let Problem { recipe, earlier, .. } = self.problem;
+        let name = &sdist.name;
+        if recipe.manifest.python.sdist.get(name).is_some_and(|settings| settings.pure) {
+            return SdistPins { pure: true, ..SdistPins::default() };
+        }
+        let paths = || tree.files().map(|(path, _)| path);
+        let code = paths().find(|path| project_sources::is_compiled(path.as_ref()));
+        let is_folder = matches!(sdist.origin, PinOrigin::Folder { .. });
+        let had_compiler = earlier.sdist.get(name).is_some_and(|pins| !pins.pure);
+        // A repository often has native code that is no part of its Python package.
+        if let Some(path) = code.filter(|_| is_folder && !had_compiler) {
+            self.downloader.reporter.note(&format!(
+                "the build of {name} gets a compiler for {}, because of `{path}`; if it compiles \
+                 nothing, set `pure = true` under `[python.sdist.{name}]`",
+                recipe.spec.platform
+            ));
+        }
+        let is_published = !is_folder && !matches!(sdist.origin, PinOrigin::Git(_));
+        SdistPins {
+            crates: paths().any(|path| path.file_name() == "Cargo.toml"),
+            pure: !is_published && code.is_none(),
+            requirements: Vec::new(),
+        }
     }
 
     fn sources_of(&self, pin: &PythonPin, staging: &Staging) -> Result<Tree> {

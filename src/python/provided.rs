@@ -102,6 +102,7 @@ impl Provided {
             request.extend(
                 sdist.requirements.iter().map(|other| format!("build {name} with {other}")),
             );
+            request.extend(sdist.pure.then(|| format!("build {name} with no compiler")));
         }
         request
     }

@@ -134,8 +134,11 @@ pub fn send(
     let pushed = cache::push(cache, &workspace.store, upload, key, workspace.reporter)?;
     let count = words::count(pushed.specs.len(), "package");
     let size = words::size(pushed.bytes);
-    let had = upload.records.len() - pushed.specs.len();
-    workspace.reporter.note(&format!("pushed {count} ({size}) to {address}, which had {had}"));
+    let others = match upload.records.len() - pushed.specs.len() {
+        0 => String::new(),
+        had => format!("; it had {} already", words::count(had, "package")),
+    };
+    workspace.reporter.note(&format!("pushed {count} ({size}) to {address}{others}"));
     Ok(pushed.specs)
 }
 

@@ -197,7 +197,8 @@ impl<'a> Survey<'a> {
             let lines: String =
                 lines.iter().take(EXPLANATION_LINES).map(|line| format!("\n  {line}")).collect();
             self.workspace.reporter.note(&format!(
-                "the cache `{}` has {} under another key; from that one to yours:{lines}",
+                "the cache `{}` has {} under another key, made from other inputs; \
+                 from those to yours:{lines}",
                 cache.address,
                 node.id()
             ));

@@ -1,6 +1,6 @@
 //! What `new` was given: an archive or a git repository, at an address that a manifest may hold.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
@@ -13,6 +13,8 @@ const FORMS: &str = "give an archive (`https:`, `file:`, `mirror://debian/pool/â
 
 pub enum Address {
     Archive(Url),
+    /// A folder of this machine that is no repository.
+    Folder(PathBuf),
     /// `reference` is a branch, a tag or a commit.
     Git {
         url: Url,
@@ -32,11 +34,10 @@ impl Address {
         check_has_no_login(&url)?;
         if is_git || reference.is_some() {
             Ok(Self::Git { url, reference })
-        } else if url.scheme() == "file" && url.to_file_path().is_ok_and(|path| path.is_dir()) {
-            bail!(
-                "`{url}` is a folder, and no git repository";
-                "a manifest takes a project's own files with `path = \"{{project}}\"`"
-            )
+        } else if url.scheme() == "file"
+            && let Some(path) = url.to_file_path().ok().filter(|path| path.is_dir())
+        {
+            Ok(Self::Folder(path))
         } else {
             Ok(Self::Archive(url))
         }

@@ -39,6 +39,7 @@ pub fn write_manifest(workspace: &Workspace, request: &Request) -> Result<(PathB
     spec_of(request.name.unwrap_or("a"), request.version.unwrap_or("0")).map_err(Error::usage)?;
     let sources = match Address::parse(request.address, request.folder)? {
         Address::Archive(url) => fetch_archive(workspace, &url)?,
+        Address::Folder(path) => read_folder(workspace, &path)?,
         Address::Git { url, reference } => fetch_commit(workspace, &url, reference.as_deref())?,
     };
     let Some(name) = request.name.or(sources.guess.name.as_deref()) else {
@@ -118,6 +119,23 @@ fn fetch_commit(workspace: &Workspace, url: &Url, reference: Option<&str>) -> Re
         .context(|| format!("cannot read the files of `{}`", Redacted::new(url.as_str())))?;
     let table = format!("git = {}\nrev = \"{}\"\n", quoted(url), commit.rev);
     Ok(Sources { table, contents, guess: Guess::of_commit(url, reference, &commit.rev) })
+}
+
+fn read_folder(workspace: &Workspace, folder: &Path) -> Result<Sources> {
+    let folder = fs_err::canonicalize(folder)?;
+    let Ok(inner) = folder.strip_prefix(fs_err::canonicalize(&workspace.project()?.folder)?) else {
+        bail!(
+            "`{}` is a folder outside the project, and no git repository", folder.display();
+            "copy it into the project"
+        );
+    };
+    let path = format!("{{project}}/{}", inner.display());
+    let table = format!("path = {}\n", Value::from(path.trim_end_matches('/')));
+    let top = files::list(&folder)?.into_iter().filter(|path| path.is_file());
+    let top_files = top.map(|path| files::name(&path).into()).collect();
+    // Its files change as they are worked on, so no version describes them.
+    let guess = Guess { name: Some(files::name(&folder).into()), version: Some("0".into()) };
+    Ok(Sources { table, contents: Contents { strip: 0, wrapper: None, top_files }, guess })
 }
 
 fn quoted(url: &Url) -> Value {

@@ -161,7 +161,11 @@ fn a_miss_names_the_source_that_differs() {
     let pushed = site.key("a");
     site.write("manifests/a/code/forgotten.txt", "two");
     let changed = "source 2 (`code`): content";
-    site.teammate("two").ok("mlstore build a --dry-run").says(changed).never_says("same.txt");
+    site.teammate("two")
+        .ok("mlstore build a --dry-run")
+        .says(changed)
+        .says("git status")
+        .never_says("same.txt");
     site.ok("mlstore build a");
     site.ok(&format!("mlstore diff {pushed} a")).says(changed);
 }
@@ -444,4 +448,39 @@ fn no_argument_or_setting_shows_its_password() {
             assert_ne!(outcome.says("***@127.0.0.1").never_says("ter2").code, Some(0));
         }
     }
+}
+
+#[test]
+fn a_secret_key_does_not_leave_in_a_package() {
+    let site = Site::new();
+    site.manifest("a", "source = [{ path = '{project}' }]");
+    site.ok("mlstore init a; mlstore cache keygen team.key").says("among the project's files");
+    site.ok("mlstore cache keygen ~/other.key").never_says("warning");
+    // As an editor on Windows would save it.
+    for edit in ["true", "sed -i 's/$/\\r/' team.key"] {
+        site.ok(&format!("{edit}; mlstore build"));
+        for command in [
+            "cache push --to ~/cache --key team.key",
+            "export --to ~/a.mlstore --key ~/other.key",
+            "pack --to ~/a.tar --format tar",
+        ] {
+            site.fails(&format!("mlstore {command}")).says("has the secret key `team.key`");
+        }
+    }
+    site.ok("find ~ -path '*/packs/*' -o -name a.mlstore -o -name a.tar").prints("");
+    site.ok("echo '*.key' > .gitignore; mlstore cache keygen third.key; mlstore build
+        mlstore cache push --to ~/cache --key team.key")
+        .says("pushed 1 package")
+        .never_says("warning");
+}
+
+#[test]
+fn a_push_names_the_platforms_that_it_leaves_out_and_trust_names_a_missing_folder() {
+    let site = Site::new().with_team_key();
+    site.plain("a", &[("file", "a")], "");
+    site.ok("mlstore init a --platform linux-x86_64 --platform darwin-arm64; mlstore build");
+    site.ok(PUSH).says("the project is also for `").says("`--platform`");
+    site.ok(&format!("{PUSH} a")).never_says("also for");
+    site.ok("mlstore cache trust $MLSTORE_TRUSTED_KEYS --for cahce").says("does not exist");
+    site.ok("mlstore cache trust $MLSTORE_TRUSTED_KEYS --for cache").never_says("warning");
 }

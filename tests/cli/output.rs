@@ -291,11 +291,11 @@ fn push_and_pull() {
     $ mlstore cache push app --to cache --key team.key
     ! pushing base-[platform]@1.0 ([size])
     ! pushing app-[platform]@2.0 ([size])
-    ! pushed 2 packages ([size]) to [folder]/cache, which had 0
+    ! pushed 2 packages ([size]) to [folder]/cache
     base-[platform]@1.0
     app-[platform]@2.0
     $ mlstore cache push app --to cache --key team.key
-    ! pushed 0 packages (0 B) to [folder]/cache, which had 2
+    ! pushed 0 packages (0 B) to [folder]/cache; it had 2 packages already
     ");
     let other = site.another_home("two").with("MLSTORE_CACHES", site.path("cache").display());
     assert_snapshot!(transcript(&other, &["mlstore build --dry-run app", "mlstore build app"]), @r"

@@ -64,6 +64,14 @@ fn a_python_project_runs_from_its_image_and_a_new_wheel_changes_little() {
 }
 
 #[test]
+fn an_image_is_named_after_the_python_package_rather_than_a_library() {
+    let (site, _index) = python_project();
+    site.write("native/share/data", "");
+    site.manifest("library", "source = [{ path = '{project}/native' }]");
+    site.ok("mlstore add library; mlstore pack --to one.tar").says("`demo:latest`");
+}
+
+#[test]
 fn the_projects_own_package_is_packed_for_another_platform() {
     let (site, _index) = python_project();
     site.ok(r#"sed -i 's/^platforms = \[/&"darwin-arm64", /' mlstore.toml

@@ -316,11 +316,16 @@ fn a_newcomers_slips_each_get_the_next_step() {
     site.fails("mlstore add pypi:rich")
         .says("`mlstore init --from pyproject.toml`")
         .never_says("name a package");
-    site.ok("mlstore init --from pyproject.toml").says("the project gets `python@3.12`");
+    site.ok("mlstore init").says("`pyproject.toml` is not used");
+    site.fails("mlstore init --from pyproject.toml").says("delete it to start again");
+    site.ok("rm mlstore.toml; mlstore init --from pyproject.toml")
+        .says("the project gets `python@3.12`")
+        .never_says("is not used");
     site.ok("mlstore why requests").says("listed by the project").never_says("required by");
     for (command, advice) in [
         ("add rich==1.0", "write `pypi:rich==1.0`"),
         ("add pypi:rich@1.0", "write `pypi:rich==1.0`"),
+        ("remove rich", "the project does not list `rich`"),
         ("remove rich", "did you mean `pypi:rich`?"),
         ("remove pypi:reqests", "pyproject.toml` does not list `pypi:reqests`"),
         ("remove pypi:reqests", "did you mean `pypi:requests`?"),
@@ -330,4 +335,17 @@ fn a_newcomers_slips_each_get_the_next_step() {
     site.ok("mlstore run pytest -q || test $? = 2").says("needs `--` before the command");
     site.fails("sed -i \"s/, 'rich'//\" pyproject.toml; mlstore build --locked")
         .says("the project's packages for linux-x86_64 are missing or stale");
+}
+
+#[test]
+fn native_code_beside_a_pure_package_need_not_bring_a_compiler() {
+    let site = Site::warm();
+    write_project(&site, "", "");
+    site.ok("mlstore init --from pyproject.toml").never_says("compiler");
+    site.write("native/a.cpp", "int a;");
+    site.ok("mlstore lock").says("because of `native/a.cpp`").says("`[python.sdist.demo]`");
+    site.ok("mlstore why clang; mlstore add pypi:attrs").never_says("gets a compiler");
+    site.ok("printf '[python.sdist.demo]\\npure = true' >> mlstore.toml; mlstore run -- demo")
+        .prints("one");
+    site.fails("mlstore why clang");
 }

@@ -178,6 +178,25 @@ fn new_writes_a_manifest_that_builds_and_never_overwrites() {
 }
 
 #[test]
+fn new_takes_a_folder_of_the_project_and_wrong_paths_to_one_are_explained() {
+    let site = Site::warm();
+    site.write("libs/count/a.c", "int main(void) { return 0; }");
+    let lists = "project(count C)\nadd_executable(count a.c)\ninstall(TARGETS count)\n";
+    site.write("libs/count/CMakeLists.txt", format!("{lists}find_package(ZLIB REQUIRED)"));
+    site.ok("mlstore init; cd libs; mlstore new count");
+    assert!(site.read("manifests/count/0.toml").contains("path = \"{project}/libs/count\"\n"));
+    site.fails("mlstore add count; mlstore build").says("`ZLIB` is in no declared dependency");
+    site.write("libs/count/CMakeLists.txt", lists);
+    site.ok("mlstore run -- count");
+
+    site.fails("mlstore new ~").says("outside the project");
+    for path in ["libs/count", "../../libs/count"] {
+        site.manifest("other", &format!("source = [{{ path = '{path}' }}]"));
+        site.fails("mlstore add other").says("{project}/libs/count");
+    }
+}
+
+#[test]
 fn new_guesses_names_and_versions() {
     let site = Site::new();
     let server = Server::start(|request| {
@@ -259,7 +278,7 @@ fn new_refuses_bad_input_and_shows_no_login() {
         (format!("{}/gone-1.tar.gz", server.url), "404"),
         ("gone.tar".into(), "neither a known address nor a file"),
         ("''".into(), "neither"),
-        ("www".into(), "{project}"),
+        ("www".into(), "mlstore init"),
         ("plain.tar".into(), "--version"),
     ] {
         site.fails(&format!("mlstore new {address}")).says(message);

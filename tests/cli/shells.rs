@@ -191,3 +191,10 @@ fn env_writes_the_files_of_github_actions() {
     let end = crate::support::sha256("one\nEOF\ntwo");
     assert_eq!(site.read("env"), format!("LINES<<{end}\none\nEOF\ntwo\n{end}\n"));
 }
+
+#[test]
+fn adding_inside_a_shell_says_to_open_a_new_one() {
+    let site = site().with("SHELL", "/bin/bash");
+    site.ok("mlstore init; mlstore add a").never_says("this shell");
+    site.ok("echo 'mlstore add b' | mlstore shell").says("this shell keeps its old packages");
+}

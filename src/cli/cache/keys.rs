@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::cache::{Address, PublicKey, SecretKey, Trust};
+use crate::catalogue::project_sources;
 use crate::cli::output;
 use crate::error::{Error, Result};
 use crate::workspace::Workspace;
@@ -43,6 +44,15 @@ impl Keygen {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         let key = SecretKey::generate()?;
         key.write_new(&self.file)?;
+        if let Some(project) = &workspace.project
+            && project_sources::includes(&project.folder, &self.file).unwrap_or_default()
+        {
+            workspace.reporter.warn(&format!(
+                "`{}` is among the project's files, which go into commits and packages\n\
+                 hint: move it out of the project, or list it in `.gitignore`",
+                self.file.display()
+            ));
+        }
         workspace.reporter.note(&format!(
             "wrote the secret key to {}; give your team the public one:",
             self.file.display()
@@ -55,6 +65,9 @@ impl Accept {
     pub fn run(&self, workspace: &Workspace) -> Result<()> {
         Trust::accept(&workspace.store, public_key(&self.key)?, &self.cache)?;
         workspace.reporter.note(&format!("the key is trusted for {}", self.cache));
+        if matches!(&self.cache, Address::Folder(folder) if !folder.exists()) {
+            workspace.reporter.warn("that folder does not exist yet; check its name");
+        }
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::lock;
 use crate::model::Spec;
 use crate::realise::{BytecodePush, publish};
+use crate::words;
 use crate::workspace::Workspace;
 
 /// Sign packages and send them, with all that they need to run, to a cache
@@ -59,6 +60,23 @@ impl Push {
         let plan_python = &|series: &str| lock::plan_python(workspace, series);
         BytecodePush { workspace, plan: &plan, cache: &cache, key: &key, plan_python }
             .run(&plan.roots);
+        if specs.is_empty() && platform.platform.is_none() {
+            note_other_platforms(workspace)?;
+        }
         pushed.iter().try_for_each(output::line)
     }
+}
+
+fn note_other_platforms(workspace: &Workspace) -> Result<()> {
+    let project = workspace.project()?;
+    let machine = workspace.settings.machine;
+    let mut others = project.platforms(project.environment(workspace.settings)?, machine);
+    others.retain(|platform| *platform != machine);
+    if !others.is_empty() {
+        workspace.reporter.note(&format!(
+            "the project is also for {}; give `--platform` to `build` and `cache push` for that",
+            words::quoted(others)
+        ));
+    }
+    Ok(())
 }
