@@ -90,12 +90,23 @@ fn is_framework_header(name: &str) -> bool {
     })
 }
 
+/// CMake words what it can do without as it words an error, in the indented lines of a warning.
+fn without_cmake_warnings(log: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_warning = false;
+    log.lines().filter(move |line| {
+        if !line.is_empty() && !line.starts_with(' ') {
+            is_in_warning = line.starts_with("CMake Warning");
+        }
+        !is_in_warning
+    })
+}
+
 /// `providers` names the packages that have a file or program. `list` is where in `[deps]` a
 /// program for this script would go.
 pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) -> Vec<String> {
     let mut lacking = Vec::new();
     let mut hints = Vec::new();
-    for line in log.lines() {
+    for line in without_cmake_warnings(log) {
         match PROGRAMS.iter().find(|(sign, _)| line.contains(sign)) {
             Some((_, program)) => lacking.push(program.to_string()),
             None => lacking.extend(LACKS.iter().filter_map(|(before, after, form)| {
@@ -137,6 +148,10 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
 #[test]
 fn only_what_cmake_cannot_do_without_is_named() {
     let log = "-- Could NOT find Doxygen (missing: DOXYGEN_EXECUTABLE)
+CMake Warning at CMakeLists.txt:2 (find_package):
+
+  Could not find a package configuration file provided by \"Optional\" with any of
+CMake Error at CMakeLists.txt:3 (find_package):
   Could NOT find PkgConfig (missing: PKG_CONFIG_EXECUTABLE)
   Could not find a package configuration file provided by \"Foo\" with any of";
     let hints = advise(log, &|_| Vec::new(), "build");

@@ -101,6 +101,14 @@ impl SecretKey {
         )
     }
 
+    /// Whether a key stands anywhere in `bytes`.
+    pub(super) fn is_in(bytes: &[u8]) -> bool {
+        memchr::memmem::find_iter(bytes, SECRET).any(|at| {
+            let encoded = bytes[at + SECRET.len()..].first_chunk::<43>();
+            encoded.is_some_and(|encoded| BASE64.decode(encoded).is_ok())
+        })
+    }
+
     pub fn reveal(&self) -> String {
         format!("{SECRET}{}\n", BASE64.encode(self.0.to_bytes()))
     }

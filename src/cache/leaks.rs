@@ -1,28 +1,28 @@
 //! A project's files can end up in a package, and a signing key may lie among them.
 
-use std::io::read_to_string;
-use std::ops::RangeInclusive;
+use std::io::Read;
 
-use mlstore_store::{Blob, Record, Store};
+use mlstore_store::{Record, Store};
 
 use super::keys::SecretKey;
 use crate::error::{Result, bail};
 
-/// The sizes of a key's file, with room for a byte order mark and blank lines.
-const KEY_FILE_BYTES: RangeInclusive<u64> = 66..=76;
+/// A key is kept in a file of its own or in a file of settings, and both are small.
+const MAX_BYTES: u64 = 64 << 10;
 
-/// Fails if a file of the package is one that `cache keygen` wrote.
+/// Fails if a small file of the package holds a key that `cache keygen` wrote.
 pub fn refuse_secret_keys(store: &Store, record: &Record) -> Result<()> {
-    let is_key = |blob: &Blob| {
-        let text = store.open_blob(blob).and_then(read_to_string);
-        text.is_ok_and(|text| SecretKey::parse(&text, "it").is_ok())
-    };
     let tree = store.tree(&record.tree)?;
-    match tree.files().find(|(_, blob)| KEY_FILE_BYTES.contains(&blob.size) && is_key(blob)) {
-        Some((path, _)) => bail!(
-            "`{}` has the secret key `{path}` among its files", record.spec;
-            "move the key out of the package's sources, and build again"
-        ),
-        None => Ok(()),
+    for (path, blob) in tree.files().filter(|(_, blob)| blob.size <= MAX_BYTES) {
+        let mut bytes = Vec::new();
+        store.open_blob(blob)?.read_to_end(&mut bytes)?;
+        if SecretKey::is_in(&bytes) {
+            bail!(
+                "`{}` has a secret key in its file `{path}`", record.spec;
+                "move the key out of the package's sources, and build again; if the package was \
+                 shared before, make a new key, and have your team `mlstore cache untrust` this one"
+            );
+        }
     }
+    Ok(())
 }

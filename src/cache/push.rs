@@ -13,7 +13,6 @@ use super::access::{Cache, unless_damaged};
 use super::backend::ObjectKind;
 use super::index::Index;
 use super::keys::SecretKey;
-use super::leaks::refuse_secret_keys;
 use super::lease::{Lease, Role, with_lease};
 use super::pack::{self, KnownChunks};
 use super::pack_reader::read_pack;
@@ -104,7 +103,6 @@ impl Pusher<'_> {
         let missing: Vec<_> = std::iter::zip(&upload.records, found)
             .filter(|(_, presence)| *presence != Presence::There)
             .collect();
-        missing.iter().try_for_each(|(record, _)| refuse_secret_keys(self.store, record))?;
         let mut pushed = Pushed { bytes: self.send_sources(upload)?, ..Pushed::default() };
         if !missing.is_empty() {
             self.send_inputs(upload)?;

@@ -8,7 +8,7 @@ use mlstore_store::relocate::Inspector;
 use mlstore_store::{Blob, Entry, RelPath, Staging, Tree, files};
 
 use crate::error::{Result, bail};
-use crate::model::Recipe;
+use crate::model::{Location, Recipe, Source};
 
 /// Takes a file's bytes and its run bit.
 type AddBlob<'a> = dyn Fn(&mut dyn Read, bool) -> mlstore_store::Result<Blob> + Sync + 'a;
@@ -63,9 +63,15 @@ fn list_embedded(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree>
 
 fn list_on_disk(recipe: &Recipe, folder: &Path, path: &RelPath, add: &AddBlob) -> Result<Tree> {
     let Some(place) = files::optional(fs_err::canonicalize(folder.join(path)))? else {
+        let names_it =
+            |source: &Source| matches!(&source.location, Location::Path(it) if it == path);
+        let hint = match recipe.manifest.source.iter().any(names_it) {
+            true => format!("write `{{project}}/{path}` to start from the project's folder"),
+            false => "put the patch there".into(),
+        };
         bail!(
             "`{path}` is not beside the manifest of `{}`, in `{}`", recipe.spec, folder.display();
-            "a source that starts from the project's folder is written `{{project}}/{path}`"
+            "{hint}"
         );
     };
     if !place.starts_with(fs_err::canonicalize(folder)?) {

@@ -146,7 +146,8 @@ fn with_useful_suggestions(mut error: clap::Error) -> clap::Error {
     names.retain(|name| {
         !Arguments::command().find_subcommand(name).is_some_and(|it| it.is_hide_set())
     });
-    match error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).as_deref() {
+    let word = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string);
+    match word.as_deref().filter(|_| !std::env::args_os().any(|argument| argument == "cache")) {
         Some("install") => names = vec!["add".into(), "build".into()],
         Some("uninstall") => names = vec!["remove".into()],
         _ => {}

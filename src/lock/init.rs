@@ -43,8 +43,8 @@ pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
     save(workspace, edit)?;
     if let Some(name) = Project::importable_in(folder).filter(|_| start.from.is_none()) {
         workspace.reporter.note(&format!(
-            "`{name}` is not used; to start from it, delete `mlstore.toml` and run \
-             `mlstore init --from {name}`"
+            "`{name}` is not used; to start from it, delete `mlstore.toml` and run this \
+             command again with `--from {name}`"
         ));
     }
     Ok(())

@@ -167,6 +167,12 @@ impl Recipe {
     }
 
     /// Its key leaves out the code that is read from the project, so it is never shared.
+    /// Whether a source is in the project or beside the manifest.
+    pub fn has_local_sources(&self) -> bool {
+        let is_beside = |source: &Source| matches!(source.location, Location::Path(_));
+        self.reads_project() || self.manifest.source.iter().any(is_beside)
+    }
+
     pub fn is_editable(&self) -> bool {
         self.project_paths().any(|(_, editable)| editable)
     }

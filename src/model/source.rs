@@ -174,9 +174,8 @@ impl TryFrom<String> for WrittenPath {
             Some("" | "/") => Self::InProject(".".into()),
             Some(rest) if rest.starts_with('/') => Self::InProject(rest.trim_matches('/').into()),
             _ if text.starts_with("../") => bail!(
-                "the path `{text}` leaves its folder through `..`; a source that starts from the \
-                 project's folder is written `{PROJECT}/{}`",
-                text.trim_start_matches("../")
+                "the path `{text}` leaves its folder through `..`; start from the project's folder \
+                 instead, as in `{PROJECT}/libs/foo`"
             ),
             _ => Self::Beside(text.parse()?),
         })

@@ -11,7 +11,7 @@ use crate::environment::Environment;
 use crate::error::Result;
 use crate::model::{Id, Platform, Variables};
 use crate::workspace::Workspace;
-use crate::{cache, derived, parallel, python, settings};
+use crate::{derived, parallel, python, settings};
 
 pub struct Contents {
     /// What the image is called.
@@ -41,7 +41,6 @@ impl Packing<'_> {
         let mut joined = python::join_for_shipping(&records, staging)?;
         let mut parts = Vec::new();
         for record in &records {
-            cache::refuse_secret_keys(&workspace.store, record)?;
             let is_own = self.own.contains(&record.key);
             let part = |prefix: &str, tree| self.part(&record.spec, prefix, tree, is_own);
             match joined.as_mut().zip(record.exports.python.wheel.as_ref()) {

@@ -15,6 +15,7 @@ use super::layer::{Archive, Part};
 use super::oci::{Image, TAG};
 use super::output;
 use super::system::System;
+use crate::cache;
 use crate::catalogue::project_sources;
 use crate::environment::{Dialect, Environment, Wanted};
 use crate::error::{Context, Error, Result, bail};
@@ -73,6 +74,11 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
             own.push(record.key);
             records.push(record);
         }
+    }
+    let local = plan.nodes().iter().filter(|node| node.recipe.has_local_sources());
+    let local = Vec::from_iter(local.map(|node| node.key).chain(own.iter().copied()));
+    for record in records.iter().filter(|record| local.contains(&record.key)) {
+        cache::refuse_secret_keys(store, record)?;
     }
     let environment = Environment::of_records(workspace, &plan, request, records)?;
 

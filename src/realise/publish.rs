@@ -63,6 +63,9 @@ pub fn upload(
         let Some(record) = workspace.store.record(&plan[id].key)? else {
             bail!("`{}` is not in the store", plan[id].id(); "run `mlstore build` first");
         };
+        if plan[id].recipe.has_local_sources() {
+            cache::refuse_secret_keys(&workspace.store, &record)?;
+        }
         records.push(record);
     }
     records.reverse();

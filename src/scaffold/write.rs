@@ -117,25 +117,38 @@ fn fetch_commit(workspace: &Workspace, url: &Url, reference: Option<&str>) -> Re
     let file = downloader.path(&downloader.fetch_commit(&commit)?);
     let contents = Contents::of(&file, &commit.rev, &workspace.store.stage()?)
         .context(|| format!("cannot read the files of `{}`", Redacted::new(url.as_str())))?;
+    if let Some(path) = url.to_file_path().ok().and_then(|path| project_path(workspace, &path)) {
+        workspace.reporter.note(&format!(
+            "the manifest pins one commit of a folder on this machine; to build from the files as \
+             they are, on any machine, replace `git` and `rev` with `path = {path}`"
+        ));
+    }
     let table = format!("git = {}\nrev = \"{}\"\n", quoted(url), commit.rev);
     Ok(Sources { table, contents, guess: Guess::of_commit(url, reference, &commit.rev) })
 }
 
 fn read_folder(workspace: &Workspace, folder: &Path) -> Result<Sources> {
     let folder = fs_err::canonicalize(folder)?;
-    let Ok(inner) = folder.strip_prefix(fs_err::canonicalize(&workspace.project()?.folder)?) else {
+    workspace.project()?;
+    let Some(path) = project_path(workspace, &folder) else {
         bail!(
             "`{}` is a folder outside the project, and no git repository", folder.display();
             "copy it into the project"
         );
     };
-    let path = format!("{{project}}/{}", inner.display());
-    let table = format!("path = {}\n", Value::from(path.trim_end_matches('/')));
+    let table = format!("path = {path}\n");
     let top = files::list(&folder)?.into_iter().filter(|path| path.is_file());
     let top_files = top.map(|path| files::name(&path).into()).collect();
     // Its files change as they are worked on, so no version describes them.
     let guess = Guess { name: Some(files::name(&folder).into()), version: Some("0".into()) };
     Ok(Sources { table, contents: Contents { strip: 0, wrapper: None, top_files }, guess })
+}
+
+/// How a manifest names `folder`, if that is in the project.
+fn project_path(workspace: &Workspace, folder: &Path) -> Option<Value> {
+    let top = workspace.project.as_ref()?.folder.canonicalize().ok()?;
+    let path = format!("{{project}}/{}", folder.strip_prefix(top).ok()?.display());
+    Some(path.trim_end_matches('/').into())
 }
 
 fn quoted(url: &Url) -> Value {

@@ -456,20 +456,26 @@ fn a_secret_key_does_not_leave_in_a_package() {
     site.manifest("a", "source = [{ path = '{project}' }]");
     site.ok("mlstore init a; mlstore cache keygen team.key").says("among the project's files");
     site.ok("mlstore cache keygen ~/other.key").never_says("warning");
-    // As an editor on Windows would save it.
-    for edit in ["true", "sed -i 's/$/\\r/' team.key"] {
+    site.ok("cp team.key ~/team.key");
+    // As it was written, as an editor on Windows saves it, and as a variable in a file.
+    for edit in ["true", "sed -i 's/$/\\r/' team.key", "sed -i 's/^/export KEY=/' team.key"] {
         site.ok(&format!("{edit}; mlstore build"));
         for command in [
-            "cache push --to ~/cache --key team.key",
+            "cache push --to ~/cache --key ~/team.key",
             "export --to ~/a.mlstore --key ~/other.key",
             "pack --to ~/a.tar --format tar",
         ] {
-            site.fails(&format!("mlstore {command}")).says("has the secret key `team.key`");
+            site.fails(&format!("mlstore {command}"))
+                .says("has a secret key in its file `team.key`");
         }
     }
     site.ok("find ~ -path '*/packs/*' -o -name a.mlstore -o -name a.tar").prints("");
+    site.write(
+        "notes.txt",
+        "A key is `mlstore-secret-ed25519:` and 43 characters, which keygen picks.",
+    );
     site.ok("echo '*.key' > .gitignore; mlstore cache keygen third.key; mlstore build
-        mlstore cache push --to ~/cache --key team.key")
+        mlstore cache push --to ~/cache --key ~/team.key")
         .says("pushed 1 package")
         .never_says("warning");
 }

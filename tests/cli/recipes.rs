@@ -190,10 +190,18 @@ fn new_takes_a_folder_of_the_project_and_wrong_paths_to_one_are_explained() {
     site.ok("mlstore run -- count");
 
     site.fails("mlstore new ~").says("outside the project");
-    for path in ["libs/count", "../../libs/count"] {
-        site.manifest("other", &format!("source = [{{ path = '{path}' }}]"));
-        site.fails("mlstore add other").says("{project}/libs/count");
+    for (source, advice) in [
+        ("path = 'libs/count'", "`{project}/libs/count`"),
+        ("path = '../../libs/count'", "as in `{project}/"),
+        ("path = '{project}/libs/count', patches = ['gone.patch']", "put the patch there"),
+    ] {
+        site.manifest("other", &format!("source = [{{ {source} }}]"));
+        site.fails("mlstore add other").says(advice);
     }
+
+    site.ok("cd libs/count; git init -q; git add .
+        git -c user.name=a -c user.email=a@example.org commit -qm a; mlstore new . --name pinned")
+        .says("path = \"{project}/libs/count\"");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::workspace::Workspace;
 
 /// Write packages, with all that they need to run, to one signed file
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  mlstore export zstd@1.5.2 --to zstd.mlstore --key team.key")]
+#[command(after_help = "Example:\n  mlstore export zstd@1.5.2 --to zstd.mlstore --key ~/team.key")]
 pub struct Export {
     #[command(flatten)]
     signing: Signing,

@@ -11,7 +11,7 @@ use crate::{realise, words};
 
 /// Write a new secret key to FILE, and print its public key
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  mlstore cache keygen team.key")]
+#[command(after_help = "Example:\n  mlstore cache keygen ~/team.key")]
 pub struct Keygen {
     file: PathBuf,
 }

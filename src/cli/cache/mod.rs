@@ -11,8 +11,8 @@ use crate::workspace::Workspace;
 
 /// Share packages with a team
 #[derive(clap::Subcommand)]
-#[command(after_help = "Example:\n  mlstore cache keygen team.key\n  \
-                  mlstore cache push --to s3://team-cache --key team.key")]
+#[command(after_help = "Example:\n  mlstore cache keygen ~/team.key\n  \
+                  mlstore cache push --to s3://team-cache --key ~/team.key")]
 pub enum Cache {
     Keygen(keys::Keygen),
     Trust(keys::Accept),

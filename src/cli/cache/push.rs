@@ -13,7 +13,7 @@ use crate::workspace::Workspace;
 /// Sign packages and send them, with all that they need to run, to a cache
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  mlstore cache push zstd@1.5.2 --to s3://team-cache --key team.key"
+    after_help = "Example:\n  mlstore cache push zstd@1.5.2 --to s3://team-cache --key ~/team.key"
 )]
 pub struct Push {
     #[command(flatten)]
