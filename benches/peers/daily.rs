@@ -118,7 +118,8 @@ fn floors(site: &Site) {
     let prefix = site.ok(&format!("cd ours; mlstore run -- {show}")).text();
     let [copy, link] = [("copy", "-r"), ("link", "-al")]
         .map(|(name, flag)| script(site, name, ".", &format!("cp {flag} {prefix} copied; sync")));
-    let empty = &set_aside("copied");
+    // The copy is read-only like the original, and such a folder cannot be moved.
+    let empty = &format!("mkdir -p copied; chmod u+w copied; {}", set_aside("copied"));
     let [copy, link] = in_turns(site, ROUNDS, [(empty, &copy), (empty, &link)]);
     println!("The environment's `cp -r`: {:.2?}; its `cp -al`: {:.2?}", copy.time, link.time);
 }
