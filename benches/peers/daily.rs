@@ -109,12 +109,13 @@ pub fn wheels() {
         "\nThe first push, which compiles the bytecode: {push}, for {:.0} MB",
         disk_bytes(&site, "cache") / 1e6
     );
-    floors(&site);
+    floors(&site, "prefix");
 }
 
-/// What it costs to write out the environment of the project `ours`, with no mlstore.
-fn floors(site: &Site) {
-    let show = "python -c 'import sys; print(sys.prefix)'";
+/// What it costs to write out a folder of the project `ours`, with no mlstore. Python's `prefix`
+/// holds the wheels, and its `base_prefix` the conda packages.
+fn floors(site: &Site, folder: &str) {
+    let show = format!("python -c 'import sys; print(sys.{folder})'");
     let prefix = site.ok(&format!("cd ours; mlstore run -- {show}")).text();
     let [copy, link] = [("copy", "-r"), ("link", "-al")]
         .map(|(name, flag)| script(site, name, ".", &format!("cp {flag} {prefix} copied; sync")));
@@ -188,7 +189,7 @@ pub fn conda() {
         ours,
         &[("pixi", pixi)],
     );
-    floors(&site);
+    floors(&site, "base_prefix");
     entering(&site);
 }
 
