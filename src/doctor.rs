@@ -29,7 +29,8 @@ impl Examination<'_> {
             let Some(found) = files::optional(fs_err::metadata(path))? else {
                 bail!(
                     "there is no file or folder `{}`", path.display();
-                    "`doctor` takes paths; for a package, run `mlstore doctor $(mlstore build SPEC)`"
+                    "`doctor` takes paths; for a package, run \
+                     `mlstore doctor $(mlstore build SPEC)`"
                 );
             };
             if found.is_file() && Download::names_archive(files::name(path)) {
