@@ -17,6 +17,8 @@ pub enum Kind {
     Activation,
     /// The modules of a wheel, compiled.
     Bytecode,
+    /// What CMake's `find_package` reads of a library that brings none.
+    Cmake,
 }
 
 impl Kind {
@@ -25,6 +27,7 @@ impl Kind {
             Self::Python => "python-environment",
             Self::Activation => "conda-activation",
             Self::Bytecode => "python-bytecode",
+            Self::Cmake => "cmake-config",
         }
     }
 
@@ -38,12 +41,14 @@ impl Kind {
             Self::Python => "The Python packages of one environment, joined",
             Self::Activation => "The variables and link flags of a conda set",
             Self::Bytecode => "The bytecode of a wheel",
+            Self::Cmake => "What CMake needs to find a library",
         }
     }
 }
 
 pub fn is_derived(record: &Record) -> bool {
-    [Kind::Python, Kind::Activation, Kind::Bytecode].iter().any(|kind| kind.describes(record))
+    let kinds = [Kind::Python, Kind::Activation, Kind::Bytecode, Kind::Cmake];
+    kinds.iter().any(|kind| kind.describes(record))
 }
 
 pub struct Derived<'a> {

@@ -36,6 +36,11 @@ impl Error {
         self
     }
 
+    /// For a caller that knows a better next step.
+    pub fn without_hints(self) -> Self {
+        Self { hints: Vec::new(), ..self }
+    }
+
     /// Marks a command line that makes no sense.
     pub fn usage(self) -> Self {
         self.exiting(2)
@@ -97,7 +102,7 @@ impl Error {
     fn disk_hint(&self) -> Option<&'static str> {
         match self.io_kind()? {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded if self.is_in_cache => {
-                Some("the cache's disk is full: free some space with `mlstore cache gc`")
+                Some("the cache's disk is full: free some space with `mlstore cache gc URL`")
             }
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied if self.is_in_cache => {
                 Some("check the permissions of the cache's folder")

@@ -91,20 +91,24 @@ fn lacking_in<'a>(listing: &str, wanted: &'a [String]) -> Vec<&'a str> {
     features.filter(|feature| !is_present(feature)).collect()
 }
 
+/// This machine's version of macOS or glibc.
+pub fn system_version_here(os: Os) -> Option<String> {
+    match os {
+        Os::Darwin => ask("/usr/bin/sw_vers", &["-productVersion"]),
+        Os::Linux => Some(ask("getconf", &["GNU_LIBC_VERSION"])?.replace("glibc ", "")),
+    }
+}
+
 /// Fails if this machine's system or driver is older than `wanted`, or it has no driver.
 pub fn check_system(wanted: &Host, os: Os) -> Result<()> {
-    if let Some(oldest) = &wanted.min_os {
-        let (name, found) = match os {
-            Os::Darwin => ("macOS", ask("/usr/bin/sw_vers", &["-productVersion"])),
-            Os::Linux => ("glibc", ask("getconf", &["GNU_LIBC_VERSION"])),
-        };
-        let found = found.as_deref().map(|text| text.trim_start_matches("glibc "));
-        if let Some(found) = found.filter(|found| system_version(found) < system_version(oldest)) {
-            bail!(
-                "it needs {name} {oldest}, and this machine has {found}";
-                "upgrade the system, or lower `host.min-os`"
-            );
-        }
+    if let Some(oldest) = &wanted.min_os
+        && let Some(found) = system_version_here(os)
+        && system_version(&found) < system_version(oldest)
+    {
+        bail!(
+            "it needs {} {oldest}, and this machine has {found}", os.system_name();
+            "upgrade the system, or lower `host.min-os`"
+        );
     }
     let Some(oldest) = &wanted.cuda else { return Ok(()) };
     let found = match settings::variable("CONDA_OVERRIDE_CUDA").or_else(driver_version) {
@@ -135,6 +139,8 @@ pub struct Tool {
     pub version: String,
     /// What a build must be able to read.
     pub folder: PathBuf,
+    /// The folders of its programs.
+    pub programs: Vec<String>,
     pub env: Vec<(String, String)>,
 }
 
@@ -164,13 +170,16 @@ pub fn find_tool(tool: HostTool, allowed: &str) -> Result<Tool> {
         );
     }
     let folder = developer.strip_suffix("/Contents/Developer").unwrap_or(&developer).into();
-    let sdk =
-        ask("xcrun", &["--sdk", "macosx", "--show-sdk-path"]).map(|path| ("SDKROOT".into(), path));
-    Ok(Tool {
-        version,
-        folder,
-        env: [("DEVELOPER_DIR".into(), developer)].into_iter().chain(sdk).collect(),
-    })
+    let sdk = ask("xcrun", &["--sdk", "macosx", "--show-sdk-path"]);
+    // Xcode keeps its compilers in one folder, and `make` and `git` in another.
+    let [clang, make] = ["clang", "make"].map(|name| ask("xcrun", &["--find", name]));
+    let folder_of = |path: &String| Some(path.rsplit_once('/')?.0.to_string());
+    let mut programs = Vec::from_iter(clang.iter().chain(&make).filter_map(folder_of));
+    programs.dedup();
+    let env =
+        [("DEVELOPER_DIR", Some(developer)), ("SDKROOT", sdk), ("MLSTORE_APPLE_CLANG", clang)];
+    let env = env.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+    Ok(Tool { version, folder, programs, env })
 }
 
 fn version_of(tool: HostTool) -> Option<String> {

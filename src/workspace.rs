@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use mlstore_store::{Hold, Store};
+use mlstore_store::{Hold, Record, Store};
 
 use crate::binary::signature;
 use crate::cache::Caches;
 use crate::catalogue::{Catalogue, Project};
 use crate::error::{Error, Result};
+use crate::model::{Id, Os};
 use crate::net::Downloader;
 use crate::plan::Plan;
 use crate::report::Reporter;
@@ -28,7 +29,7 @@ pub struct Workspace<'a> {
 impl<'a> Workspace<'a> {
     /// `folder` is where the search for a project starts.
     pub fn open(settings: &'a Settings, folder: &Path, reporter: &'a dyn Reporter) -> Result<Self> {
-        let store = Store::open(&settings.home, signature::sign)?;
+        let store = open_store(settings)?;
         crate::open_files::raise_limit();
         let project_folder = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
             reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
@@ -59,5 +60,23 @@ impl<'a> Workspace<'a> {
     /// Keeps all that the plan needs from `gc`, until the hold is dropped.
     pub fn hold(&self, plan: &Plan) -> Result<Hold> {
         Ok(self.store.hold(&plan.keys(&plan.reachable()))?)
+    }
+}
+
+pub fn open_store(settings: &Settings) -> Result<Store> {
+    Ok(for_machine(Store::open(&settings.home, signature::sign)?, settings))
+}
+
+/// As `open_store`, for a home that may have been moved.
+pub fn open_moved_store(settings: &Settings) -> Result<Store> {
+    Ok(for_machine(Store::open_moved(&settings.home, signature::sign)?.0, settings))
+}
+
+fn for_machine(store: Store, settings: &Settings) -> Store {
+    let is_for_linux =
+        |record: &Record| record.spec.parse().is_ok_and(|id: Id| id.platform.os == Os::Linux);
+    match settings.machine.os {
+        Os::Darwin => store.leaving_out_case_twins(is_for_linux),
+        Os::Linux => store,
     }
 }

@@ -24,6 +24,8 @@ const LACKS: [(&str, &str, &str); 13] = [
 
 const NO_NETWORK: &str =
     "scripts have no network: pin the file as a `[[source]]`, or get it in `[fetch]`";
+const NO_NETWORK_FOR_SDIST: &str = "builds have no network: list a package that has what this one \
+                                    downloads in `deps.run`, and have the build use that";
 
 const NEEDS_A_MAC: &str = "Apple's frameworks are only on a Mac: build it there, or hand it to one \
                            with `--builder ssh://HOST`";
@@ -39,8 +41,11 @@ const PROGRAMS: [(&str, &str); 7] = [
     ("possibly undefined macro", "autoreconf"),
 ];
 
-const CAUSES: [(&str, &str); 14] = [
-    ("framework not found for -framework", NEEDS_A_MAC),
+/// The causes whose remedy depends on where the package's settings are.
+const WITH_MANIFEST: [(&str, &str); 6] = [
+    ("Could not resolve host", NO_NETWORK),
+    ("Temporary failure in name resolution", NO_NETWORK),
+    ("Unknown host", NO_NETWORK),
     (
         "version script assignment of",
         "lld refuses a version script that names a missing symbol: build with `cc`, \
@@ -48,6 +53,24 @@ const CAUSES: [(&str, &str); 14] = [
     ),
     ("CMAKE_CXX_COMPILER_CLANG_SCAN_DEPS-NOTFOUND", "this compiler is too old: build with `cc`"),
     ("error: 'format' file not found", "this compiler is too old: build with `cc`"),
+];
+const WITHOUT_MANIFEST: [(&str, &str); 4] = [
+    ("Could not resolve host", NO_NETWORK_FOR_SDIST),
+    ("Temporary failure in name resolution", NO_NETWORK_FOR_SDIST),
+    ("Unknown host", NO_NETWORK_FOR_SDIST),
+    (
+        "version script assignment of",
+        "lld refuses a version script that names a missing symbol: \
+         set `env.LDFLAGS = \"-Wl,--undefined-version\"`",
+    ),
+];
+
+const CAUSES: [(&str, &str); 9] = [
+    ("framework not found for -framework", NEEDS_A_MAC),
+    (
+        "location searched: directory source",
+        "`Cargo.lock` lacks a crate that `Cargo.toml` asks for: run `cargo update --workspace`",
+    ),
     (
         "Unmet dependencies",
         "the build needs these Python packages, and the lock lacks them: \
@@ -64,9 +87,6 @@ const CAUSES: [(&str, &str); 14] = [
         "a dependency is for a newer macOS than this package: raise `host.min-os`, \
          or use another build of it",
     ),
-    ("Could not resolve host", NO_NETWORK),
-    ("Temporary failure in name resolution", NO_NETWORK),
-    ("Unknown host", NO_NETWORK),
     (
         "No space left on device",
         "free some space (`mlstore gc`), or point `MLSTORE_HOME` at a larger disk",
@@ -102,8 +122,14 @@ fn without_cmake_warnings(log: &str) -> impl Iterator<Item = &str> {
 }
 
 /// `providers` names the packages that have a file or program. `list` is where in `[deps]` a
-/// program for this script would go.
-pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) -> Vec<String> {
+/// program for this script would go. An sdist has no manifest.
+pub fn advise(
+    log: &str,
+    providers: &dyn Fn(&str) -> Vec<String>,
+    list: &str,
+    has_manifest: bool,
+) -> Vec<String> {
+    let own = if has_manifest { &WITH_MANIFEST[..] } else { &WITHOUT_MANIFEST };
     let mut lacking = Vec::new();
     let mut hints = Vec::new();
     for line in without_cmake_warnings(log) {
@@ -114,7 +140,9 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
             })),
         }
         hints.extend(
-            CAUSES.iter().filter(|(sign, _)| line.contains(sign)).map(|(_, hint)| hint.to_string()),
+            (CAUSES.iter().chain(own))
+                .filter(|(sign, _)| line.contains(sign))
+                .map(|(_, hint)| hint.to_string()),
         );
         let symbol = between(line, "undefined symbol: ", "")
             .or(between(line, "Symbol not found: _", ""))
@@ -133,7 +161,7 @@ pub fn advise(log: &str, providers: &dyn Fn(&str) -> Vec<String>, list: &str) ->
         hints.push(match &providers(name)[..] {
             [] => format!(
                 "`{name}` is in no declared dependency, and scripts see nothing else: \
-                 add the package that has it to `[deps]`, perhaps as `conda:NAME`"
+                 add the package that has it to `deps.{list}`, perhaps as `conda:NAME`"
             ),
             providers => {
                 let which = if providers.len() == 1 { "it" } else { "one" };
@@ -154,7 +182,7 @@ CMake Warning at CMakeLists.txt:2 (find_package):
 CMake Error at CMakeLists.txt:3 (find_package):
   Could NOT find PkgConfig (missing: PKG_CONFIG_EXECUTABLE)
   Could not find a package configuration file provided by \"Foo\" with any of";
-    let hints = advise(log, &|_| Vec::new(), "build");
+    let hints = advise(log, &|_| Vec::new(), "build", true);
     let names = Vec::from_iter(hints.iter().filter_map(|hint| hint.split('`').nth(1)));
     assert_eq!(names, ["Foo", "pkg-config"]);
 }

@@ -12,7 +12,7 @@ use super::loader::{Loaded, Loader};
 use super::missing::{explain, is_named_as_library};
 use super::subject::{Audit, Hosts, Subject};
 use super::{pkg_config, symbols, system};
-use crate::binary::{self, Image, Import, leaf, signature};
+use crate::binary::{self, Image, Import, dyld, leaf, signature};
 use crate::error::{Error, Result};
 use crate::model::{Arch, Os, Platform, system_version};
 
@@ -113,6 +113,7 @@ impl Examiner<'_> {
         if image.os == Os::Darwin {
             findings.extend(self.signature(subject, &file));
             findings.extend(image.refused_run_path().map(|path| repeated_run_path(name, path)));
+            findings.extend(dyld::refusal(file.data())?.map(|words| refused_by_dyld(name, &words)));
         } else {
             findings.extend(self.missing_loader(name, image));
         }
@@ -262,17 +263,13 @@ impl Examiner<'_> {
             .target
             .as_deref()
             .or((os == Os::Darwin || !self.is_this_machine()).then(|| os.baseline()))?;
-        let (system, symptom) = match os {
-            Os::Darwin => (
-                "macOS",
-                format!(
-                    "`built for newer macOS version ({minimum}) than being linked`, \
-                     or a missing symbol on an older Mac"
-                ),
+        let system = os.system_name();
+        let symptom = match os {
+            Os::Darwin => format!(
+                "`built for newer macOS version ({minimum}) than being linked`, \
+                 or a missing symbol on an older Mac"
             ),
-            Os::Linux => {
-                ("glibc", format!("version `GLIBC_{minimum}' not found, on an older system"))
-            }
+            Os::Linux => format!("version `GLIBC_{minimum}' not found, on an older system"),
         };
         let finding = Finding::error(
             Kind::TooNew,
@@ -314,6 +311,12 @@ fn repeated_run_path(name: &str, path: &str) -> Finding {
             "drop one with `install_name_tool -delete_rpath`; \
              for conda packages that an earlier mlstore locked, run `mlstore update`",
         )
+}
+
+fn refused_by_dyld(name: &str, words: &str) -> Finding {
+    Finding::error(Kind::RefusedByDyld, name, format!("macOS would not load it: {words}"))
+        .seen_as(words)
+        .remedy("link it again with a current linker and its usual options, and do not strip it")
 }
 
 fn is_python_module(file: &Loaded, path: &Path) -> bool {

@@ -17,6 +17,8 @@ const FRAGMENT_BYTES: usize = 8;
 
 pub struct Leftovers {
     allowed: BTreeSet<String>,
+    /// How the names of other packages that may be named start.
+    tools: Vec<String>,
     store: Finder<'static>,
     fragments: Vec<Finder<'static>>,
     folders: Vec<(String, Finder<'static>)>,
@@ -44,10 +46,18 @@ impl Leftovers {
             .into();
         Self {
             allowed: allowed.map(PrefixName::to_string).collect(),
+            tools: Vec::new(),
             store: finder(STORE.as_bytes()),
             fragments,
             folders,
         }
+    }
+
+    /// For a file that only tells of the build: it may name the build folder, and these packages.
+    pub fn of_notes(mut self, tools: &[String]) -> Self {
+        self.folders.clear();
+        self.tools = tools.iter().map(|name| format!("{name}-")).collect();
+        self
     }
 
     pub fn check(&self, name: &str, content: impl Read) -> io::Result<Vec<Finding>> {
@@ -76,6 +86,7 @@ impl Leftovers {
                     .collect();
                 if word.parse::<PrefixName>().is_ok()
                     && !self.allowed.iter().any(|allowed| allowed[..32] == word[..32])
+                    && !self.tools.iter().any(|tool| word[33..].starts_with(tool))
                 {
                     undeclared.insert(word);
                 }

@@ -150,7 +150,10 @@ impl Loader {
             return known.clone();
         }
         let read = || {
-            let map = binary::map(path)?;
+            // Only `doctor` examines files that a user may have edited, and tried to load.
+            let is_risky =
+                self.search.machine.os == Os::Darwin && self.search.system == System::All;
+            let map = if is_risky { binary::read(path) } else { binary::map(path) }?;
             let slices = binary::slices(&map)?.into_iter().map(|(start, slice)| {
                 Ok((start as usize..start as usize + slice.len(), Image::parse(slice)?))
             });

@@ -23,5 +23,6 @@ pub use exported::{duplicates, shadows};
 pub use finding::{Finding, Kind, Severity};
 pub use leftovers::Leftovers;
 pub use loader::{Search, System};
-pub use machine::{check_machine, missing_cpu_features};
+pub use machine::missing_cpu_features;
 pub use subject::{Audit, Hosts, Subject};
+pub use system::MANYLINUX;

@@ -22,6 +22,7 @@ fn read_and_edit(bytes: &[u8]) -> Result<()> {
                 .iter()
                 .for_each(|import| _ = symbols.defines(import));
         }
+        let _ = dyld::refusal(slice);
         let _ = signature::verify(copy.path(), start, slice);
         image.run_paths.push("/a/longer/run/path".into());
         image.needed.push(Needed::plain("libmore.so"));

@@ -7,8 +7,7 @@ use goblin::elf::header::{EM_AARCH64, EM_X86_64, ET_DYN, ET_EXEC};
 use goblin::mach::cputype::{CPU_TYPE_ARM64, CPU_TYPE_X86_64};
 use goblin::mach::header::{Header64, MH_BUNDLE, MH_DYLIB, MH_EXECUTE};
 use goblin::mach::load_command::{
-    BuildVersionCommand, LC_BUILD_VERSION, LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
-    LC_RPATH, LC_SEGMENT_64, LC_VERSION_MIN_MACOSX, VersionMinCommand,
+    LC_ID_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_RPATH, LC_SEGMENT_64,
 };
 
 use super::bytes::field;
@@ -127,7 +126,7 @@ impl Image {
             let reexported = command.kind == LC_REEXPORT_DYLIB;
             Ok(Needed { name: command.text()?.into(), weak, reexported })
         });
-        let (minimum, sdk) = macos_versions(file)?.unzip();
+        let (minimum, sdk) = file.macos_versions()?.unzip();
         let id = file.all(LC_ID_DYLIB).next();
         let run_paths = file.all(LC_RPATH).map(|command| command.text().map(String::from));
         Ok(Self {
@@ -175,18 +174,6 @@ impl Image {
             .filter_map(|name| path.strip_prefix(name));
         rests.find(|rest| rest.is_empty() || rest.starts_with('/'))
     }
-}
-
-/// The oldest macOS that the file runs on, and the version of its SDK. Each is packed as 16 bits
-/// for the major number, 8 for the minor and 8 for the patch.
-fn macos_versions(file: &MachO) -> Result<Option<(u32, u32)>> {
-    if let Some(command) = file.all(LC_BUILD_VERSION).next() {
-        let minimum = field!(command.bytes, BuildVersionCommand.minos)?;
-        return Ok(Some((minimum, field!(command.bytes, BuildVersionCommand.sdk)?)));
-    }
-    let Some(command) = file.all(LC_VERSION_MIN_MACOSX).next() else { return Ok(None) };
-    let minimum = field!(command.bytes, VersionMinCommand.version)?;
-    Ok(Some((minimum, field!(command.bytes, VersionMinCommand.sdk)?)))
 }
 
 /// The file name in the name of a library.

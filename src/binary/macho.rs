@@ -3,8 +3,9 @@
 use goblin::mach::fat::{FatArch, FatHeader, SIZEOF_FAT_ARCH, SIZEOF_FAT_HEADER};
 use goblin::mach::header::{Header64, SIZEOF_HEADER_64};
 use goblin::mach::load_command::{
-    LC_LAZY_LOAD_DYLIB, LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB, LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB,
-    LC_SEGMENT_64, LoadCommandHeader, RpathCommand, SIZEOF_LOAD_COMMAND, SegmentCommand64,
+    BuildVersionCommand, LC_BUILD_VERSION, LC_LAZY_LOAD_DYLIB, LC_LOAD_DYLIB, LC_LOAD_UPWARD_DYLIB,
+    LC_LOAD_WEAK_DYLIB, LC_REEXPORT_DYLIB, LC_SEGMENT_64, LC_VERSION_MIN_MACOSX, LoadCommandHeader,
+    RpathCommand, SIZEOF_LOAD_COMMAND, SegmentCommand64, VersionMinCommand,
 };
 
 use super::bytes::{Bytes, field, offset, wide_field};
@@ -111,6 +112,18 @@ impl<'a> MachO<'a> {
     pub(super) fn segment(&self, name: &str) -> Option<&Command<'a>> {
         let name_at = offset!(SegmentCommand64.segname);
         self.all(LC_SEGMENT_64).find(|command| command.bytes.string(name_at).ok() == Some(name))
+    }
+
+    /// The oldest macOS that the file runs on, and the version of its SDK. Each is packed as 16
+    /// bits for the major number, 8 for the minor and 8 for the patch.
+    pub(super) fn macos_versions(&self) -> Result<Option<(u32, u32)>> {
+        if let Some(command) = self.all(LC_BUILD_VERSION).next() {
+            let minimum = field!(command.bytes, BuildVersionCommand.minos)?;
+            return Ok(Some((minimum, field!(command.bytes, BuildVersionCommand.sdk)?)));
+        }
+        let Some(command) = self.all(LC_VERSION_MIN_MACOSX).next() else { return Ok(None) };
+        let minimum = field!(command.bytes, VersionMinCommand.version)?;
+        Ok(Some((minimum, field!(command.bytes, VersionMinCommand.sdk)?)))
     }
 
     pub(super) fn file_type(&self) -> Result<u32> {

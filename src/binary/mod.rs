@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod bytes;
+pub mod dyld;
 mod elf;
 mod elf_edit;
 mod elf_hash;
@@ -45,6 +46,15 @@ pub fn relink(data: &[u8], wanted: &Image, copy: &std::fs::File, start: u64) -> 
 pub fn map(path: &Path) -> io::Result<Mmap> {
     // SAFETY: every reader checks its bounds, and the one writer, `relink`, never shortens a file.
     unsafe { Mmap::map(fs_err::File::open(path)?.file()) }
+}
+
+/// As `map`, but a copy. macOS kills a process that touches a mapped page with a bad signature,
+/// once anything has tried to load that file.
+pub fn read(path: &Path) -> io::Result<Mmap> {
+    let mut file = fs_err::File::open(path)?;
+    let mut copy = memmap2::MmapMut::map_anon(file.metadata()?.len() as usize)?;
+    io::Read::read_exact(&mut file, &mut copy)?;
+    copy.make_read_only()
 }
 
 /// A file's first bytes, or fewer if it is shorter.

@@ -56,7 +56,7 @@ pub fn import(
     let folder = store.scratch()?;
     match unpack(input, folder.path()) {
         Err(error) if error.is_newer_format() => return Err(error),
-        outcome => outcome.context(|| "it is cut short, or is not from `mlstore export`")?,
+        outcome => outcome.context(|| "it is cut short, or is no bundle that mlstore exported")?,
     }
     let cache = Cache::in_folder(folder.path());
     let mut pending = Vec::new();

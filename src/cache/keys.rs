@@ -52,9 +52,7 @@ impl FromStr for PublicKey {
     /// The text is never repeated in an error: it may be a secret pasted by mistake.
     fn from_str(text: &str) -> Result<Self> {
         if text.trim().starts_with(SECRET) {
-            bail!(
-                "that is a secret key; give the public one, which `mlstore cache keygen` printed"
-            );
+            bail!("that is a secret key; give the public one, which was printed as this was made");
         }
         decode(text.trim(), PUBLIC)
             .map(Self)
@@ -82,7 +80,7 @@ impl SecretKey {
             None => {
                 bail!(
                     "{source} holds no secret key";
-                    "use the file that `mlstore cache keygen` wrote, not the line that it printed"
+                    "use the file that `mlstore cache keygen FILE` wrote, not the line that it printed"
                 )
             }
         }

@@ -20,7 +20,8 @@ pub fn refuse_secret_keys(store: &Store, record: &Record) -> Result<()> {
             bail!(
                 "`{}` has a secret key in its file `{path}`", record.spec;
                 "move the key out of the package's sources, and build again; if the package was \
-                 shared before, make a new key, and have your team `mlstore cache untrust` this one"
+                 shared before, make a new key, and have your team run \
+                 `mlstore cache untrust KEY` with this one's public key"
             );
         }
     }

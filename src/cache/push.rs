@@ -65,8 +65,8 @@ pub fn push(
         if record.made.resumed {
             bail!(
                 "`{}` comes from a resumed build, so it cannot be pushed yet", record.spec;
-                "`mlstore build --check` on it builds from the start; if the result is the same, \
-                 it can then be pushed"
+                "`mlstore build {} --check` builds from the start; if the result is the same, it \
+                 can then be pushed", record.spec
             );
         }
     }

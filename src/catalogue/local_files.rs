@@ -10,20 +10,31 @@ use mlstore_store::{Blob, Entry, RelPath, Staging, Tree, files};
 use crate::error::{Result, bail};
 use crate::model::{Location, Recipe, Source};
 
+/// macOS writes it into any folder that is opened in Finder.
+const FINDER_FILE: &str = ".DS_Store";
+
 /// Takes a file's bytes and its run bit.
 type AddBlob<'a> = dyn Fn(&mut dyn Read, bool) -> mlstore_store::Result<Blob> + Sync + 'a;
 
 /// Fills in `recipe.paths`, which go into its key.
 pub fn hash(recipe: &mut Recipe) -> Result<()> {
+    recipe.named_paths().into_iter().try_for_each(|path| hash_one(recipe, path))
+}
+
+/// Gives the recipe a file that lies in no folder.
+pub fn embed(recipe: &mut Recipe, path: &RelPath, text: String) -> Result<()> {
+    recipe.files.insert(path.clone(), text);
+    hash_one(recipe, path.clone())
+}
+
+fn hash_one(recipe: &mut Recipe, path: RelPath) -> Result<()> {
     let inspect = |source: &mut dyn Read, executable| {
         let mut inspector = Inspector::default();
         std::io::copy(source, &mut inspector)?;
         Ok(inspector.finish(executable))
     };
-    for path in recipe.named_paths() {
-        let digest = list(recipe, &path, &inspect)?.digest();
-        recipe.paths.insert(path, digest);
-    }
+    let digest = list(recipe, &path, &inspect)?.digest();
+    recipe.paths.insert(path, digest);
     Ok(())
 }
 
@@ -37,7 +48,7 @@ pub fn stage(recipe: &Recipe, path: &RelPath, staging: &Staging) -> Result<Tree>
 }
 
 fn list(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree> {
-    match &recipe.folder {
+    match recipe.folder.as_ref().filter(|_| !recipe.files.contains_key(path)) {
         Some(folder) => list_on_disk(recipe, folder, path, add),
         None => list_embedded(recipe, path, add),
     }
@@ -80,7 +91,12 @@ fn list_on_disk(recipe: &Recipe, folder: &Path, path: &RelPath, add: &AddBlob) -
     let read = |file: &Path, executable| add(&mut fs_err::File::open(file)?, executable);
     let metadata = fs_err::metadata(&place)?;
     if metadata.is_dir() {
-        return Ok(Tree::from_folder(&place, read)?);
+        let mut tree = Tree::from_folder(&place, read)?;
+        let paths = tree.iter().map(|(path, _)| path);
+        for path in Vec::from_iter(paths.filter(|path| path.file_name() == FINDER_FILE).cloned()) {
+            tree.remove(&path);
+        }
+        return Ok(tree);
     } else if !metadata.is_file() {
         return Err(mlstore_store::Error::SpecialFile(place).into());
     }

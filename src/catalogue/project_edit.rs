@@ -1,6 +1,6 @@
 //! Adding packages to a project, and taking them out.
 
-use toml_edit::{Array, DocumentMut, Value};
+use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
 use super::import::{Imported, ItemKind};
 use super::project::Project;
@@ -8,7 +8,7 @@ use super::project_file::{DEFAULT_ENVIRONMENT, List};
 use super::pyproject::PyProject;
 use super::toml_list::{append, list_at, remove};
 use crate::error::{Error, Result, bail};
-use crate::model::{CondaPin, Platform, Requirement, Spec};
+use crate::model::{CondaPin, Os, Platform, Requirement, Spec};
 use crate::words;
 
 impl Project {
@@ -28,6 +28,31 @@ impl Project {
             None => self.edit_list(environment, entry.list, put)?,
         }
         Ok(())
+    }
+
+    /// Sets `host.min-os` for each of the project's platforms whose system has such a version.
+    pub fn set_min_os(&mut self, version: &str) -> Result<()> {
+        let mut platforms = self.file.platforms.clone();
+        platforms.retain(|platform| platform.os == Os::of_version(version));
+        if platforms.is_empty() {
+            bail!(
+                "`{version}` is no version of the system of {}", words::quoted(&self.file.platforms);
+                "write one of macOS, such as 14.0, or of glibc, such as 2.31"
+            );
+        }
+        self.edit(|document| {
+            let table = |change: fn(&mut Table, bool)| {
+                let mut table = Table::new();
+                change(&mut table, true);
+                Item::Table(table)
+            };
+            for name in platforms.iter().map(Platform::to_string) {
+                let own = document["platform"].or_insert(table(Table::set_implicit));
+                let own = own[&name].or_insert(toml_edit::table());
+                own["host"].or_insert(table(Table::set_dotted))["min-os"] = version.into();
+            }
+            Ok(())
+        })
     }
 
     /// Unlike `add`, it keeps two entries of one name: they may have different markers.

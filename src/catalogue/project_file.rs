@@ -138,11 +138,10 @@ impl ProjectFile {
             merge(&mut merged, layer);
         }
         let mut file: Self = merged.try_into()?;
-        // Each is set for one system, also where it stands above both: glibc is still at 2.
-        let is_macos = |version: &String| system_version(version)[0] >= 10;
-        let is_mac = platform.os == Os::Darwin;
-        file.host.min_os = file.host.min_os.filter(|version| is_macos(version) == is_mac);
-        file.host.cuda = file.host.cuda.filter(|_| !is_mac);
+        // Each is set for one system, also where it stands above both.
+        file.host.min_os =
+            file.host.min_os.filter(|version| Os::of_version(version) == platform.os);
+        file.host.cuda = file.host.cuda.filter(|_| platform.os == Os::Linux);
         if let Some(major) = file.host.min_os.as_mut().filter(|version| !version.contains('.')) {
             *major += ".0";
         }

@@ -94,8 +94,13 @@ pub fn inputs(top: &Path, editable: bool) -> Result<Vec<PathBuf>> {
 }
 
 pub fn digest(top: &Path, editable: bool) -> Result<Digest> {
+    Ok(list(top, editable)?.digest())
+}
+
+/// The `inputs`, with their hashes.
+pub fn list(top: &Path, editable: bool) -> Result<Tree> {
     let inspect = |path: &Path, executable| Ok(Inspector::of_file(path, executable)?);
-    Ok(tree_of(top, &inputs(top, editable)?, &inspect)?.digest())
+    tree_of(top, &inputs(top, editable)?, &inspect)
 }
 
 type AddFile<'a> = dyn Fn(&Path, bool) -> Result<Blob> + Sync + 'a;

@@ -75,10 +75,11 @@ impl Build {
             is_made && plan.roots.contains(&step.node) && plan[step.node].id().platform != machine
         };
         if let Some(step) = steps.iter().find(is_made_for_others) {
+            let id = plan[step.node].id();
             workspace.reporter.note(&format!(
-                "this is for {}, and does not run here; `mlstore cache push` or `mlstore export` \
-                 takes it there",
-                plan[step.node].id().platform
+                "this is for {}, and does not run here; `mlstore cache push {id} --to URL` or \
+                 `mlstore export {id} --to FILE` takes it there",
+                id.platform
             ));
         }
         for node in plan.root_nodes() {

@@ -19,6 +19,12 @@ pub struct Init {
     /// Take over the packages of a pyproject.toml, a requirements.txt or an environment.yml
     #[arg(long, value_name = "FILE")]
     from: Option<std::path::PathBuf>,
+    /// The oldest macOS or glibc that the project must run on; by default, 12.0 and 2.28
+    #[arg(long, value_name = "VERSION")]
+    min_os: Vec<String>,
+    /// Only write mlstore.toml, to be edited before it is locked
+    #[arg(long)]
+    no_lock: bool,
 }
 
 /// Add packages to the project, and lock them
@@ -45,6 +51,8 @@ impl Init {
             packages: &self.packages,
             platforms: &self.platform,
             from: self.from.as_deref(),
+            min_os: &self.min_os,
+            no_lock: self.no_lock,
         };
         lock::init(workspace, &std::env::current_dir()?, &start)
     }

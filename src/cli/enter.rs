@@ -8,12 +8,11 @@ use mlstore_store::{Store, files};
 
 use super::arguments::{ForPlatform, Wanted};
 use super::terminal::Terminal;
-use crate::binary::signature;
 use crate::catalogue::Project;
 use crate::environment::{self, Environment};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::words;
+use crate::{words, workspace};
 
 /// Open your own shell in the packages' environment
 #[derive(clap::Args)]
@@ -92,7 +91,8 @@ impl Run {
         }
         clap::Error::raw(
             error.kind(),
-            "`run` needs `--` before the command\nhint: write `mlstore run [SPEC]... -- CMD...`\n",
+            "`run` needs `--` before the command\n\
+             hint: write `mlstore run -- CMD`, or `mlstore run SPEC -- CMD`\n",
         )
     }
 
@@ -113,7 +113,7 @@ impl Entry {
         terminal: &Terminal,
         make_command: impl FnOnce(&Environment, &Store) -> Result<Command>,
     ) -> Result<()> {
-        let store = Store::open(&settings.home, signature::sign)?;
+        let store = workspace::open_store(settings)?;
         let wanted = environment::Wanted {
             request: self.wanted.request(ForPlatform::default()),
             options: &|| self.wanted.options(settings),
@@ -143,7 +143,10 @@ fn explain_failure(
         workspace.map(|workspace| workspace.catalogue.providers(program, settings.machine));
     let hint = match &providers.unwrap_or_default()[..] {
         [] => usual.into(),
-        names => format!("it is in {}: list that too, or `mlstore add` it", words::quoted(names)),
+        names @ [first, ..] => {
+            let names = words::quoted(names);
+            format!("it is in {names}: list that too, or in a project run `mlstore add {first}`")
+        }
     };
     error.hint(hint).exiting(127)
 }

@@ -28,6 +28,7 @@ mod trace;
 mod verify;
 mod why;
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,7 +37,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::terminal::Terminal;
 use crate::error::{Context, Result};
-use crate::model::Platform;
+use crate::model::{Os, Platform};
 use crate::net::redacted::hide_in_usage_error;
 use crate::settings::Settings;
 use crate::workspace::Workspace;
@@ -110,6 +111,11 @@ enum Command {
 }
 
 pub fn main(machine: Platform) -> ExitCode {
+    if let Some(mut launcher) = (machine.os == Os::Darwin).then(environment::as_launcher).flatten()
+    {
+        Terminal::new(false).error(&launcher.exec().into());
+        return ExitCode::FAILURE;
+    }
     let plain = |(run, environment)| Arguments {
         command: Command::Run(run),
         environment,

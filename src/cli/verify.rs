@@ -1,15 +1,13 @@
-use mlstore_store::{Damage, Store};
+use mlstore_store::Damage;
 
 use super::output;
 use super::terminal::Terminal;
-
-use crate::binary::signature;
 use crate::error::{Result, bail};
 use crate::plan::Plan;
 use crate::realise::{self, Options};
 use crate::report::Reporter;
 use crate::settings::Settings;
-use crate::words;
+use crate::{words, workspace};
 
 const PROBLEMS_SHOWN: usize = 10;
 
@@ -25,8 +23,8 @@ pub struct Verify {
 impl Verify {
     pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
         let store = match self.repair {
-            true => Store::open_moved(&settings.home, signature::sign)?.0,
-            false => Store::open(&settings.home, signature::sign)?,
+            true => workspace::open_moved_store(settings)?,
+            false => workspace::open_store(settings)?,
         };
         let mut report = store.verify()?;
         report.damage.iter().try_for_each(show)?;

@@ -11,6 +11,7 @@ use super::runner::Runner;
 use super::sources::{self, RawPackage};
 use super::work::{Lineage, WORTH_KEEPING, Work};
 use super::{fetch_step, hints, log};
+use crate::derived::Kind;
 use crate::error::{Context, Error, Result, bail};
 use crate::model::{Edge, Fetched, Script};
 use crate::plan::Node;
@@ -77,7 +78,9 @@ fn open_work(runner: &Runner, node: &Node, policy: WorkPolicy) -> Result<(Work, 
         reporter
             .note(&format!("no kept work has the same dependencies, so starting over with {id}"));
     }
-    Ok((Work::fresh(store, &node.key, &node.prefix, policy.keep_failed)?, None))
+    let work = Work::fresh(store, &node.key, &node.prefix, policy.keep_failed)?;
+    runner.create_work_folder(node, &work.path)?;
+    Ok((work, None))
 }
 
 fn lineage(runner: &Runner, node: &Node) -> Result<Lineage> {
@@ -120,7 +123,11 @@ fn run<'a>(
     let staging = runner.workspace.store.stage()?;
     let tree = take_output(node, work, &runner.seen_store()?, &staging)?;
     let dependencies = runner.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
+    let needed = node.needs(&Edge::SEEN_BY_BUILDS).into_iter().map(|id| &runner.plan[id]);
+    let compilers = needed.filter(|other| other.recipe.manifest.export.env.contains_key("CC"));
+    let tools = compilers.map(|other| other.id().name.clone()).chain([Kind::Python.name().into()]);
     Ok(RawPackage {
+        tools: tools.collect(),
         tree,
         staging,
         build_folder: Some(runner.seen_work_folder(&work.top())?),

@@ -59,12 +59,12 @@ pub fn run(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>
 
 fn run_script(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>> {
     let Workspace { store, downloader, reporter, .. } = runner.workspace;
-    let work_folder = store.scratch()?;
-    let (sources, staging) = sources::check_out(runner, node, work_folder.path(), None)?;
-    let folder = work_folder.path().join("fetched");
+    let scratch = store.scratch()?;
+    let work_folder = runner.create_work_folder(node, scratch.path())?;
+    let (sources, staging) = sources::check_out(runner, node, &work_folder, None)?;
+    let folder = work_folder.join("fetched");
     files::create_folder(&folder)?;
-    let (mut job, _views) =
-        runner.build_job(node, script, work_folder.path(), node.prefix.as_str())?;
+    let (mut job, _views) = runner.build_job(node, script, &work_folder, node.prefix.as_str())?;
     sandbox::open_network(&mut job);
     log::run(runner.workspace, node, log::Stage::Fetch, &job)?;
 

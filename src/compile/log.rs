@@ -67,9 +67,10 @@ pub(super) fn run(workspace: &Workspace, node: &Node, stage: Stage, job: &Job) -
     let mut error = Error::new(format!("its {name} script failed ({status}){}", last_lines(&tail)));
     let providers = |name: &str| workspace.catalogue.providers(name, workspace.settings.machine);
     let list = if stage == Stage::Check { "check" } else { "build" };
-    for hint in audit::advise(&tail, &providers, list) {
-        error = error.hint(hint);
-    }
+    let place = node.recipe.where_settings_go();
+    let hints = audit::advise(&tail, &providers, list, place.is_none());
+    let place = place.filter(|_| !hints.is_empty());
+    error = hints.into_iter().chain(place).fold(error, Error::hint);
     let path = log.path().display();
     Err(error.hint(format!("the whole log is `{path}`; `mlstore log {id}` prints it")))
 }

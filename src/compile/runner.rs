@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Record, Store, View, ViewKind, files};
+use mlstore_store::{Record, Store, View, ViewKind, files, work_folder};
 
 use super::dependencies::Dependencies;
 use super::script_env::{self, Places};
@@ -13,13 +13,13 @@ use crate::conda::activation::Set;
 use crate::error::Result;
 use crate::host::{self, Tool};
 use crate::model::{BASE_SET, Edge, HostTool, Os, Script, Variables};
-use crate::parallel;
 use crate::plan::{Node, Plan};
 use crate::sandbox::{Backend, Job, Mount};
 use crate::workspace::Workspace;
+use crate::{audit, parallel};
 
 /// Where the work folder appears, under a back end that mounts.
-const MOUNTED_WORK_FOLDER: &str = "/mlstore-build";
+pub(super) const MOUNTED_WORK_FOLDER: &str = "/mlstore-build";
 
 /// What one script is given.
 pub struct JobInputs<'a> {
@@ -77,6 +77,14 @@ impl<'a> Runner<'a> {
         }
         let wanted = node.recipe.manifest.host.tools.iter();
         wanted.map(|(tool, allowed)| Ok((*tool, host::find_tool(*tool, allowed)?))).collect()
+    }
+
+    /// Makes the work folder for one of the node's scripts. It lasts as long as `holder`.
+    pub fn create_work_folder(&self, node: &Node, holder: &Path) -> Result<PathBuf> {
+        Ok(match self.backend()?.mounts() {
+            true => work_folder::create(holder)?,
+            false => work_folder::create_detached(holder, node.recipe.manifest.host.disk_bytes())?,
+        })
     }
 
     /// A work folder, as a script sees it.
@@ -138,8 +146,9 @@ impl<'a> Runner<'a> {
         let mut records = vec![record.clone().into()];
         records.extend(self.dependencies.of(node, node.edges_of_check())?);
         let records = self.dependencies.with_python(records, self.workspace.reporter)?;
-        let work_folder = store.scratch()?;
-        let mut inputs = JobInputs::in_store(store, script, records, work_folder.path());
+        let scratch = store.scratch()?;
+        let work_folder = self.create_work_folder(node, scratch.path())?;
+        let mut inputs = JobInputs::in_store(store, script, records, &work_folder);
         inputs.out = store.prefix(&node.prefix).display().to_string();
         log::run(self.workspace, node, log::Stage::Check, &self.job(node, inputs)?)
     }
@@ -153,24 +162,23 @@ impl<'a> Runner<'a> {
         let places = Places { work_folder: &seen_work_folder, store: &store, out: &out };
         let target = seen_work_folder.clone().into();
         let mut mounts = vec![Mount { source: work_folder.into(), target, writable: true }];
+        let machine = self.workspace.settings.machine;
         let mut records = Vec::new();
+        let mut system_libraries = Vec::new();
         for (record, source) in packages {
             let target = Path::new(&store).join(&record.prefix);
+            // Programs that come in wheels count on the system for these.
+            if record.exports.python.interpreter.is_some() && system_libraries.is_empty() {
+                let paths = audit::MANYLINUX.map(|name| Path::new("lib").join(name));
+                let present = paths.iter().filter(|path| source.join(path).is_file());
+                system_libraries.extend(present.map(|path| target.join(path)));
+            }
             mounts.push(Mount { source, target, writable: false });
             records.push(record);
         }
 
-        let machine = self.workspace.settings.machine;
         let jobs = self.workspace.settings.jobs.unwrap_or(parallel::cores() as u64);
         let mut env = script_env::fixed(&places, &node.recipe.target(), machine.os, jobs);
-        for (_, tool) in self.host_tools(node)? {
-            mounts.push(Mount {
-                source: tool.folder.clone(),
-                target: tool.folder,
-                writable: false,
-            });
-            env.extend(tool.env);
-        }
         let variables = self.variables(node, script, &records, &places)?;
         for (name, value) in variables.over(|_| None) {
             env.insert(name, value.to_string_lossy().into());
@@ -185,7 +193,7 @@ impl<'a> Runner<'a> {
         let system = self.base_set(node, &store);
         let bash =
             system.as_deref().unwrap_or(Path::new("/")).join("bin/bash").display().to_string();
-        Ok(Job {
+        let mut job = Job {
             backend: self.backend()?,
             mounts,
             command: [&bash, "-e", "-o", "pipefail", "-c", &code, "script"]
@@ -195,9 +203,12 @@ impl<'a> Runner<'a> {
             folder: format!("{seen_work_folder}/source").into(),
             system,
             usual_paths: node.has_toolchain,
+            system_libraries,
             network: false,
             interactive: false,
-        })
+        };
+        self.host_tools(node)?.into_iter().for_each(|(_, tool)| job.offer_tool(tool));
+        Ok(job)
     }
 
     /// One line of Bash that activates the conda sets among `records`, and keeps `variables`.
@@ -247,12 +258,15 @@ impl<'a> Runner<'a> {
             .map(|(name, value)| (name.to_string(), value.replace("{out}", places.out)));
         let mut variables = Variables::new(records, places.store, own.collect())?;
         if self.workspace.settings.machine.os == Os::Darwin {
-            let mut lasting =
-                self.plan.keys(&self.plan.closure(&node.needs(&[Edge::Run]), &[Edge::Run]));
-            lasting.push(node.key);
-            let tools = records.iter().filter(|record| !lasting.contains(&record.key));
-            let tools: Vec<_> = tools.map(|record| &record.prefix).collect();
-            script_env::add_for_mac(&mut variables, places, &tools);
+            script_env::add_system_path(&mut variables);
+            if !records.iter().any(|record| record.exports.env.contains_key("CC")) {
+                let mut lasting =
+                    self.plan.keys(&self.plan.closure(&node.needs(&[Edge::Run]), &[Edge::Run]));
+                lasting.push(node.key);
+                let tools = records.iter().filter(|record| !lasting.contains(&record.key));
+                let tools: Vec<_> = tools.map(|record| &record.prefix).collect();
+                script_env::add_for_bare_clang(&mut variables, places, &tools);
+            }
         }
         Ok(variables)
     }

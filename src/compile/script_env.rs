@@ -46,11 +46,15 @@ pub fn fixed(places: &Places, target: &Target, os: Os, jobs: u64) -> BTreeMap<St
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-/// A Mac has no base set, and Apple's compiler has no wrapper of ours. These variables do their
-/// jobs. `tools` are the packages that the script sees and its result's users will lack.
-pub fn add_for_mac(variables: &mut Variables, places: &Places, tools: &[&PrefixName]) {
+/// A Mac has no base set.
+pub fn add_system_path(variables: &mut Variables) {
     let system_path = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].map(String::from);
     variables.search.entry("PATH".into()).or_default().extend(system_path);
+}
+
+/// For a script that calls Apple's compiler without `cc`, as Bazel does. `tools` are the packages
+/// that the script sees and its result's users will lack.
+pub fn add_for_bare_clang(variables: &mut Variables, places: &Places, tools: &[&PrefixName]) {
     for (ours, theirs) in [(INCLUDE_PATH, "CPATH"), (LINK_PATH, "LIBRARY_PATH")] {
         let folders = variables.folders(ours).to_vec();
         if !folders.is_empty() {
@@ -75,7 +79,7 @@ mod tests {
         let mut variables = Variables::default();
         variables.search.insert(LINK_PATH.into(), vec!["/s/zstd/lib".into()]);
         let tool = PrefixName::new(&mlstore_store::Digest::of(""), "llvm", "15").unwrap();
-        add_for_mac(
+        add_for_bare_clang(
             &mut variables,
             &Places { work_folder: "/w", store: "/s", out: "/o" },
             &[&tool],

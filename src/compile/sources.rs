@@ -23,6 +23,8 @@ pub struct RawPackage<'a> {
     pub staging: Staging<'a>,
     /// Where the script ran, as it saw it. `None` if there was no script.
     pub build_folder: Option<String>,
+    /// The names of the compilers and Pythons that the script ran with.
+    pub tools: Vec<String>,
     /// It, or a dependency, comes from a resumed build.
     pub resumed: bool,
 }

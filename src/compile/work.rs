@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mlstore_store::{Digest, Folder, Lock, PrefixName, Scratch, Store, Tree, files};
+use mlstore_store::{Digest, Folder, Lock, PrefixName, Scratch, Store, Tree, files, work_folder};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -46,7 +46,7 @@ impl Work {
         Ok(lock.map(|_lock| Self { path: path.into(), prefix, _lock, aside: None }))
     }
 
-    /// An empty folder. Kept work on the same key stays, unless this work `replaces` it.
+    /// An empty folder, which has no `top` yet. Kept work on the same key stays, unless this work `replaces` it.
     pub fn fresh(store: &Store, key: &Digest, prefix: &PrefixName, replaces: bool) -> Result<Self> {
         let _lock = Lock::exclusive(&store.lock_path(format!("work-{prefix}")), || ())?;
         let path = store.file(Folder::Work, prefix);
@@ -56,8 +56,8 @@ impl Work {
             work.path = scratch.path().join(prefix);
             work.aside = Some(scratch);
         }
-        files::remove(&work.path)?;
-        files::create_folder(&work.top())?;
+        work_folder::remove_holder(&work.path)?;
+        files::create_folder(&work.path)?;
         // A script may leave a set-uid file, or a folder that anyone can write.
         files::set_mode(&work.path, 0o700)?;
         Ok(work)
@@ -105,6 +105,7 @@ impl Work {
                 (state.version == VERSION && state.lineage == *lineage).then_some(sources)
             };
             if let Some(sources) = read()
+                && work_folder::exists(path)
                 && let Some(work) = Self::open(store, path)?
             {
                 return Ok(Some((work, sources)));
@@ -114,7 +115,7 @@ impl Work {
     }
 
     pub fn top(&self) -> PathBuf {
-        self.path.join("top")
+        work_folder::of(&self.path)
     }
 
     pub fn out(&self) -> PathBuf {
@@ -129,6 +130,6 @@ impl Work {
 
     pub fn discard(self) -> Result<()> {
         files::remove(&self.path.join("state.json"))?;
-        Ok(files::remove(&self.path)?)
+        Ok(work_folder::remove_holder(&self.path)?)
     }
 }

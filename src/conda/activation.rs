@@ -146,6 +146,7 @@ impl Set<'_> {
             folder: work.path().into(),
             system: None,
             usual_paths: false,
+            system_libraries: Vec::new(),
             network: false,
             interactive: false,
         };

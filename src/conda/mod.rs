@@ -11,4 +11,4 @@ mod solve;
 pub use distributions::distributions;
 pub use install::{install, skipped_link_scripts};
 pub use metadata::{dependencies_of, describe_file};
-pub use solve::{request, solve};
+pub use solve::{channels, request, solve};

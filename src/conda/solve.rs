@@ -8,11 +8,16 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
 use super::{distributions, repodata};
 use crate::error::{Context, Result, bail};
-use crate::model::{Arch, CondaPin, Os, Recipe, Target};
+use crate::model::{Arch, Conda, CondaPin, Os, Recipe, Target};
 use crate::net::Downloader;
 use crate::words;
 
 const DEFAULT_CHANNEL: &str = "conda-forge";
+
+/// Those of the table, in order of priority.
+pub fn channels(table: &Conda) -> Vec<String> {
+    if table.channels.is_empty() { vec![DEFAULT_CHANNEL.into()] } else { table.channels.clone() }
+}
 
 /// All that can change the solution. A lock keeps it, to tell when its pins are stale.
 pub fn request(recipe: &Recipe) -> Vec<String> {
@@ -91,10 +96,7 @@ struct Problem {
 impl Problem {
     fn of(recipe: &Recipe, downloader: &Downloader) -> Result<Self> {
         let conda = &recipe.manifest.conda;
-        let mut channels = conda.channels.clone();
-        if channels.is_empty() {
-            channels.push(DEFAULT_CHANNEL.into());
-        }
+        let channels = channels(conda);
         let mut specs = Vec::new();
         let mut tied = Vec::new();
         for text in &conda.packages {

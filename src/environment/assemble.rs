@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, Hold, Origin, Record, Store, files};
 
-use super::{cargo, place};
+use super::{cargo, cmake, place};
 use crate::audit::{self, Severity};
 use crate::catalogue::{Project, project_sources};
 use crate::conda::activation::{self, Set};
@@ -88,6 +88,9 @@ impl Environment {
         let mut environment =
             Self { variables: Variables::default(), records, holds, is_whole: true };
         let sets = environment.activate_sets(workspace, plan)?;
+        if !request.installs_own {
+            environment.show_to_cmake(plan, store)?;
+        }
         let platform = request.platform.unwrap_or(settings.machine);
         let mut settled = BTreeMap::new();
         let project = project_of(workspace, request);
@@ -105,6 +108,25 @@ impl Environment {
         }
         warn_of_duplicate_libraries(workspace, &environment.variables);
         Ok(environment)
+    }
+
+    /// The configurations come last, so that a library's own is found first.
+    fn show_to_cmake(&mut self, plan: &Plan, store: &Store) -> Result<()> {
+        let nodes = BTreeMap::from_iter(plan.nodes().iter().map(|node| (node.key, node)));
+        let mut made = Vec::new();
+        for record in &mut self.records {
+            let Some(node) = nodes.get(&record.key) else { continue };
+            cmake::export_folders(node, record);
+            match cmake::configurations(node, record, store) {
+                // A home that cannot be written still serves what it has.
+                Err(error) if error.is_local() => self.is_whole = false,
+                outcome => made.extend(outcome?),
+            }
+        }
+        let (records, holds): (Vec<_>, Vec<_>) = made.into_iter().unzip();
+        self.records.extend(records);
+        self.holds.extend(holds);
+        Ok(())
     }
 
     /// Puts each conda set's activation before it. Returns the sets, nearest first.

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod cargo;
+mod cmake;
 mod enter;
 mod github;
 pub mod inputs;
@@ -19,7 +20,7 @@ pub use assemble::{Environment, Wanted, check_machine};
 pub use enter::{exec, prepare};
 pub use github::write_for_github;
 pub use needed_by::needed_by;
-pub use place::PYTHON_COMMAND;
+pub use place::{PYTHON_COMMAND, as_launcher};
 pub use sbom::sbom;
 pub use shell::{ACTIVATE_COMMAND, SHELL_VARIABLE, activation, user_shell};
 pub use syntax::Dialect;

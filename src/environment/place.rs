@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use mlstore_store::files;
 
@@ -10,7 +11,7 @@ use super::syntax::Dialect;
 use crate::catalogue::Project;
 use crate::catalogue::project_sources::PLACES_FOLDER;
 use crate::error::{Result, bail};
-use crate::model::Variables;
+use crate::model::{Os, Variables};
 use crate::settings::Settings;
 
 /// The first argument with which the place's Python has mlstore enter its environment.
@@ -18,6 +19,9 @@ pub const PYTHON_COMMAND: &str = "__python";
 /// Names the place's Python to the real one.
 const PYTHON_VARIABLE: &str = "MLSTORE_PYTHON";
 const LAUNCHERS: [&str; 2] = ["python", "python3"];
+/// macOS takes no script as the interpreter of a `#!` line, which is where tools write
+/// `sys.executable`. So on a Mac each launcher is a copy of mlstore, which only starts this script.
+const HIDDEN_SCRIPT: &str = ".launch";
 
 pub struct Place<'a> {
     project: &'a Project,
@@ -71,19 +75,25 @@ impl<'a> Place<'a> {
         }
         link_all(prefix, &self.folder, &["bin"])?;
         link_all(prefix.map(|prefix| prefix.join("bin")).as_deref(), &programs, &LAUNCHERS)?;
-        for path in LAUNCHERS.map(|name| programs.join(name)) {
-            let Some(python) = python else {
-                files::remove(&path)?;
-                continue;
-            };
-            let script = self.launcher(&python.join("bin/python"), variables, settings)?;
+        let launchers = LAUNCHERS.map(|name| programs.join(name));
+        let hidden_script = [programs.join(HIDDEN_SCRIPT)];
+        let Some(python) = python else {
+            return Ok(launchers
+                .iter()
+                .chain(&hidden_script)
+                .try_for_each(|it| files::remove(it))?);
+        };
+        let is_mac = settings.machine.os == Os::Darwin;
+        let scripts = if is_mac { &hidden_script[..] } else { &launchers };
+        let text = self.launcher(&python.join("bin/python"), &scripts[0], variables, settings)?;
+        for path in scripts {
             let changed = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
-            let is_older = changed(&path) < changed(&self.project.lock_path());
-            if is_older || std::fs::read(&path).ok().as_ref() != Some(&script) {
-                files::draft(&path, &script, 0o755)?.persist(&path)?;
+            let is_older = changed(path) < changed(&self.project.lock_path());
+            if is_older || std::fs::read(path).ok().as_ref() != Some(&text) {
+                files::draft(path, &text, 0o755)?.persist(path)?;
             }
         }
-        Ok(())
+        launchers.iter().filter(|_| is_mac).try_for_each(|path| copy_this_program(path))
     }
 
     /// Outside the environment it goes through mlstore, and so has the variables and the current
@@ -91,18 +101,20 @@ impl<'a> Place<'a> {
     fn launcher(
         &self,
         python: &Path,
+        script: &Path,
         variables: &Variables,
         settings: &Settings,
     ) -> Result<Vec<u8>> {
         let quote = |path: &Path| String::from_utf8(Dialect::Bash.quote(path));
         let own = quote(&self.folder.join("bin/python"))?;
+        let script = quote(script)?;
         let python = quote(python)?;
         let lock = quote(&self.project.lock_path())?;
         let program = quote(&std::env::current_exe()?)?;
         let home = quote(&std::path::absolute(&settings.home)?)?;
         let project = quote(&self.project.folder)?;
         // macOS takes this variable away from its own shell.
-        let loader = crate::model::Os::Darwin.loader_variable();
+        let loader = Os::Darwin.loader_variable();
         let restore = match variables.folders(loader) {
             [] => String::new(),
             folders => format!("{loader}={} ", quote(folders.join(":").as_ref())?),
@@ -111,7 +123,7 @@ impl<'a> Place<'a> {
         let script = format!(
             "#!/bin/sh\n\
              if [ \"${{{PYTHON_VARIABLE}-}}\" = {own} ] && [ -x {python} ] \
-             && ! [ {lock} -nt {own} ]; then\n  \
+             && ! [ {lock} -nt {script} ]; then\n  \
              {restore}exec {python} \"$@\"\n\
              fi\n\
              program={program}\n\
@@ -120,6 +132,28 @@ impl<'a> Place<'a> {
         );
         Ok(script.into())
     }
+}
+
+/// A Mac's disk makes it a clone, which takes no room.
+fn copy_this_program(path: &Path) -> Result<()> {
+    let program = std::env::current_exe()?;
+    let size = |path: &Path| path.metadata().map(|found| found.len()).ok();
+    if size(path) != size(&program) {
+        let folder = tempfile::tempdir_in(path.with_file_name(""))?;
+        fs_err::copy(program, folder.path().join("copy"))?;
+        fs_err::rename(folder.path().join("copy"), path)?;
+    }
+    Ok(())
+}
+
+/// The command that this process must become, if it was started as a project's Python on a Mac.
+pub fn as_launcher() -> Option<Command> {
+    let program = std::env::current_exe().ok()?.canonicalize().ok()?;
+    LAUNCHERS.contains(&files::name(&program)).then(|| {
+        let mut command = Command::new("/bin/sh");
+        command.arg(program.with_file_name(HIDDEN_SCRIPT)).args(std::env::args_os().skip(1));
+        command
+    })
 }
 
 /// Gives `folder` a link to each entry of `target` but those named in `except`, and no other link.

@@ -99,7 +99,7 @@ impl Stamp {
     ) -> Option<()> {
         let Environment { records, variables, .. } = environment;
         let read = watched.len();
-        watched.extend([written.join("bin/python"), written]);
+        watched.extend([written.join("bin/python"), written.join("bin"), written]);
         let states = states_of(&watched);
         if watched[..read].iter().any(|path| may_have_changed_since(path, started)) {
             return None;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use mlstore_store::{Collected, Folder, GcOptions, Lock, Store, files};
+use mlstore_store::{Collected, Folder, GcOptions, Lock, Store, files, work_folder};
 
 use crate::compile::Work;
 use crate::environment::roots;
@@ -54,10 +54,14 @@ struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    fn discard(&mut self, path: &Path) -> Result<()> {
+    fn count(&mut self, path: &Path) {
         let items = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
         let found = items.filter_map(|item| item.metadata().ok());
         self.bytes += found.filter(|item| item.is_file()).map(|item| item.len()).sum::<u64>();
+    }
+
+    fn discard(&mut self, path: &Path) -> Result<()> {
+        self.count(path);
         if !self.options.dry_run {
             files::remove(path)?;
         }
@@ -79,7 +83,14 @@ impl Sweep<'_> {
                 && let Some(unused) = Work::open(self.store, &path)?
                 && !unused.is_of_newer_format()
             {
-                self.discard(&path)?;
+                let folder = work_folder::of(&path);
+                if !folder.starts_with(&path) {
+                    self.count(&folder);
+                }
+                self.count(&path);
+                if !self.options.dry_run {
+                    unused.discard()?;
+                }
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{CondaPin, LockFile, PythonPin, Recipe, compare_versions, system_version};
-use crate::python::{Indexes, WheelTag};
+use crate::python::Indexes;
 use crate::workspace::Workspace;
 
 /// For how many distributions the index is asked why.
@@ -94,11 +94,5 @@ fn oldest_system_for(
     version: &str,
 ) -> Option<String> {
     let indexes = Indexes::new(&workspace.downloader, Vec::new()).ok()?;
-    let files = indexes.files_of(&pin.origin, &pin.name).ok()?;
-    let wheels = files.iter().filter(|name| name.split('-').nth(1) == Some(version));
-    let tags = wheels.flat_map(|name| WheelTag::all(name));
-    let systems =
-        tags.filter(|tag| tag.platform == Some(recipe.spec.platform)).filter_map(|tag| tag.min_os);
-    let oldest = systems.min_by_key(|system| system_version(system))?;
-    Some(oldest).filter(|oldest| system_version(oldest) > system_version(&recipe.target().min_os))
+    indexes.newer_system_for(pin, version, &recipe.target(), |_, _| true)
 }

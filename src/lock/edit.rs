@@ -22,10 +22,15 @@ pub(super) fn save(workspace: &Workspace, edit: ProjectEdit) -> Result<()> {
     for roots in roots.values() {
         check_one_python(&plan::of_lock(&new, roots)?)?;
     }
-    for path in edit.project.save()? {
+    write_project(workspace, &edit.project)?;
+    edit.finish(workspace, &new)
+}
+
+pub(super) fn write_project(workspace: &Workspace, project: &Project) -> Result<()> {
+    for path in project.save()? {
         workspace.reporter.note(&format!("wrote {}", path.display()));
     }
-    edit.finish(workspace, &new)
+    Ok(())
 }
 
 fn check_one_python(plan: &Plan) -> Result<()> {

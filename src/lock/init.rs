@@ -4,13 +4,13 @@ use std::path::Path;
 
 use mlstore_store::files;
 
-use super::edit::save;
+use super::edit::{save, write_project};
 use super::files::ProjectEdit;
 use super::planning::{Request, plan};
 use crate::catalogue::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject};
-use crate::error::{Context, Result, bail};
-use crate::model::{CondaPin, Edge, Platform, python_series};
-use crate::python;
+use crate::error::{Context, Error, Result, bail};
+use crate::model::{CondaPin, Edge, Os, Platform, python_series};
+use crate::python::{self, NeedsNewerSystem};
 use crate::text::Text;
 use crate::workspace::Workspace;
 
@@ -22,6 +22,37 @@ pub struct Start<'a> {
     /// By default, those of the file, else this machine's.
     pub platforms: &'a [Platform],
     pub from: Option<&'a Path>,
+    /// The oldest macOS, or glibc, or one of each.
+    pub min_os: &'a [String],
+    /// Only `mlstore.toml` is written.
+    pub no_lock: bool,
+}
+
+impl Start<'_> {
+    /// The command that starts the project so, with `more` flags.
+    fn command(&self, more: &[&str]) -> String {
+        let mut words = Vec::from_iter(self.packages.iter().cloned());
+        let platforms = self.platforms.iter().map(|it| ("--platform", it.to_string()));
+        let from = self.from.map(|path| ("--from", path.display().to_string()));
+        let systems = self.min_os.iter().map(|version| ("--min-os", version.clone()));
+        for (flag, value) in from.into_iter().chain(platforms).chain(systems) {
+            words.extend([flag.into(), value]);
+        }
+        let words = words.iter().map(String::as_str).chain(more.iter().copied());
+        format!("mlstore init {}", shlex::try_join(words).unwrap_or_default())
+    }
+
+    /// A failed `init` leaves no `mlstore.toml`, which is where the usual hints lead.
+    fn advise(&self, error: Error) -> Error {
+        if let Some(version) = error.find::<NeedsNewerSystem>().map(|it| it.version.clone()) {
+            let mut others = self.min_os.to_vec();
+            others.retain(|other| Os::of_version(other) != Os::of_version(&version));
+            let command = Start { min_os: &others, ..*self }.command(&["--min-os", &version]);
+            return error.without_hints().hint(format!("run `{command}`"));
+        }
+        let command = self.command(&["--no-lock"]);
+        error.hint(format!("to change the project first, `{command}` writes its `mlstore.toml`"))
+    }
 }
 
 pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
@@ -34,13 +65,17 @@ pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
     let platforms = platforms.unwrap_or(&machine);
     let mut edit = ProjectEdit::start(folder, |folder| Project::new(folder, platforms))?;
     let project = &mut edit.project;
+    start.min_os.iter().try_for_each(|version| project.set_min_os(version))?;
     start.packages.iter().try_for_each(|package| project.add(DEFAULT_ENVIRONMENT, package))?;
     if let Some(path) = pyproject {
         follow(workspace, project, path)?;
     } else if let Some(imported) = imported {
         take_over(workspace, project, &imported)?;
     }
-    save(workspace, edit)?;
+    if start.no_lock {
+        return write_project(workspace, &edit.project);
+    }
+    save(workspace, edit).map_err(|error| start.advise(error))?;
     if let Some(name) = Project::importable_in(folder).filter(|_| start.from.is_none()) {
         workspace.reporter.note(&format!(
             "`{name}` is not used; to start from it, delete `mlstore.toml` and run this \

@@ -57,6 +57,15 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
     };
     if !request.specs.is_empty() {
         let platform = request.platform.unwrap_or(workspace.settings.machine);
+        if let [spec] = request.specs
+            && let spec = spec.on(platform)
+            && workspace.catalogue.find(&spec).is_err()
+            && old.as_ref().is_none_or(|old| old.recipe_for(&spec).is_none())
+            && let Some(plan) =
+                plan_unlisted(workspace, request, &mut resolver, old.as_ref(), &spec)?
+        {
+            return Ok(plan);
+        }
         let roots = resolver.add_all(request.specs, platform)?;
         return plan_here(workspace, request, &resolver.new, &roots);
     }
@@ -77,6 +86,30 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
         return Ok(plan);
     }
     write_stale_lock(workspace, request, old, new)
+}
+
+/// The plan of a package that has no manifest, such as an sdist, which messages name all the same.
+/// It is the project's, or else one that this home has set out to make.
+fn plan_unlisted(
+    workspace: &Workspace,
+    request: Request,
+    resolver: &mut Resolver,
+    old: Option<&LockFile>,
+    spec: &Spec,
+) -> Result<Option<Plan>> {
+    let find = |lock: &LockFile, spec: &Spec| {
+        lock.recipes().iter().map(|recipe| &recipe.spec).find(|id| spec.describes(id)).cloned()
+    };
+    let Some(project) =
+        workspace.project.as_ref().filter(|_| old.and_then(|it| find(it, spec)).is_some())
+    else {
+        return plan::load_latest(&workspace.store, spec);
+    };
+    resolver.add_project(project)?;
+    // A change to its settings gives an sdist another variant.
+    let any_variant = Spec { variants: [].into(), ..spec.clone() };
+    let id = find(&resolver.new, spec).or_else(|| find(&resolver.new, &any_variant));
+    id.map(|id| plan_here(workspace, request, &resolver.new, &[id])).transpose()
 }
 
 /// The catalogue's Python of a series such as `3.12`, for this machine.

@@ -264,7 +264,7 @@ impl<'a> Resolver<'a> {
         let is_same_set =
             before.is_none_or(|set| set.conda_pins() == provided.interpreter.conda_pins());
         let is_current = |pins: &&PythonPins| {
-            pins.request == request && python::are_folders_current(recipe, &pins.files, pyproject)
+            pins.request == request && python::are_folders_current(recipe, pins, pyproject)
                 || is_same_set && provided.fits_version_1(recipe, &pins.request)
         };
         let mut earlier = known.iter().filter_map(|pins| pins.python.as_ref());

@@ -1,11 +1,11 @@
 //! The real solvers, and the one for `--locked`.
 
 use super::resolve::{Resolver, Solvers};
-use super::uv::SandboxedUv;
+use super::uv::{SandboxedUv, Tools};
 use crate::conda;
 use crate::error::{Error, Result};
 use crate::model::{CondaPin, Id, LockFile, PythonPins, Recipe, Spec};
-use crate::plan::{self, Plan};
+use crate::plan;
 use crate::python::{self, Problem, Provided};
 use crate::workspace::Workspace;
 
@@ -42,7 +42,8 @@ impl Solvers for Workspace<'_> {
         installed.retain(|distribution| !provided.distributions.contains_key(&distribution.name));
         let label = format!("solving the Python requirements of {}", recipe.spec);
         let _task = self.reporter.start(&label, None);
-        let named_indexes = python::named_indexes(recipe, *pyproject);
+        let folder = recipe.folder.clone().unwrap_or_default();
+        let named_indexes = python::named_indexes(&recipe.manifest.python, &folder, *pyproject);
         let solver = python::Solver {
             problem,
             installed: &installed,
@@ -57,9 +58,8 @@ impl Solvers for Workspace<'_> {
     }
 }
 
-/// uv, then the Python with which it reads an sdist's requirements, then what the recipe says that
-/// its sdists need. All must run on this machine.
-fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided) -> Result<Plan> {
+/// All must run on this machine. The Python is the one with which uv reads an sdist's requirements.
+fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided) -> Result<Tools> {
     let machine = workspace.settings.machine;
     let mut known = LockFile::default();
     known.put(provided.interpreter.clone());
@@ -77,12 +77,14 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
             .or_else(|_| resolver.add_recipe(python::interpreter_recipe(provided, machine)))?
     };
     let mut roots = vec![uv, python];
+    roots.extend(resolver.add_all(&python::rust_tools(&workspace.catalogue, machine)?, machine)?);
+    let rust = roots.len() - 2;
     for deps in recipe.manifest.python.sdist.values().map(|sdist| &sdist.deps) {
         // One that exists only for another platform cannot help here.
         let specs = deps.build.specs.iter().chain(&deps.run.specs);
         roots.extend(specs.filter_map(|spec| resolver.add(spec, machine).ok()));
     }
-    plan::of_lock(&resolver.new, &roots)
+    Ok(Tools { plan: plan::of_lock(&resolver.new, &roots)?, rust })
 }
 
 struct Refusing;

@@ -39,6 +39,7 @@ pub enum FindingKind {
     HiddenPrefix,
     BadSignature,
     RepeatedRunPath,
+    RefusedByDyld,
     BrokenPkgConfig,
     ShadowsSystem,
     DuplicateLibrary,

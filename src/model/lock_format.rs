@@ -1,5 +1,6 @@
 //! A lock as text. Version 1 has each recipe whole. Version 2 has one line for each pinned file,
 //! however many packages pin it, and leaves out the recipes of wheels, which follow from pins.
+//! Version 3 may also pin the crates of a Python package.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -15,7 +16,7 @@ use super::table::{is_default, table};
 use crate::error::{Context, Error, Result, bail};
 use crate::text::Text;
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -158,6 +158,15 @@ table! {
     }
 }
 
+impl Export {
+    /// Whether `path` is one of the files in which a wheel may note how it was built: its metadata,
+    /// and modules such as a `__config__.py`. Any installer takes the build folder away.
+    pub fn may_note_build(&self, path: &RelPath) -> bool {
+        let inner = self.wheel.as_ref().and_then(|wheel| path.below(wheel.as_str()));
+        inner.is_some_and(|it| it.ends_with(".py") || it.contains(".dist-info/"))
+    }
+}
+
 table! {
     PkgConfig {
         libs: Vec<String>,
@@ -182,6 +191,10 @@ table! {
 }
 
 impl Host {
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_gb.unwrap_or_default().saturating_mul(1_000_000_000)
+    }
+
     pub fn check(&self) -> Result<()> {
         let is_version = |text: &str| text.split('.').all(|part| part.parse::<u32>().is_ok());
         match &self.cuda {

@@ -83,6 +83,14 @@ impl Os {
         }
     }
 
+    /// What `host.min-os` is a version of.
+    pub fn system_name(self) -> &'static str {
+        match self {
+            Self::Darwin => "macOS",
+            Self::Linux => "glibc",
+        }
+    }
+
     /// The oldest macOS, or glibc, that packages run on unless they say otherwise.
     pub fn baseline(self) -> &'static str {
         match self {

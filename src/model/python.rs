@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mlstore_store::RelPath;
+use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
 use super::audit::Audit;
@@ -85,7 +85,13 @@ table! {
         /// The wheels that its build runs with.
         requirements: Vec<PythonPin>,
         /// It has Rust code.
+        rust: bool,
+        /// The same, in pins of lock version 2 or older. Those keep the Rust that they had.
         crates: bool,
+        /// For Rust code that comes with no `Cargo.lock`: the text of each, by its path.
+        cargo_locks: BTreeMap<RelPath, String>,
+        /// The hash of the Cargo files that those were made from.
+        cargo_files: Option<Digest>,
         /// It has no code to compile, so its build gets no compiler.
         pure: bool,
     }

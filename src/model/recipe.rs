@@ -31,7 +31,7 @@ pub struct Recipe {
     /// The hash of each patch and `path` source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: BTreeMap<RelPath, Digest>,
-    /// Their text, when there is no `folder`. Those that start with `#!` are programs.
+    /// The text of those that lie in no `folder`. Those that start with `#!` are programs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub files: BTreeMap<RelPath, String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -166,13 +166,13 @@ impl Recipe {
         self.project_paths().next().is_some()
     }
 
-    /// Its key leaves out the code that is read from the project, so it is never shared.
     /// Whether a source is in the project or beside the manifest.
     pub fn has_local_sources(&self) -> bool {
         let is_beside = |source: &Source| matches!(source.location, Location::Path(_));
         self.reads_project() || self.manifest.source.iter().any(is_beside)
     }
 
+    /// Its key leaves out the code that is read from the project, so it is never shared.
     pub fn is_editable(&self) -> bool {
         self.project_paths().any(|(_, editable)| editable)
     }

@@ -1,6 +1,6 @@
 //! The system that a package is for.
 
-use super::platform::Platform;
+use super::platform::{Os, Platform};
 
 /// A platform, and the least that a machine of it must offer.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +18,13 @@ impl Target {
     /// Any machine of the platform that mlstore supports.
     pub fn baseline(platform: Platform) -> Self {
         Self { platform, min_os: platform.os.baseline().into(), cpu: Vec::new(), cuda: None }
+    }
+}
+
+impl Os {
+    /// The system that `host.min-os` is for when it has this value. glibc is still at 2.
+    pub fn of_version(version: &str) -> Self {
+        if system_version(version)[0] >= 10 { Self::Darwin } else { Self::Linux }
     }
 }
 

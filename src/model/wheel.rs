@@ -19,6 +19,15 @@ pub fn python_package_name(distribution: impl std::fmt::Display) -> String {
     format!("pypi-{distribution}")
 }
 
+impl Recipe {
+    /// For a Python package that is built, which has no manifest: where its settings go.
+    pub fn where_settings_go(&self) -> Option<String> {
+        let name = self.spec.name.strip_prefix(&python_package_name(""))?;
+        self.manifest.build.as_ref()?;
+        Some(format!("the settings of this build go under `[python.sdist.{name}]`"))
+    }
+}
+
 impl PythonPin {
     /// `tag` tells apart the files, or the builds, of one version.
     pub fn id(&self, platform: Platform, tag: String) -> Id {

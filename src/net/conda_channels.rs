@@ -3,13 +3,15 @@
 use std::sync::Once;
 
 use rattler_conda_types::ChannelConfig;
+use reqwest::Method;
 use url::Url;
 
 use super::condarc::{Condarc, expand};
 use super::download::Downloader;
+use super::http;
 use super::login::Login;
 use super::redacted::Redacted;
-use crate::error::{Context, Result, bail};
+use crate::error::{Context, Error, Result, bail};
 
 impl Downloader<'_> {
     /// Each holds the channel's subdirs. There is at least one, and the first is tried first.
@@ -24,6 +26,26 @@ impl Downloader<'_> {
             self.by_condas_settings(channel).context(|| format!("the channel `{channel}`"))?
         };
         Ok(addresses.iter().map(|address| Redacted::new(address.trim_end_matches('/'))).collect())
+    }
+
+    /// Fails unless one of the channel's addresses has an index of its packages.
+    pub fn ask_channel(&self, channel: &str) -> Result<()> {
+        let ask = |address: &Redacted| {
+            let url = address.join("/noarch/repodata.json").checked_url()?;
+            if let Some(path) = url.to_file_path().ok().filter(|_| address.is_file()) {
+                return Ok(fs_err::metadata(path).map(drop)?);
+            }
+            // The answer's start is enough.
+            let get =
+                || http::successful(http::send(self.http.request(Method::GET, &url, None)?)?);
+            http::retrying(2, get).map(drop).context(|| format!("cannot ask `{address}`"))
+        };
+        let addresses = self.channel_addresses(channel)?;
+        let mut outcome = Err(Error::default());
+        for address in &addresses {
+            outcome = outcome.or_else(|_| ask(address));
+        }
+        outcome
     }
 
     fn condarc(&self) -> Result<&Condarc> {

@@ -134,7 +134,7 @@ impl<'a> Downloader<'a> {
                  to `debian` under `[mirrors]` in `config.toml`",
             );
         }
-        hints.push("`mlstore fetch --from DIR` takes a copy that you got another way");
+        hints.push("`mlstore fetch SPEC --from DIR` takes a copy that you got another way");
         let error = Error::new(format!("cannot get `{}`{lines}", download.name));
         Err(hints.iter().fold(error, Error::hint))
     }

@@ -57,7 +57,7 @@ impl Downloader<'_> {
         } else if self.settings.offline && !url.starts_with("file:") {
             bail!(
                 "it is not fetched yet, and mlstore is offline";
-                "run `mlstore fetch` with a network"
+                "run this once with a network"
             );
         }
         let shown = Redacted::new(url);
@@ -133,7 +133,7 @@ impl Downloader<'_> {
         let mut hint = "check the addresses in `.gitmodules`, and your logins for them";
         if self.settings.offline {
             arguments.extend(["-c", "protocol.allow=never"]);
-            hint = "mlstore is offline: run `mlstore fetch` with a network";
+            hint = "mlstore is offline: run this once with a network";
         }
         arguments.extend(["submodule", "update", "--quiet", "--init", "--recursive"]);
         git(&source, &arguments)

@@ -63,7 +63,7 @@ pub fn retrying<T>(tries: u32, mut attempt: impl FnMut() -> Result<T, Failure>) 
     }
 }
 
-#[allow(deprecated, reason = "the post-quantum provider, AWS-LC, takes minutes more to compile")]
+#[allow(deprecated, reason = "ring is linked in for hashing, and a second provider is large")]
 pub fn install_tls() {
     // It fails only when it was done before.
     let _ = rustls::crypto::ring::default_provider().install_default();

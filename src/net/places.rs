@@ -114,7 +114,7 @@ impl Downloader<'_> {
         if self.settings.offline && !is_local {
             bail!(
                 "it is not downloaded yet, and mlstore is offline";
-                "run `mlstore fetch` without `--offline` or `MLSTORE_OFFLINE`"
+                "run this once without `--offline` or `MLSTORE_OFFLINE`"
             );
         }
         match place {

@@ -39,7 +39,7 @@ impl Downloader<'_> {
         let text = match url.to_file_path() {
             Ok(path) if url.scheme() == "file" => fs_err::read_to_string(path)?,
             _ if self.settings.offline => {
-                bail!("mlstore is offline"; "run `mlstore fetch` with a network")
+                bail!("mlstore is offline"; "run this once with a network")
             }
             _ => self.http.get_text(&url, "*/*")?.1,
         };

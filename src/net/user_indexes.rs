@@ -1,8 +1,6 @@
 //! The user's Python indexes: those of `config.toml`, uv and pip, as one list.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 
 use super::python_index::Index;
 use crate::error::{Result, bail};
@@ -39,17 +37,10 @@ impl UserIndexes {
 
     /// `main`, else the index that pip and uv use by default.
     pub fn main_or_default(&self) -> Result<Vec<Index>> {
-        static DEFAULT: OnceLock<Option<String>> = OnceLock::new();
         if !self.main.is_empty() {
             return Ok(self.main.clone());
         }
-        let Some(address) = DEFAULT.get_or_init(client_default) else {
-            bail!(
-                "the address of the Python package index is not known";
-                "set `PIP_INDEX_URL`, or `pypi` under `[mirrors]` in `config.toml`"
-            );
-        };
-        Ok(vec![Index::new("", address, Path::new("."))?])
+        Ok(vec![Index::new("", uv_distribution_types::PYPI_URL.as_str(), Path::new("."))?])
     }
 
     /// Where to look for a file whose pin names no index.
@@ -74,18 +65,4 @@ impl UserIndexes {
             None => index,
         }
     }
-}
-
-/// Asks pip, else the catalogue's uv, where it looks by default.
-fn client_default() -> Option<String> {
-    let ask = |command: &mut Command| {
-        let output = command.current_dir("/").stdin(Stdio::null()).output().ok()?;
-        let text = String::from_utf8(output.stdout).ok()?;
-        text.split_whitespace().find(|word| word.starts_with("https://")).map(String::from)
-    };
-    let pip = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
-    let uv = "run uv -- uv pip compile - --emit-index-url --no-header --no-cache --offline \
-              -q -o /dev/stdout";
-    ask(Command::new("python3").args(["-I", "-c", pip]))
-        .or_else(|| ask(Command::new(std::env::current_exe().ok()?).args(uv.split(' '))))
 }

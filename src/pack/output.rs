@@ -18,7 +18,7 @@ pub fn replace(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<(
     let mut file = tempfile::tempfile_in(folder)?;
     write(&file)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
-    file.sync_all()?;
+    files::flush(&file)?;
 
     let open_file = format!("/proc/self/fd/{}", file.as_raw_fd());
     let link = |name: &Path| Ok(linkat(CWD, &open_file, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
@@ -29,6 +29,6 @@ pub fn replace(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<(
     let mut draft = files::draft(path, &[], 0o644)?;
     file.rewind()?;
     io::copy(&mut file, draft.as_file_mut())?;
-    draft.as_file().sync_all()?;
+    files::flush(draft.as_file())?;
     Ok(draft.persist(path).map(drop)?)
 }

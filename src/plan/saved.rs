@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::{NodeId, Plan};
 use crate::error::{Result, bail};
-use crate::model::{Edge, Recipe};
+use crate::model::{Edge, Id, Recipe, Spec};
 
 /// A node that names its dependencies by key.
 #[derive(Serialize, Deserialize)]
@@ -63,6 +63,16 @@ pub fn save(store: &Store, plan: &Plan) -> Result<()> {
 pub fn load_recipe(store: &Store, key: &Digest) -> Option<Recipe> {
     let bytes = std::fs::read(store.file(Folder::Recipes, key)).ok()?;
     Some(serde_json::from_slice::<SavedNode>(&bytes).ok()?.recipe)
+}
+
+/// The saved plan of the package that `spec` names in full, and whose scripts have run last.
+pub fn load_latest(store: &Store, spec: &Spec) -> Result<Option<Plan>> {
+    let Ok(id) = spec.to_string().parse::<Id>() else { return Ok(None) };
+    let paths = store.entries(Folder::Recipes)?;
+    let keys = paths.iter().filter_map(|path| files::name(path).parse().ok());
+    let same = keys.filter(|key| load_recipe(store, key).is_some_and(|recipe| recipe.spec == id));
+    let logged = |key: &Digest| store.log_path(key).metadata().and_then(|it| it.modified()).ok();
+    same.max_by_key(logged).map_or(Ok(None), |key| load(store, &key))
 }
 
 /// The plan whose root has `key`, if all of its nodes were saved.

@@ -10,7 +10,7 @@ use super::uv::Question;
 use crate::archive::Unpacker;
 use crate::catalogue::{PyProject, project_sources};
 use crate::error::{Context, Result};
-use crate::model::{PinOrigin, PythonPin, SdistPins};
+use crate::model::{Manifest, PinOrigin, PythonPin, SdistPins};
 
 /// Asks the build back end what it needs beyond what the sdist declares.
 const ASK_BACK_END: &str = r#"uv venv --quiet --python "$(command -v python3)" tools
@@ -29,12 +29,15 @@ impl Solver<'_> {
         let staging = self.store.stage()?;
         let tree = self.sources_of(sdist, &staging)?;
         let mut pins = self.compilers_for(sdist, &tree);
+        if pins.rust {
+            self.pin_crates(sdist, &tree, &staging, &mut pins)?;
+        }
         let template = sdist_template(self.catalogue, recipe.spec.platform, &pins)?;
         let settings = recipe.manifest.python.sdist.get(&sdist.name);
         let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
         let ours = template.python.requirements.iter().chain(extra);
         let mut wanted: Vec<_> = ours.map(ToString::to_string).collect();
-        wanted.extend(self.declared_and_asked(sdist, &tree, &staging, &wanted)?);
+        wanted.extend(self.declared_and_asked(sdist, &tree, &staging, &template, &wanted)?);
 
         // It is compiled against the versions that it will run with, if it accepts them.
         let is_from_index = |pin: &&PythonPin| pin.is_wheel() && pin.is_from_index();
@@ -80,9 +83,9 @@ impl Solver<'_> {
         }
         let is_published = !is_folder && !matches!(sdist.origin, PinOrigin::Git(_));
         SdistPins {
-            crates: paths().any(|path| path.file_name() == "Cargo.toml"),
+            rust: paths().any(|path| path.file_name() == "Cargo.toml"),
             pure: !is_published && code.is_none(),
-            requirements: Vec::new(),
+            ..SdistPins::default()
         }
     }
 
@@ -103,6 +106,7 @@ impl Solver<'_> {
         sdist: &PythonPin,
         tree: &Tree,
         staging: &Staging,
+        template: &Manifest,
         ours: &[String],
     ) -> Result<Vec<String>> {
         let inner = match &sdist.origin {
@@ -117,9 +121,9 @@ impl Solver<'_> {
         staging.check_out(tree, &folder.join("sdist"), PLACEHOLDER)?;
         fs_err::write(folder.join("wanted.txt"), [ours, &declared].concat().join("\n"))?;
         let python = &self.problem.recipe.manifest.python;
-        let mut script = crate::model::Script::default();
+        let mut script = template.build.clone().unwrap_or_default();
         if let Some(settings) = python.sdist.get(&sdist.name) {
-            script.env = settings.env.clone();
+            script.env.extend(settings.env.clone());
         }
         script.pretend_version(&sdist.version)?;
         run.env.extend(script.env.into_iter().map(|(name, value)| (name.into(), value)));

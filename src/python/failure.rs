@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use super::wheel_name::WheelTag;
 use crate::error::Error;
-use crate::model::{Os, Platform, system_version};
+use crate::model::{Platform, system_version};
 use crate::words;
 
 /// Of a long text, this many lines are shown from each end.
 const LINES_AT_EACH_END: usize = 25;
+
+const NO_WHEEL_FOR_PYTHON: &str = "a distribution has no wheel for this Python";
 
 /// A kind of failure. uv has one exit code for most, so its words tell them apart.
 struct Cause {
@@ -68,7 +70,7 @@ const CAUSES: [Cause; 8] = [
             "a matching python version tag",
             "a matching python implementation tag",
         ],
-        heading: "a distribution has no wheel for this Python",
+        heading: NO_WHEEL_FOR_PYTHON,
         hint: "ask for another version of it, or choose another Python with \
                `mlstore add python@VERSION`; `cp311` stands for 3.11",
     },
@@ -80,9 +82,20 @@ pub fn explain_failure(output: &str, platform: Platform) -> Error {
     let flat = text.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
     let lower = flat.to_lowercase();
     let cause = CAUSES.iter().find(|cause| cause.signs.iter().any(|sign| lower.contains(sign)));
-    let (heading, hint) = match (cause, missing_wheel(&flat, platform)) {
+    let offered = Offered::in_output(&flat);
+    // uv also tells of the older versions that it has tried, which may lack this Python.
+    let is_unsolvable = cause.is_none_or(|cause| cause.heading == NO_WHEEL_FOR_PYTHON);
+    let newer = offered.iter().filter_map(|offered| offered.newer_system(platform, &text));
+    if let Some(newer) =
+        newer.max_by_key(|it| system_version(&it.version)).filter(|_| is_unsolvable)
+    {
+        let hint =
+            format!("set `host.min-os = \"{}\"` under `[platform.{platform}]`", newer.version);
+        return Error::from(newer).hint(hint);
+    }
+    let (heading, hint) = match (cause, offered.first()) {
         (Some(cause), _) => (cause.heading.into(), cause.hint.into()),
-        (None, Some(missing)) => missing,
+        (None, Some(offered)) => offered.lack_of(platform),
         (None, None) if lower.contains("no solution found") => (
             "uv found no solution".into(),
             "correct or loosen the requirements that it names".into(),
@@ -92,7 +105,7 @@ pub fn explain_failure(output: &str, platform: Platform) -> Error {
     Error::new(heading + &quoted(&text)).hint(hint)
 }
 
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     let mut lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
     if lines.len() > 2 * LINES_AT_EACH_END {
         lines.splice(LINES_AT_EACH_END..lines.len() - LINES_AT_EACH_END, ["…"]);
@@ -100,44 +113,71 @@ fn quoted(text: &str) -> String {
     lines.iter().map(|line| format!("\n  | {line}")).collect()
 }
 
-/// A heading and a hint. uv tells of a missing wheel last, after the chain that led there.
-fn missing_wheel(text: &str, platform: Platform) -> Option<(String, String)> {
-    let (name, version, tags) =
-        text.split("Wheels are available for `").skip(1).find_map(|rest| {
+/// A failure that a higher `host.min-os` ends.
+#[derive(Debug)]
+pub struct NeedsNewerSystem {
+    pub version: String,
+    message: String,
+}
+
+impl std::fmt::Display for NeedsNewerSystem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for NeedsNewerSystem {}
+
+/// The wheels of a distribution that has none for the target. uv lists them last, after the chain
+/// that led there.
+struct Offered<'a> {
+    name: &'a str,
+    version: &'a str,
+    tags: Vec<WheelTag>,
+}
+
+impl<'a> Offered<'a> {
+    fn in_output(text: &'a str) -> Vec<Self> {
+        let parse = |rest: &'a str| {
             let (name, rest) = rest.split_once("` (v")?;
             let (version, rest) = rest.split_once(") on the following platform")?;
-            Some((name, version, rest.split("hint:").next()?))
-        })?;
-    let tags = tags.split('`').skip(1).step_by(2);
-    let tags: Vec<_> = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl"))).collect();
-    let ours = tags.iter().filter(|tag| tag.platform == Some(platform));
-    if let Some(oldest) =
-        ours.filter_map(|tag| tag.min_os.as_ref()).min_by_key(|it| system_version(it))
-    {
-        let system = if platform.os == Os::Darwin { "macOS" } else { "glibc" };
-        return Some((
-            format!(
-                "the wheels of {name} {version} for {platform} need {system} {oldest} or later"
-            ),
-            format!(
-                "set `host.min-os = \"{oldest}\"` under `[platform.{platform}]`, or ask for an \
-                 older version"
-            ),
-        ));
+            let tags = rest.split("hint:").next()?.split('`').skip(1).step_by(2);
+            let tags = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl"))).collect();
+            Some(Self { name, version, tags })
+        };
+        text.split("Wheels are available for `").skip(1).filter_map(parse).collect()
     }
-    let others = tags.iter().filter_map(|tag| tag.platform).filter(|other| *other != platform);
-    let others: BTreeSet<_> = others.map(|other| other.to_string()).collect();
-    let elsewhere = match others.is_empty() {
-        true => "no platform of mlstore's".into(),
-        false => Vec::from_iter(others).join(", "),
-    };
-    Some((
-        format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}"),
-        format!(
-            "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
-             `{name} = \"OTHER==VERSION\"`"
-        ),
-    ))
+
+    fn newer_system(&self, platform: Platform, output: &str) -> Option<NeedsNewerSystem> {
+        let Self { name, version, tags } = self;
+        let ours = tags.iter().filter(|tag| tag.platform == Some(platform));
+        let oldest =
+            ours.filter_map(|tag| tag.min_os.clone()).min_by_key(|it| system_version(it))?;
+        let message = format!(
+            "the wheels of {name} {version} for {platform} need {} {oldest} or later{}",
+            platform.os.system_name(),
+            quoted(output)
+        );
+        Some(NeedsNewerSystem { version: oldest, message })
+    }
+
+    /// A heading and a hint.
+    fn lack_of(&self, platform: Platform) -> (String, String) {
+        let Self { name, version, tags } = self;
+        let others = tags.iter().filter_map(|tag| tag.platform).filter(|other| *other != platform);
+        let others: BTreeSet<_> = others.map(|other| other.to_string()).collect();
+        let elsewhere = match others.is_empty() {
+            true => "no platform of mlstore's".into(),
+            false => Vec::from_iter(others).join(", "),
+        };
+        (
+            format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}"),
+            format!(
+                "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
+                 `{name} = \"OTHER==VERSION\"`"
+            ),
+        )
+    }
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, files};
 use reqwest::StatusCode;
 
+use super::wheel_name::WheelTag;
 use crate::error::{Context, Result, bail};
-use crate::model::{Distribution, PinOrigin, PythonIndex};
+use crate::model::{Distribution, PinOrigin, PythonIndex, PythonPin, Target, system_version};
 use crate::net::{Downloader, Index, Link, Login, UserIndexes, http};
 
 pub struct Indexes<'a> {
@@ -36,6 +37,18 @@ impl<'a> Indexes<'a> {
             Ok((table, user.complete(index)))
         };
         Ok(Self { downloader, named: named.into_iter().map(open).collect::<Result<_>>()?, user })
+    }
+
+    /// Each that a solve may ask.
+    pub fn all(&self) -> Result<Vec<Index>> {
+        let mut all = self.user.find_links.clone();
+        if !self.user.no_index {
+            all.extend(self.named.iter().map(|(_, index)| index).chain(&self.user.extra).cloned());
+            if self.project_default().is_none() {
+                all.extend(self.user.main_or_default()?);
+            }
+        }
+        Ok(all)
     }
 
     pub fn for_uv(&self) -> Result<UvAccess> {
@@ -167,8 +180,28 @@ impl<'a> Indexes<'a> {
         Ok(self.listed_by_main(project)?.iter().any(is_same))
     }
 
+    /// The oldest system for which the pin's index has a wheel of `version` that `fits`, if that is
+    /// newer than the target's.
+    pub fn newer_system_for(
+        &self,
+        pin: &PythonPin,
+        version: &str,
+        target: &Target,
+        fits: impl Fn(&str, &str) -> bool,
+    ) -> Option<String> {
+        let files = self.files_of(&pin.origin, &pin.name).ok()?;
+        let wheels = files.iter().filter(|name| name.split('-').nth(1) == Some(version));
+        let systems = wheels.flat_map(|name| {
+            let tags = WheelTag::all(name).into_iter();
+            let ours = tags.filter(|tag| tag.platform == Some(target.platform));
+            ours.filter_map(|tag| tag.min_os).filter(|system| fits(name, system))
+        });
+        let oldest = systems.min_by_key(|system| system_version(system))?;
+        Some(oldest).filter(|oldest| system_version(oldest) > system_version(&target.min_os))
+    }
+
     /// The names of the files that `origin` has of `project`. None, unless it is an index.
-    pub fn files_of(&self, origin: &PinOrigin, project: &Distribution) -> Result<Vec<String>> {
+    fn files_of(&self, origin: &PinOrigin, project: &Distribution) -> Result<Vec<String>> {
         let links = match origin {
             PinOrigin::MainIndex => self.listed_by_main(project)?,
             PinOrigin::Index { name, url } | PinOrigin::FlatIndex { name, url } => {

@@ -3,6 +3,8 @@
 
 mod build_requirements;
 mod bytecode;
+mod cargo_files;
+mod cargo_locks;
 mod compile;
 mod editable;
 mod failure;
@@ -24,10 +26,11 @@ mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
 pub use compile::compile_bytecode;
+pub use failure::NeedsNewerSystem;
 pub use indexes::Indexes;
 pub use join::{Joined, Purpose, SYSTEM_LIBRARIES, join, join_for_shipping, two_pythons, warnings};
 pub use metadata::{Metadata, describe_file};
-pub use packages::{pinned_dependencies, sdist_id, sdist_recipe};
+pub use packages::{pinned_dependencies, rust_tools, sdist_id, sdist_recipe};
 pub use places::{are_folders_current, folder_inputs, named_indexes, relative};
 pub use precompiled::Precompiled;
 pub use provided::{Installed, Provided, interpreter_recipe};

@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlstore_store::{Digest, RelPath};
 
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, local_files};
 use crate::error::Result;
 use crate::model::{
-    Edge, Id, Manifest, PinOrigin, Platform, PythonPin, Recipe, Sdist, SdistPins, Source, Spec,
+    Edge, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Sdist, SdistPins, Source,
+    Spec,
 };
 
-/// The manifest that every sdist's recipe is made from, and its variants for Rust code and for
-/// nothing to compile.
+/// The manifest that every sdist's recipe is made from.
 const SDIST_TEMPLATE: &str = "sdist";
-const CRATES_VARIANT: &str = "crates";
-const PURE_VARIANT: &str = "pure";
 
 /// The wheels and sdists that a recipe runs with, then those that an sdist is built with. What is
 /// editable is not among them: it is never shared, and the recipe can be.
@@ -57,9 +55,18 @@ pub(super) fn sdist_template(
     pins: &SdistPins,
 ) -> Result<Manifest> {
     let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
-    let variant = pins.crates.then_some(CRATES_VARIANT).or(pins.pure.then_some(PURE_VARIANT));
-    let variants = BTreeSet::from_iter(variant.map(String::from));
-    file.manifest(platform, &variants)
+    let variants = [("rust", pins.rust), ("crates", pins.crates), ("pure", pins.pure)];
+    let chosen = variants.into_iter().find_map(|(name, is_on)| is_on.then(|| name.into()));
+    file.manifest(platform, &BTreeSet::from_iter(chosen))
+}
+
+/// The packages that have Cargo, among those that Rust code is built with.
+pub fn rust_tools(catalogue: &Catalogue, platform: Platform) -> Result<Vec<Spec>> {
+    let pins = SdistPins { rust: true, ..SdistPins::default() };
+    let mut tools = sdist_template(catalogue, platform, &pins)?.deps.build.specs;
+    let manifest_of = |spec: &Spec| catalogue.find(spec)?.manifest(platform, &spec.variants);
+    tools.retain(|spec| manifest_of(spec).is_ok_and(|manifest| manifest.offers("cargo")));
+    Ok(tools)
 }
 
 /// The recipe that compiles one of `owner`'s pins.
@@ -98,5 +105,10 @@ pub fn sdist_recipe(
     recipe.paths = patches;
     recipe.folder = owner.folder.clone();
     recipe.pins.tools = pins.requirements;
+    for (path, text) in pins.cargo_locks {
+        let dest = path.parent();
+        local_files::embed(&mut recipe, &path, text)?;
+        recipe.manifest.source.push(Source { dest, ..Source::at(Location::Path(path)) });
+    }
     Ok(recipe)
 }

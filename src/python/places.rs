@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, files};
 
+use super::cargo_files::digest_of_cargo_files;
 use super::uv::UvRun;
 use crate::catalogue::{PyProject, project_sources, without_dots};
 use crate::error::Result;
-use crate::model::{Download, PinOrigin, PythonIndex, PythonPin, Recipe, Requirement};
+use crate::model::{
+    Download, PinOrigin, Python, PythonIndex, PythonPin, PythonPins, Recipe, Requirement, SdistPins,
+};
 use crate::net::Downloader;
 
 /// A larger file is data, which no package's metadata depends on.
@@ -150,13 +153,14 @@ pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> 
 }
 
 /// Whether the folders among `pins` are still as they were when they were pinned.
-pub fn are_folders_current(
-    recipe: &Recipe,
-    pins: &[PythonPin],
-    edited: Option<&PyProject>,
-) -> bool {
-    folders(recipe, pins).all(|(pin, top)| {
+pub fn are_folders_current(recipe: &Recipe, pins: &PythonPins, edited: Option<&PyProject>) -> bool {
+    folders(recipe, &pins.files).all(|(pin, top)| {
+        let has_same_crates = |sdist: &SdistPins| {
+            let is_same = |tree| digest_of_cargo_files(&tree) == sdist.cargo_files;
+            !sdist.rust || project_sources::list(&top, true).is_ok_and(is_same)
+        };
         folder_digest(&top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
+            && pins.sdist.get(&pin.name).is_none_or(has_same_crates)
     })
 }
 
@@ -185,9 +189,13 @@ fn folders<'a>(
     })
 }
 
-/// The indexes of the recipe's table, then those of `pyproject`, each with a name and a whole
-/// address.
-pub fn named_indexes(recipe: &Recipe, pyproject: Option<&PyProject>) -> Vec<PythonIndex> {
+/// The indexes of the table, which is written in `folder`, then those of `pyproject`, each with a
+/// name and a whole address.
+pub fn named_indexes(
+    table: &Python,
+    folder: &Path,
+    pyproject: Option<&PyProject>,
+) -> Vec<PythonIndex> {
     let settle = |folder: &Path, mut index: PythonIndex| {
         if !index.url.contains("://") {
             index.url = format!("file://{}", without_dots(&folder.join(&index.url)).display());
@@ -195,10 +203,9 @@ pub fn named_indexes(recipe: &Recipe, pyproject: Option<&PyProject>) -> Vec<Pyth
         index.url = index.url.trim_end_matches('/').into();
         index
     };
-    let folder = recipe.folder.clone().unwrap_or_default();
     let mut indexes = Vec::new();
-    for (number, index) in recipe.manifest.python.index.iter().enumerate() {
-        let mut index = settle(&folder, index.clone());
+    for (number, index) in table.index.iter().enumerate() {
+        let mut index = settle(folder, index.clone());
         index.explicit |= !index.packages.is_empty();
         if index.name.is_empty() {
             index.name = format!("index-{}", number + 1);

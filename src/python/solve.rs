@@ -10,7 +10,7 @@ use super::places::{self, Places};
 use super::provided::{Installed, Provided};
 use super::pylock::Solved;
 use super::uv::{self, Question, Uv, UvRun};
-use super::wheel_name::Interpreter;
+use super::wheel_name::{Interpreter, WheelName};
 use crate::catalogue::{Catalogue, PyProject, without_dots};
 use crate::error::{Context, Error, Result, bail};
 use crate::model::{
@@ -92,16 +92,30 @@ impl Solver<'_> {
     fn tell_of_new_sdist(&self, pin: &PythonPin) {
         let Problem { recipe, provided, earlier, .. } = self.problem;
         let is_asked_for = recipe.manifest.python.no_binary.contains(&pin.name);
-        if pin.is_from_index() && !is_asked_for && !earlier.files.contains(pin) {
-            self.downloader.reporter.note(&format!(
-                "{} {} has no wheel for Python {} on {}, so it will be built from its source; \
-                 another version of it, or of Python, may have one",
-                pin.name,
-                pin.version,
-                python_series(&provided.version),
-                recipe.spec.platform
-            ));
+        if !pin.is_from_index() || is_asked_for || earlier.files.contains(pin) {
+            return;
         }
+        let PythonPin { name, version, .. } = pin;
+        let platform = recipe.spec.platform;
+        let fits = |file: &str, system: &str| {
+            let mut interpreter = self.interpreter();
+            interpreter.target.min_os = system.into();
+            WheelName::parse(file).and_then(|wheel| wheel.fitness(&interpreter)).is_some()
+        };
+        let newer = self.indexes.newer_system_for(pin, version, &recipe.target(), fits);
+        self.downloader.reporter.note(&match newer {
+            Some(system) => format!(
+                "the wheels of {name} {version} for {platform} need {} {system} or later, so it \
+                 will be built from its source\n\
+                 hint: for a wheel, set `host.min-os = \"{system}\"` under `[platform.{platform}]`",
+                platform.os.system_name()
+            ),
+            None => format!(
+                "{name} {version} has no wheel for Python {} on {platform}, so it will be built \
+                 from its source; another version of it, or of Python, may have one",
+                python_series(&provided.version),
+            ),
+        });
     }
 
     pub(super) fn is_installed(&self, name: &Distribution) -> bool {

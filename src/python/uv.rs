@@ -28,6 +28,7 @@ pub struct UvRun {
     /// Files and folders of this machine that it must be able to read.
     pub readable: Vec<PathBuf>,
     pub needs_git: bool,
+    pub needs_rust: bool,
     /// It also gets the packages that `[python.sdist.NAME]` tables name.
     pub needs_build_deps: bool,
 }

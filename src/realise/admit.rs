@@ -10,9 +10,9 @@ use crate::audit::Finding;
 use crate::cache::Pulled;
 use crate::compile::Runner;
 use crate::error::{Result, bail};
-use crate::model::{Edge, Platform};
+use crate::model::Edge;
 use crate::parallel::Slot;
-use crate::plan::{Node, Plan};
+use crate::plan::Node;
 use crate::report::Reporter;
 use crate::{conda, host, words};
 
@@ -23,12 +23,11 @@ pub(super) struct Arrival<'a> {
     pub staging: Staging<'a>,
     /// What was found in it on the way.
     pub findings: Vec<Finding>,
-    pub is_made_here: bool,
 }
 
 impl<'a> From<Pulled<'a>> for Arrival<'a> {
     fn from(Pulled { record, tree, staging }: Pulled<'a>) -> Self {
-        Self { record, tree, staging, findings: Vec::new(), is_made_here: false }
+        Self { record, tree, staging, findings: Vec::new() }
     }
 }
 
@@ -46,7 +45,7 @@ impl Admission<'_, '_> {
     pub fn admit(&self, arrival: Arrival) -> Result<Record> {
         let Self { runner, node, locked, .. } = *self;
         let workspace = runner.workspace;
-        let Arrival { mut record, tree, staging, findings, is_made_here } = arrival;
+        let Arrival { mut record, tree, staging, findings } = arrival;
         self.check_identity(&record)?;
         compare_with_lock(node, &record, locked, workspace.reporter)?;
 
@@ -58,16 +57,16 @@ impl Admission<'_, '_> {
             .run(findings)?;
         // One that could not run where the package was made is owed by the first machine that can.
         let machine = workspace.settings.machine;
-        match node.check_on(machine).filter(|_| !record.made.checked) {
-            Some(check) if is_made_here || can_check(runner.plan, node, machine) => {
-                runner.check(node, &record, check)?;
-                record.made.checked = true;
+        if let Some(check) = node.check_on(machine).filter(|_| !record.made.checked) {
+            match obstacle_to_check(runner, node) {
+                None => {
+                    runner.check(node, &record, check)?;
+                    record.made.checked = true;
+                }
+                Some(obstacle) => workspace
+                    .reporter
+                    .warn(&format!("the check of {} is still owed: {obstacle}", record.spec)),
             }
-            Some(_) => workspace.reporter.warn(&format!(
-                "the check of {} is still owed: it needs Apple's developer tools",
-                record.spec
-            )),
-            None => {}
         }
         drop(self.slot.take());
         candidate.admit(&record)?;
@@ -94,16 +93,19 @@ impl Admission<'_, '_> {
     }
 }
 
-/// Whether the node has a check that `machine` can run. Pulling must never take Xcode.
-pub(super) fn can_check(plan: &Plan, node: &Node, machine: Platform) -> bool {
+/// Why this machine cannot run the node's check, though it is of the right platform. Installing
+/// what is prebuilt must take neither Xcode nor a sandbox.
+pub(super) fn obstacle_to_check(runner: &Runner, node: &Node) -> Option<&'static str> {
+    let plan = runner.plan;
     let has_tools = |node: &Node| {
         let mut tools = node.recipe.manifest.host.tools.iter();
         tools.all(|(tool, allowed)| host::find_tool(*tool, allowed).is_ok())
     };
-    let helpers = || plan.closure(&node.needs(&[Edge::Check]), &[Edge::Run]);
-    node.check_on(machine).is_some()
-        && has_tools(node)
-        && helpers().into_iter().all(|id| has_tools(&plan[id]))
+    let helpers = plan.closure(&node.needs(&[Edge::Check]), &[Edge::Run]);
+    if !has_tools(node) || !helpers.into_iter().all(|id| has_tools(&plan[id])) {
+        return Some("it needs Apple's developer tools");
+    }
+    runner.backend().err().map(|_| "no sandbox starts here, and `mlstore doctor` says why")
 }
 
 /// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build
@@ -128,7 +130,7 @@ pub fn compare_with_lock(
             "if this one is right, delete that `tree` line from the lock and run `mlstore lock`"
         );
     }
-    let advice = "`mlstore build --check` shows whether it builds the same twice";
+    let advice = format!("`mlstore build {spec} --check` shows whether it builds the same twice");
     reporter.warn(&format!("{message}; {advice}"));
     Ok(())
 }

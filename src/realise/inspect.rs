@@ -14,7 +14,7 @@ use crate::audit::{
 use crate::compile::log;
 use crate::compile::sources::RawPackage;
 use crate::error::{Error, Result};
-use crate::model::{LINK_PATH, system_version};
+use crate::model::{LINK_PATH, Manifest, system_version};
 use crate::plan::Node;
 use crate::python::WheelTag;
 use crate::words;
@@ -22,6 +22,8 @@ use crate::workspace::Workspace;
 
 /// How many errors a message lists. The log has all.
 const SHOWN: usize = 8;
+const BARE_COMPILER: &str =
+    "Apple's linker notes where each object file lay; add `cc` to `deps.build`, which stops that";
 
 /// What can be told from the blobs of a built package, before their placeholders are replaced.
 pub(super) fn leftovers(
@@ -31,9 +33,13 @@ pub(super) fn leftovers(
 ) -> Result<Vec<Finding>> {
     let Some(build_folder) = &raw.build_folder else { return Ok(Vec::new()) };
     let allowed = dependencies.iter().map(|record| &record.prefix).chain([&node.prefix]);
-    let leftovers = Leftovers::new(allowed, build_folder);
+    let leftovers = Leftovers::new(allowed.clone(), build_folder);
+    let of_notes = Leftovers::new(allowed, build_folder).of_notes(&raw.tools);
     let check = |(path, entry): &(&RelPath, &Entry)| {
         Ok(match entry {
+            Entry::File(blob) if node.recipe.manifest.export.may_note_build(path) => {
+                of_notes.check(path.as_str(), raw.staging.open(blob)?)?
+            }
             Entry::File(blob) => leftovers.check(path.as_str(), raw.staging.open(blob)?)?,
             Entry::Link(target)
                 if target.starts_with("/usr/local/") || target.starts_with("/opt/") =>
@@ -202,10 +208,19 @@ impl Inspection<'_> {
             let listed: String =
                 errors.iter().take(SHOWN).map(|finding| format!("\n{finding}")).collect();
             let error = Error::new(format!("the audit found {count}{listed}")).hint(format!(
-                "if one is harmless, add `[[audit.excuse]]` with `finding = \"{}\"`, \
-                 `file` and `reason`",
-                first.kind
+                "if the first is harmless, set `audit.excuse = [{{ finding = \"{}\", file = {:?}, \
+                 reason = \"WHY\" }}]`",
+                first.kind,
+                glob::Pattern::escape(&first.file)
             ));
+            let Manifest { host, deps, .. } = &node.recipe.manifest;
+            let is_bare =
+                !host.tools.is_empty() && deps.build.specs.iter().all(|it| it.name != "cc");
+            let error = match is_bare && first.kind == Kind::HostReference {
+                true => error.hint(BARE_COMPILER),
+                false => error,
+            };
+            let error = node.recipe.where_settings_go().into_iter().fold(error, Error::hint);
             return Err(if errors.len() > SHOWN { error.hint(in_log) } else { error });
         } else if let Some(Finding { kind, file, .. }) =
             warnings.iter().find(|finding| may_matter(finding))

@@ -21,7 +21,7 @@ pub(super) fn unpack<'a>(runner: &Runner<'a>, node: &Node) -> Result<RawPackage<
     if let Some(hint) = hints::for_unpacked(node, &tree) {
         workspace.reporter.warn(&hint);
     }
-    Ok(RawPackage { tree, staging, build_folder: None, resumed: false })
+    Ok(RawPackage { tree, staging, build_folder: None, tools: Vec::new(), resumed: false })
 }
 
 /// A package's files after the fix-up.
@@ -69,13 +69,7 @@ impl<'a> FixedPackage<'a> {
             made: provenance(runner, node, &files)?,
         };
         let findings = inspect::leftovers(node, &files, &dependencies)?;
-        Ok(Arrival {
-            record,
-            tree: files.tree,
-            staging: files.staging,
-            findings,
-            is_made_here: true,
-        })
+        Ok(Arrival { record, tree: files.tree, staging: files.staging, findings })
     }
 }
 
@@ -84,10 +78,10 @@ fn provenance(runner: &Runner, node: &Node, files: &RawPackage) -> Result<Proven
     if files.build_folder.is_some() {
         made.origin = Origin::Build;
         made.sandbox = Some(runner.backend()?.name().into());
+        for (tool, found) in runner.host_tools(node)? {
+            made.host_tools.insert(tool.to_string(), found.version);
+        }
     }
     made.resumed = files.resumed;
-    for (tool, found) in runner.host_tools(node)? {
-        made.host_tools.insert(tool.to_string(), found.version);
-    }
     Ok(made)
 }

@@ -61,7 +61,8 @@ pub fn upload(
     // From the top, so that the error names what was asked for.
     for id in plan.closure(nodes, &[Edge::Run]).into_iter().rev() {
         let Some(record) = workspace.store.record(&plan[id].key)? else {
-            bail!("`{}` is not in the store", plan[id].id(); "run `mlstore build` first");
+            let spec = plan[id].id();
+            bail!("`{spec}` is not in the store"; "run `mlstore build {spec}` first");
         };
         if plan[id].recipe.has_local_sources() {
             cache::refuse_secret_keys(&workspace.store, &record)?;

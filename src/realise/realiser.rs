@@ -34,7 +34,6 @@ pub fn realise(workspace: &Workspace, plan: &Plan, options: Options) -> Result<(
 /// Whoever uses it holds the plan's keys against `gc`.
 pub struct Realiser<'a> {
     pub survey: Survey<'a>,
-    pub(super) runner: Runner<'a>,
     installs: Slots,
     builds: Slots,
 }
@@ -43,7 +42,6 @@ impl<'a> Realiser<'a> {
     pub fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
         Self {
             survey: Survey::new(workspace, plan, options),
-            runner: Runner::new(workspace, plan),
             installs: Slots::new(INSTALLS),
             // Each script is free to use every core, so few run at once.
             builds: Slots::new((parallel::cores() / 4).clamp(2, 4)),
@@ -52,7 +50,7 @@ impl<'a> Realiser<'a> {
 
     /// Brings `wanted` into the store, and says how each package came there.
     pub fn realise(&self, wanted: &[NodeId]) -> Result<Vec<Step>> {
-        let Runner { workspace, plan, .. } = self.runner;
+        let Runner { workspace, plan, .. } = self.survey.runner;
         let locked = self.survey.options.locked;
         let steps = self.survey.steps(wanted)?;
         for step in &steps {
@@ -86,29 +84,27 @@ impl<'a> Realiser<'a> {
     fn announce_wheels(&self, steps: &[Step]) -> Option<Box<dyn Task + '_>> {
         let is_wheel = |step: &&Step| {
             let is_taken = matches!(step.action, Action::Pull | Action::Unpack);
-            is_taken && self.runner.plan[step.node].recipe.manifest.export.wheel.is_some()
+            is_taken && self.survey.runner.plan[step.node].recipe.manifest.export.wheel.is_some()
         };
         let wheels: Vec<_> = steps.iter().filter(is_wheel).collect();
         let files = wheels.iter().flat_map(|step| self.survey.downloads(step));
         let bytes = words::size(files.filter_map(|(_, size)| size).sum());
         let label = format!("installing {} wheels ({bytes} to download)", wheels.len());
-        let members = wheels.iter().map(|step| self.runner.plan[step.node].id().to_string());
+        let members = wheels.iter().map(|step| self.survey.runner.plan[step.node].id().to_string());
         let members = members.chain([derived::Kind::Bytecode.name().into()]);
-        let reporter = self.runner.workspace.reporter;
+        let reporter = self.survey.runner.workspace.reporter;
         (wheels.len() > FEW_WHEELS).then(|| reporter.start_group(&label, members.collect()))
     }
 
     /// Fails if this machine cannot take the step.
     pub fn check_step(&self, step: &Step) -> Result<()> {
-        self.survey.check_processor(&self.runner.plan[step.node])?;
+        self.survey.check_processor(&self.survey.runner.plan[step.node])?;
         self.check_buildable(step)
     }
 
     fn check_buildable(&self, step: &Step) -> Result<()> {
         match step.action {
-            Action::Build => {
-                self.survey.check_buildable(&self.runner, &self.runner.plan[step.node])
-            }
+            Action::Build => self.survey.check_buildable(&self.survey.runner.plan[step.node]),
             _ => Ok(()),
         }
     }
@@ -116,19 +112,19 @@ impl<'a> Realiser<'a> {
     /// Brings the files of the node's fetch step, if it has one, among the downloads.
     pub fn fetch_step(&self, node: &Node) -> Result<Vec<Fetched>> {
         let Some(script) = &node.recipe.manifest.fetch else { return Ok(Vec::new()) };
-        if let Some(list) = fetch_step::download_listed(self.runner.workspace, node)? {
+        if let Some(list) = fetch_step::download_listed(self.survey.runner.workspace, node)? {
             return Ok(list);
         }
-        self.survey.check_buildable(&self.runner, node)?;
+        self.survey.check_buildable(node)?;
         self.realise(&node.needs(&Edge::SEEN_BY_BUILDS))?;
-        fetch_step::run(&self.runner, node, script)
+        fetch_step::run(&self.survey.runner, node, script)
     }
 
     /// Runs `command`, or a shell if it is empty, in the sandbox of the node's failed build.
     pub fn debug(&self, node: &Node, command: &[String]) -> Result<ExitStatus> {
-        let work = build_script::kept_work(&self.runner, node)?;
+        let work = build_script::kept_work(&self.survey.runner, node)?;
         self.realise(&node.needs(&Edge::SEEN_BY_BUILDS))?;
-        build_script::debug(&self.runner, node, &work, command)
+        build_script::debug(&self.survey.runner, node, &work, command)
     }
 
     /// Unpacks or compiles the package, and hands it to `finish`. If that fails, a build can be
@@ -138,7 +134,7 @@ impl<'a> Realiser<'a> {
         node: &Node,
         finish: impl FnOnce(FixedPackage<'a>) -> Result<T>,
     ) -> Result<T> {
-        let runner = &self.runner;
+        let runner = &self.survey.runner;
         let fix_up = |raw| finish(make::fix_up(runner, node, raw)?);
         if Action::making(node) == Action::Build {
             let fetched = self.fetch_step(node)?;
@@ -151,7 +147,7 @@ impl<'a> Realiser<'a> {
 
     /// Whether a package that is there was made with the very trees that its dependencies have now.
     fn is_current(&self, record: &Record) -> Result<bool> {
-        match self.runner.workspace.store.check_references(record) {
+        match self.survey.runner.workspace.store.check_references(record) {
             Err(mlstore_store::Error::StaleReference { .. }) => Ok(false),
             outcome => Ok(outcome.map(|()| true)?),
         }
@@ -162,8 +158,8 @@ impl<'a> Realiser<'a> {
         if let (Action::Present, Some(record)) = (step.action, &step.record) {
             return Ok(self.is_current(record)?.then_some(step));
         }
-        let Workspace { store, caches, reporter, .. } = self.runner.workspace;
-        let node = &self.runner.plan[step.node];
+        let Workspace { store, caches, reporter, .. } = self.survey.runner.workspace;
+        let node = &self.survey.runner.plan[step.node];
         let waiting = || {
             reporter.note(&format!("waiting for another mlstore, which is making {}", node.id()))
         };
@@ -176,7 +172,7 @@ impl<'a> Realiser<'a> {
 
         let locked = &self.survey.options.locked;
         let slot = (step.action != Action::Build).then(|| self.installs.take()).into();
-        let admission = Admission { runner: &self.runner, node, locked: *locked, slot };
+        let admission = Admission { runner: &self.survey.runner, node, locked: *locked, slot };
         let admit_pulled = |pulled: Pulled| admission.admit(pulled.into());
         step.record = match (&step.offer, self.survey.builder_for(node)) {
             (Some(offer), _) => {
@@ -184,14 +180,14 @@ impl<'a> Realiser<'a> {
                 caches.pull(offer, store, &admit_pulled)?
             }
             (_, Some(builder)) if step.action == Action::Build => Some(builder.build(
-                self.runner.workspace,
-                self.runner.plan,
+                self.survey.runner.workspace,
+                self.survey.runner.plan,
                 step.node,
                 &admit_pulled,
             )?),
-            _ => Some(
-                self.make(node, |fixed| admission.admit(fixed.into_arrival(&self.runner, node)?))?,
-            ),
+            _ => Some(self.make(node, |fixed| {
+                admission.admit(fixed.into_arrival(&self.survey.runner, node)?)
+            })?),
         };
         if step.record.is_none() {
             return Ok(None);
@@ -211,7 +207,7 @@ struct Surveyed<'a, 'r> {
 
 impl Surveyed<'_, '_> {
     fn pull_bytecode(&self, done: &Step) -> Result<()> {
-        let Runner { workspace, plan, .. } = self.realiser.runner;
+        let Runner { workspace, plan, .. } = self.realiser.survey.runner;
         let (Action::Pull, Some(record)) = (done.action, &done.record) else { return Ok(()) };
         for (python, _) in self.wheels.iter().filter(|(_, wheels)| wheels.contains(&done.node)) {
             bytecode::pull(workspace, record, &bytecode::series_of(plan, *python))?;
@@ -237,14 +233,14 @@ impl Worker for Surveyed<'_, '_> {
         let mut needs = self.realiser.survey.needs(step);
         // The largest start first, or one of them would keep one core busy after all the others.
         needs.sort_by_cached_key(|&id| {
-            let files = self.realiser.runner.plan[id].recipe.downloads();
+            let files = self.realiser.survey.runner.plan[id].recipe.downloads();
             Reverse(files.iter().filter_map(|file| file.size).sum::<u64>())
         });
         Ok(needs)
     }
 
     fn attempt(&self, step: Step) -> Result<Attempt<Step>> {
-        let id = self.realiser.runner.plan[step.node].id();
+        let id = self.realiser.survey.runner.plan[step.node].id();
         let verb = step.action.name();
         let done =
             self.realiser.carry_out(step.clone()).context(|| format!("cannot {verb} `{id}`"))?;

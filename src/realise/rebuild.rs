@@ -11,11 +11,11 @@ use crate::workspace::Workspace;
 
 /// The package must be in the store. Fails if any file differs.
 pub fn compare_rebuild(realiser: &Realiser, node: &Node) -> Result<()> {
-    let runner = &realiser.runner;
+    let runner = &realiser.survey.runner;
     let Workspace { settings, store, reporter, .. } = runner.workspace;
     let id = node.id();
     if Action::making(node) == Action::Build {
-        realiser.survey.check_buildable(runner, node)?;
+        realiser.survey.check_buildable(node)?;
     }
     realiser.realise(&node.needs_to_make(settings.machine))?;
 
@@ -33,6 +33,7 @@ pub fn compare_rebuild(realiser: &Realiser, node: &Node) -> Result<()> {
         }
         if let Some(check) = node.check_on(settings.machine) {
             runner.check(node, &record, check)?;
+            record.made.checked = true;
         }
         reporter.note(&format!("{id} came out the same: {}", record.tree));
         record.made.resumed &= fixed.files.resumed;

@@ -197,7 +197,7 @@ fn pack_sources(
         let mut saved = SavedNode::of(plan, id);
         if let Some(folder) = &node.recipe.folder {
             saved.folder = Some(node.key.to_string().into());
-            for path in node.recipe.paths.keys() {
+            for path in node.recipe.paths.keys().filter(|it| !node.recipe.files.contains_key(*it)) {
                 let place = fs_err::canonicalize(folder.join(path))?;
                 let name = format!("{}/{path}", node.key);
                 match place.is_dir() {

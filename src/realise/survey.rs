@@ -72,6 +72,7 @@ pub struct Step {
 pub struct Survey<'a> {
     workspace: &'a Workspace<'a>,
     plan: &'a Plan,
+    pub(super) runner: Runner<'a>,
     pub(super) options: Options,
     /// Those of `options.damaged` that have not been made again yet.
     still_damaged: Mutex<HashSet<Digest>>,
@@ -79,7 +80,8 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub(super) fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
-        Self { workspace, plan, still_damaged: options.damaged.clone().into(), options }
+        let runner = Runner::new(workspace, plan);
+        Self { workspace, plan, runner, still_damaged: options.damaged.clone().into(), options }
     }
 
     /// What realising `wanted` would take, dependencies first.
@@ -152,10 +154,14 @@ impl<'a> Survey<'a> {
     pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
         let node = &self.plan[step.node];
         let machine = self.workspace.settings.machine;
-        let owes_check =
-            |record: &Record| !record.made.checked && admit::can_check(self.plan, node, machine);
+        let can_check = || {
+            node.check_on(machine).is_some()
+                && admit::obstacle_to_check(&self.runner, node).is_none()
+        };
+        let owes_check = |record: &Record| !record.made.checked && can_check();
         match step.action {
             Action::Build if self.builder_for(node).is_some() => node.needs(&[Edge::Run]),
+            Action::Unpack if !can_check() => node.needs(&[Edge::Run]),
             Action::Build | Action::Unpack => node.needs_to_make(machine),
             Action::Pull if step.record.as_ref().is_some_and(owes_check) => {
                 node.needs(node.edges_of_check())
@@ -206,7 +212,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Fails if the node's script cannot run, so that nothing is downloaded in vain.
-    pub(super) fn check_buildable(&self, runner: &Runner, node: &Node) -> Result<()> {
+    pub(super) fn check_buildable(&self, node: &Node) -> Result<()> {
         let id = node.id();
         let platform = node.recipe.builds_on();
         // No cache ever has what is editable.
@@ -225,8 +231,7 @@ impl<'a> Survey<'a> {
                  or hand the build to {machine} (`--builder ssh://HOST`)"
             );
         }
-        let gigabytes = node.recipe.manifest.host.disk_gb.unwrap_or_default();
-        let needed = gigabytes.saturating_mul(1_000_000_000);
+        let needed = node.recipe.manifest.host.disk_bytes();
         let free = host::free_bytes(self.workspace.store.home())?;
         if free < needed && !self.options.work.resume {
             bail!(
@@ -235,8 +240,8 @@ impl<'a> Survey<'a> {
                 "run `mlstore gc`, or point `MLSTORE_HOME` at a larger disk"
             );
         }
-        runner.host_tools(node).context(|| format!("cannot build `{id}`"))?;
-        runner.backend().map(drop)
+        self.runner.host_tools(node).context(|| format!("cannot build `{id}`"))?;
+        self.runner.backend().map(drop)
     }
 
     /// Fails if the node is for this platform, and yet would crash on this processor.

@@ -21,7 +21,7 @@ pub fn export_bundle(
 ) -> Result<()> {
     let mut draft = files::draft(&std::path::absolute(path)?, &[], 0o644)?;
     cache::export(&workspace.store, upload, key, BufWriter::new(&mut draft), workspace.reporter)?;
-    draft.as_file().sync_all()?;
+    files::flush(draft.as_file())?;
     draft.persist(path)?;
     Ok(())
 }

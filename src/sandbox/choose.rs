@@ -51,6 +51,7 @@ impl Backend {
             folder: PathBuf::new(),
             system: None,
             usual_paths: false,
+            system_libraries: Vec::new(),
             network: false,
             interactive: false,
         };

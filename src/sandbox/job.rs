@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use mlstore_store::files;
+use pem::Pem;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::host::Tool;
 use crate::settings;
 
 /// The first argument that makes mlstore the helper.
@@ -56,29 +58,20 @@ pub struct Job {
     pub system: Option<PathBuf>,
     /// Whether all of its tools are in `/bin` and `/usr/bin` too, under a back end that mounts.
     pub usual_paths: bool,
+    /// Libraries that the loader finds if nothing else has them, as on an ordinary Linux. A back
+    /// end that cannot mount shows the host's of the same names.
+    pub system_libraries: Vec<PathBuf>,
     pub network: bool,
     /// Whether the command keeps the terminal.
     pub interactive: bool,
 }
 
-/// Lets a job reach the network as this process does: through its proxy, trusting its CAs.
+/// Lets a job reach the network through this process's proxy.
 pub fn open_network(job: &mut Job) {
     job.network = true;
     let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
     for name in proxies.into_iter().flat_map(|name| [name.into(), name.to_lowercase()]) {
         job.env.extend(settings::variable(&name).map(|value| (name, value)));
-    }
-    let usual = [
-        "/etc/ssl/certs/ca-certificates.crt",
-        "/etc/pki/tls/certs/ca-bundle.crt",
-        "/etc/ssl/cert.pem",
-    ];
-    let mut bundles = settings::path("SSL_CERT_FILE").into_iter().chain(usual.map(PathBuf::from));
-    if let Some(bundle) = bundles.find_map(|path| std::fs::canonicalize(path).ok()) {
-        for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"] {
-            job.env.insert(name.into(), bundle.display().to_string());
-        }
-        job.mounts.push(Mount { source: bundle.clone(), target: bundle, writable: false });
     }
 }
 
@@ -96,11 +89,48 @@ pub fn show_host_system(job: &mut Job) {
 }
 
 impl Job {
+    /// Lets the job read `path` where it lies.
+    pub fn show(&mut self, path: &Path) {
+        self.mounts.push(Mount { source: path.into(), target: path.into(), writable: false });
+    }
+
+    /// Lets the job run one of Apple's tools. The programs of that name in `/usr/bin` only ask
+    /// `xcrun` for the real ones, so those come before them on `PATH`.
+    pub fn offer_tool(&mut self, tool: Tool) {
+        self.show(&tool.folder);
+        for (name, value) in tool.env {
+            self.env.entry(name).or_insert(value);
+        }
+        let path = self.env.entry("PATH".into()).or_default();
+        let mut folders = Vec::from_iter(path.split_terminator(':'));
+        let at = folders.iter().position(|folder| *folder == "/usr/bin").unwrap_or(folders.len());
+        folders.splice(at..at, tool.programs.iter().map(String::as_str));
+        *path = folders.join(":");
+    }
+
+    /// Has the job's tools trust the certificate authorities that mlstore does. They cannot read a
+    /// Mac's keychain, nor all the folders that a Linux system may use, so they get one file.
+    fn trust_roots(&mut self, scratch: &Path) -> Result<()> {
+        let roots = rustls_native_certs::load_native_certs().certs;
+        let roots = Vec::from_iter(roots.iter().map(|root| Pem::new("CERTIFICATE", root.to_vec())));
+        let file = scratch.join("roots.pem");
+        files::write_unflushed(&file, pem::encode_many(&roots).as_bytes())?;
+        for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"] {
+            self.env.insert(name.into(), file.display().to_string());
+        }
+        self.show(&file);
+        Ok(())
+    }
+
     /// Writes the job to a file in `scratch`, and gives the command that starts the helper on it.
     pub(super) fn helper(&self, scratch: &Path) -> Result<Command> {
+        let mut job = self.clone();
+        if job.network {
+            job.trust_roots(scratch)?;
+        }
         let description = scratch.join("job.json");
         let mut file = files::writable().truncate(true).open(&description)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
+        file.write_all(&serde_json::to_vec(&job)?)?;
         // On Linux this is still the running program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {
             "/proc/self/exe".into()

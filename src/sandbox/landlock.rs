@@ -31,14 +31,18 @@ const SYSTEM_LIBRARIES: [&str; 12] = [
     "libnss_",
     "libtinfo.so",
 ];
-/// What shebang lines and the C library name.
-const SYSTEM_FILES: [&str; 10] = [
+/// What shebang lines and the C library name. Python stops if it finds a list of media types, and
+/// may not read it.
+const SYSTEM_FILES: [&str; 13] = [
     "/bin/sh",
     "/bin/bash",
     "/usr/bin/env",
     "/etc/ld.so.cache",
     "/etc/passwd",
     "/etc/group",
+    "/etc/mime.types",
+    "/etc/apache2/mime.types",
+    "/etc/httpd/conf/mime.types",
     "/proc",
     "/sys/devices/system/cpu",
     "/dev/random",
@@ -99,7 +103,7 @@ fn rules(job: &Job) -> Result<RulesetCreated> {
     };
     let mut readable: Vec<_> = mounts(false).collect();
     readable.extend(SYSTEM_FILES.map(PathBuf::from));
-    readable.extend(system_libraries()?);
+    readable.extend(system_libraries(job)?);
     if job.network {
         readable.extend(namespaces::NETWORK_FILES.map(PathBuf::from));
         readable.push("/etc/nsswitch.conf".into());
@@ -137,8 +141,8 @@ fn shared_memory(job: &Job) -> Option<PathBuf> {
     (!holds_ours).then_some(folder)
 }
 
-/// The files of `SYSTEM_LIBRARIES`, from the folders where the host keeps its C library.
-fn system_libraries() -> Result<Vec<PathBuf>> {
+/// The files of `SYSTEM_LIBRARIES` and of the job's, from where the host keeps its C library.
+fn system_libraries(job: &Job) -> Result<Vec<PathBuf>> {
     let triple = format!("{}-linux-gnu", std::env::consts::ARCH);
     let folders =
         [format!("/lib/{triple}"), format!("/usr/lib/{triple}"), "/lib64".into(), "/lib".into()];
@@ -147,6 +151,7 @@ fn system_libraries() -> Result<Vec<PathBuf>> {
         let is_system = |path: &PathBuf| {
             let name = files::name(path);
             name.contains(".so.") && SYSTEM_LIBRARIES.iter().any(|start| name.starts_with(start))
+                || job.system_libraries.iter().any(|library| files::name(library) == name)
         };
         found.extend(files::list(Path::new(&folder))?.into_iter().filter(is_system));
     }

@@ -89,6 +89,10 @@ fn fill_root(job: &Job, root: &Path) -> Result<()> {
     {
         bind(path, &inside(path), false)?;
     }
+    for library in &job.system_libraries {
+        files::create_folder(&root.join("usr/lib64"))?;
+        symlink(library, root.join("usr/lib64").join(files::name(library)))?;
+    }
     for item in &job.mounts {
         bind(&item.source, &inside(&item.target), item.writable)?;
     }

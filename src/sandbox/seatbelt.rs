@@ -10,6 +10,7 @@ use crate::error::Result;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
 const SYSTEM_RULES: &str = include_str!("seatbelt.sb");
+const NETWORK_RULES: &str = include_str!("seatbelt_network.sb");
 
 pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
     let mut words = vec![PROGRAM.into(), "-p".into(), profile(job)?];
@@ -39,8 +40,7 @@ fn profile(job: &Job) -> Result<String> {
         profile += &format!("(allow {access} file-map-executable process-exec (subpath {path}))\n");
     }
     if job.network {
-        profile += "(allow network* mach-lookup)\n";
-        profile += "(allow file-read* (subpath \"/private/etc\") (subpath \"/private/var/run\"))\n";
+        profile += NETWORK_RULES;
     }
     if job.interactive {
         profile += "(allow file-read* file-write* file-ioctl (regex #\"^/dev/tty\"))\n";

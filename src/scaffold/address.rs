@@ -102,8 +102,8 @@ fn check_has_no_login(url: &Url) -> Result<()> {
     if url.query().is_some() {
         bail!(
             "`{shown}` came with a query, which may hold a token, and a manifest is shared";
-            "leave out `?` and what follows; or run `mlstore new` on a downloaded copy, and edit \
-             its `url`"
+            "leave out `?` and what follows; or run `mlstore new FILE` on a downloaded copy, and \
+             edit its `url`"
         );
     } else if public != *url || shown.checked_url().is_err() {
         bail!(

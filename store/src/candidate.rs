@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::layout::Sharing;
-use crate::{Error, PrefixName, Record, Result, Staging, Tree, files};
+use crate::{Error, Record, Result, Staging, Tree, files};
 
 /// A prefix that can be examined and run, but has no record yet. Dropping it deletes it.
 pub struct Candidate<'a> {
@@ -17,12 +17,13 @@ pub struct Candidate<'a> {
 impl<'a> Staging<'a> {
     /// Lays `tree` out at its final place, in place of whatever was there. The caller holds
     /// the key's lock.
-    pub fn lay_out(self, tree: Tree, name: &PrefixName) -> Result<Candidate<'a>> {
+    pub(crate) fn lay_out(self, tree: Tree, record: &Record) -> Result<Candidate<'a>> {
         let store = self.store();
-        let prefix = store.prefix(name);
+        let prefix = store.prefix(&record.prefix);
         files::remove(&prefix)?;
         let candidate = Candidate { staging: self, tree, prefix, admitted: false };
         let Candidate { staging, tree, prefix, .. } = &candidate;
+        let tree = &store.laid_out(record, tree);
         staging.relocate_in_place(tree)?;
         staging
             .with_layout(store.path(), Sharing::Linked, |layout| layout.write_tree(tree, prefix))?;
@@ -45,11 +46,11 @@ impl<'a> Staging<'a> {
             self.relocate_in_place(&tree)?;
             self.disk.flush()?;
             self.move_blobs_in(&tree)?;
-            store.mend_prefix(&tree, &prefix)?;
+            store.mend_prefix(&store.laid_out(record, &tree), &prefix)?;
             return Ok(Candidate { staging: self, tree, prefix, admitted: true });
         }
         store.remove_record(&record.key)?;
-        self.lay_out(tree, &record.prefix)
+        self.lay_out(tree, record)
     }
 }
 

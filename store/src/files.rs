@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use fs_err::os::unix::fs::OpenOptionsExt;
+use rustix::io::Errno;
 
 use crate::FIXED_TIME;
 
@@ -77,8 +78,21 @@ pub fn draft(path: &Path, bytes: &[u8], mode: u32) -> io::Result<tempfile::Named
         }
     };
     file.write_all(bytes)?;
-    file.as_file().sync_all().map_err(naming("flush", path))?;
+    flush(file.as_file()).map_err(naming("flush", path))?;
     Ok(file)
+}
+
+/// Waits until the file is on the disk.
+pub fn flush(file: &std::fs::File) -> io::Result<()> {
+    or_plain_fsync(file.sync_all(), file)
+}
+
+/// On macOS `sync_all` also empties the drive's own cache, which a network volume refuses to do.
+fn or_plain_fsync(outcome: io::Result<()>, file: &std::fs::File) -> io::Result<()> {
+    match outcome.as_ref().err().and_then(Errno::from_io_error) {
+        Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) => Ok(rustix::fs::fsync(file)?),
+        _ => outcome,
+    }
 }
 
 pub(crate) fn is_draft(path: &Path) -> bool {
@@ -154,4 +168,11 @@ pub fn remove(path: &Path) -> io::Result<()> {
         fs_err::remove_dir_all(path)?;
     }
     Ok(())
+}
+
+#[test]
+fn a_flush_that_the_volume_does_not_know_falls_back_and_one_that_failed_does_not() {
+    let file = tempfile::tempfile().unwrap();
+    assert!(or_plain_fsync(Err(Errno::NOTSUP.into()), &file).is_ok());
+    assert!(or_plain_fsync(Err(Errno::IO.into()), &file).is_err());
 }

@@ -191,7 +191,7 @@ mod tests {
             exports: Exports::default(),
             made: Provenance::new(Origin::Unpack, 0),
         };
-        staging.lay_out(tree, &record.prefix).unwrap().admit(&record).unwrap();
+        staging.lay_out(tree, &record).unwrap().admit(&record).unwrap();
         set_age(&store.record_path(&key), days);
         record
     }

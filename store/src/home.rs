@@ -29,6 +29,7 @@ pub struct Store {
     home: PathBuf,
     path: String,
     pub(crate) sign: Signer,
+    pub(crate) is_foreign: fn(&Record) -> bool,
     /// It is opened before the first write.
     disk: OnceLock<Arc<Disk>>,
 }
@@ -50,7 +51,8 @@ impl Store {
                 fs_err::canonicalize(home)?
             }
         };
-        let store = Self { path: store_path(&home)?, home, sign, disk: OnceLock::new() };
+        let path = store_path(&home)?;
+        let store = Self { path, home, sign, is_foreign: |_| false, disk: OnceLock::new() };
         let marker = store.home.join("format.json");
         let Some(bytes) = optional(fs_err::read(&marker))? else {
             // Another mlstore may have made the home, and much in it, in the meantime.

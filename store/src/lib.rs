@@ -5,6 +5,7 @@
 
 mod assembly;
 mod candidate;
+mod case;
 mod checkout;
 mod compare;
 mod digest;
@@ -30,6 +31,7 @@ mod stored;
 mod tree;
 mod verify;
 mod view;
+pub mod work_folder;
 
 pub use assembly::Assembly;
 pub use candidate::Candidate;

@@ -30,7 +30,7 @@ impl Store {
         let root = self.prefix(&record.prefix);
         let is_complete = self.restore_blobs(&tree, &root)?;
         if is_complete {
-            self.mend_prefix(&tree, &root)?;
+            self.mend_prefix(&self.laid_out(&record, &tree), &root)?;
         }
         Ok(is_complete && self.check_references(&record).is_ok())
     }
@@ -63,7 +63,7 @@ impl Store {
         let mut draft = files::writable().open(scratch.path().join("blob"))?;
         io::copy(&mut fs_err::File::open(copy)?, &mut draft)?;
         files::seal(&draft, blob.mode())?;
-        draft.sync_all()?;
+        files::flush(draft.file())?;
         let stored = self.blob_path(blob);
         files::create_folder(&stored.with_file_name(""))?;
         Ok(replace(draft.path(), &stored)?)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::folders::SCRATCH_START;
-use crate::{Folder, Lock, Result, Store, files};
+use crate::{Folder, Lock, Result, Store, files, work_folder};
 
 /// A folder that is deleted when it is dropped, or after its process died.
 pub struct Scratch {
@@ -20,7 +20,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // What cannot go now is cleared by the next sweep.
-        let _ = files::remove(&self.path);
+        let _ = work_folder::remove_holder(&self.path);
     }
 }
 

@@ -55,9 +55,14 @@ impl Store {
         let tree = self.tree(&record.tree)?;
         let root = self.prefix(&record.prefix);
         if root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let laid_out = self.laid_out(record, &tree);
             let differences = self.with_layout(self.path(), Sharing::Copied, |layout| {
-                layout.differences(&tree, &root, whole)
+                layout.differences(&laid_out, &root, whole)
             });
+            self.hash_blobs(&tree, whole);
+            let left_out = tree.files().filter(|(path, _)| laid_out.get(path.as_str()).is_none());
+            let lost = left_out.filter(|(_, blob)| !whole.contains_key(blob));
+            damage.problems.extend(lost.map(|(path, _)| format!("`{path}` has a damaged blob")));
             damage.problems.extend(differences.iter().map(ToString::to_string));
         } else {
             damage.problems.push("its prefix is missing".into());

@@ -326,17 +326,6 @@ fn a_failed_builds_log_names_the_package_to_add() {
 }
 
 #[test]
-fn doctor_alone_checks_the_machine() {
-    let site = Site::new();
-    site.with("PYTHONPATH", "/x")
-        .ok("mlstore doctor")
-        .says("sandbox")
-        .says("free for")
-        .says("PYTHONPATH");
-    site.fails("mlstore doctor --cache nowhere").says("no such folder");
-}
-
-#[test]
 fn garbled_binaries_give_findings_and_never_a_panic() {
     let site = ELF.site_with(&format!(
         "library libf.so {DEFINES_F}; program elf {USES_F} libf.so $here; \
@@ -379,4 +368,15 @@ fn garbled_binaries_give_findings_and_never_a_panic() {
     for platform in [ELF.platform, MACH_O.platform] {
         assert!(matches!(site.sh(&format!("mlstore build a-{platform}")).code, Some(0 | 1)));
     }
+}
+
+#[test]
+fn a_header_that_dyld_refuses_is_reported_if_its_sdk_is_new_enough() {
+    let site = MACH_O.site_with(&format!(
+        "for sdk in 11.0 12.0; do
+            library $sdk.dylib {DEFINES_F} -Wl,-no_uuid,-platform_version,macos,11.0,$sdk
+        done"
+    ));
+    MACH_O.doctor(&site, "11.0.dylib").exits(0);
+    MACH_O.doctor(&site, "12.0.dylib").exits(1).says("refused-by-dyld").says("missing LC_UUID");
 }

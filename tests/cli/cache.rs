@@ -458,8 +458,9 @@ fn a_secret_key_does_not_leave_in_a_package() {
     site.ok("mlstore cache keygen ~/other.key").never_says("warning");
     site.ok("cp team.key ~/team.key");
     // As it was written, as an editor on Windows saves it, and as a variable in a file.
-    for edit in ["true", "sed -i 's/$/\\r/' team.key", "sed -i 's/^/export KEY=/' team.key"] {
-        site.ok(&format!("{edit}; mlstore build"));
+    let key = site.read("team.key");
+    for text in [key.clone(), key.replace('\n', "\r\n"), format!("export KEY={key}")] {
+        site.ok(&format!("printf %s '{text}' > team.key; mlstore build"));
         for command in [
             "cache push --to ~/cache --key ~/team.key",
             "export --to ~/a.mlstore --key ~/other.key",

@@ -2,17 +2,17 @@
 
 use crate::support::Site;
 
-const XCODE: &str = "host.tools.apple-clang = '>=13'\nexport.library-path = ['lib']";
+const LIBRARY: &str = "deps.build = ['cc']\nexport.library-path = ['lib']";
 
 fn site() -> Site {
     let site = Site::new();
     site.scripted(
         "a",
-        XCODE,
+        LIBRARY,
         "mkdir $out/lib $out/bin
-        cc -dynamiclib -Wl,-headerpad_max_install_names -o $out/lib/liba.dylib -xc - \
+        cc -dynamiclib -o $out/lib/liba.dylib -xc - \
             <<< \"const char *place(void) { return \\\"$out\\\"; }\"
-        cc -Wl,-headerpad_max_install_names -o $out/bin/a -xc - -L$out/lib -la \
+        cc -o $out/bin/a -xc - -L$out/lib -la \
             <<< '#include <stdio.h>
           #include <stdlib.h>
           const char *place(void);
@@ -62,7 +62,7 @@ fn tensorflow_loads_when_linked_and_by_dlopen_alone() {
 fn the_build_folder_is_in_no_file_name_that_is_compiled_in() {
     let site = Site::new();
     let script = r#"mkdir $out/lib; echo 'const char *name = __FILE__;' > a.c
-        cc -dynamiclib -Wl,-headerpad_max_install_names -o $out/lib/liba.dylib $PWD/a.c"#;
-    site.scripted("a", XCODE, script);
+        cc -dynamiclib -o $out/lib/liba.dylib $PWD/a.c"#;
+    site.scripted("a", LIBRARY, script);
     site.ok("grep -c /build/source/a.c $(mlstore build a)/lib/liba.dylib").prints("1");
 }

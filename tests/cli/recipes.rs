@@ -71,7 +71,7 @@ fn a_fetched_commit_needs_no_repository() {
         }
     });
     site.manifest("a", &format!("[[source]]\ngit = '{}/lib.git'\nrev = '{commit}'", server.url));
-    site.fails("mlstore build a --offline").says("mlstore fetch");
+    site.fails("mlstore build a --offline").says("with a network");
     assert_eq!(server.requests(), 0);
     site.ok("mlstore fetch a --to usb; mlstore lock a").says("1 file");
     let requests = server.requests();

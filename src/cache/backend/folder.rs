@@ -44,7 +44,7 @@ impl Folder {
     }
 
     pub fn publish(&self, kind: ObjectKind, name: &str, draft: NamedTempFile) -> Result<bool> {
-        draft.as_file().sync_all()?;
+        files::flush(draft.as_file())?;
         let path = self.path(kind, name);
         let outcome = match kind {
             ObjectKind::Records => draft.persist_noclobber(path),

@@ -64,7 +64,7 @@ fn explain(response: Response, method: &Method) -> Result<Response, Failure> {
     match status.as_u16() {
         401 | 403 => Err(bad_login(status).into()),
         507 => Err(error
-            .hint("the cache's disk is full: free some space with `mlstore cache gc`")
+            .hint("the cache's disk is full: free some space with `mlstore cache gc URL`")
             .into()),
         404 | 405 | 501 if method != Method::GET => Err(error
             .hint("a static web server is for reading: push to the folder that it serves")
@@ -116,7 +116,7 @@ impl Backend for Web {
         let response =
             self.send(Method::GET, kind.path("").trim_end_matches('/'), &[], |request| request)?;
         serde_json::from_reader(std::io::BufReader::new(response))
-            .context(|| "it is no `mlstore cache serve`, so it cannot list its files")
+            .context(|| "it is not mlstore's cache server, so it cannot list its files")
     }
 
     fn delete(&self, kind: ObjectKind, name: &str) -> Result<()> {

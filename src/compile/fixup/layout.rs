@@ -48,14 +48,11 @@ pub fn apply(layout: &Layout, all: Tree) -> Result<Tree> {
 
 /// A Mac's disk usually ignores case, and a Linux host would not notice.
 pub fn check_case(tree: &Tree) -> Result<()> {
-    let mut seen = std::collections::HashMap::new();
-    for (path, _) in tree.iter() {
-        if let Some(other) = seen.insert(path.as_str().to_lowercase(), path) {
-            bail!(
-                "`{other}` and `{path}` differ only in case, and a Mac cannot hold both";
-                "drop one with `layout.remove`"
-            );
-        }
+    match tree.case_twins().next() {
+        Some((one, other)) => bail!(
+            "`{one}` and `{other}` differ only in case, and a Mac cannot hold both";
+            "drop one with `layout.remove`"
+        ),
+        None => Ok(()),
     }
-    Ok(())
 }

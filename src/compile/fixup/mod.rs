@@ -2,6 +2,7 @@
 //!
 //! They give the same result on any host.
 
+mod build_notes;
 mod exports;
 mod layout;
 mod pkg_config;
@@ -21,8 +22,9 @@ pub fn fix_up(subject: &Subject, tree: Tree, staging: &Staging) -> Result<(Tree,
     if subject.node.id().platform.os == Os::Darwin {
         layout::check_case(&tree)?;
     }
-    if subject.build_folder.is_some() {
+    if let Some(folder) = subject.build_folder {
         static_libraries::drop_times_and_owners(&mut tree, staging)?;
+        build_notes::settle_build_folder(subject.node, folder, &mut tree, staging)?;
     }
     run_paths::set(subject, &mut tree, staging)?;
     if let Some(error) = subject.dependencies.iter().find_map(Dependency::read_error) {

@@ -1,16 +1,16 @@
-//! `mlstore doctor`: the audit, for files that are not in the store, and for the machine itself.
+//! The audit, for files that are not in the store.
 
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Record, Scratch, Tree, files};
 
-use crate::audit::{self, Audit, Finding, Hosts, Kind, Search, Severity, Subject, System};
-use crate::error::{Context, Error, Result, bail};
+use crate::audit::{self, Audit, Finding, Hosts, Search, Severity, Subject, System};
+use crate::error::{Context, Result, bail};
 use crate::model::{Download, Id, Os, Platform};
 use crate::python::WheelTag;
 use crate::workspace::Workspace;
-use crate::{archive, plan, settings, words};
+use crate::{archive, plan, settings};
 
 pub struct Examination<'a> {
     pub workspace: &'a Workspace<'a>,
@@ -145,24 +145,4 @@ impl Examination<'_> {
         staging.check_out(&joined, &root, PLACEHOLDER)?;
         Ok(scratch)
     }
-}
-
-/// What is well comes as notes.
-pub fn examine_machine(workspace: &Workspace) -> Vec<Finding> {
-    let Workspace { settings, store, caches, .. } = workspace;
-    let scratch = store.scratch().map_err(Error::from);
-    let folder = scratch.as_ref().map(Scratch::path).map_err(Clone::clone);
-    let mut findings = audit::check_machine(settings, store.home(), folder);
-    for (address, health) in caches.health() {
-        let finding =
-            |text: String| Finding::error(Kind::Machine, format!("cache {address}"), text);
-        findings.push(match health {
-            Ok(keys) => finding(format!("it answers, with {} trusted", words::count(keys, "key")))
-                .at_most(Severity::Note),
-            Err(error) => finding(error.to_string())
-                .seen_as("packages are built, not pulled")
-                .remedy(error.hints().join("; ")),
-        });
-    }
-    findings
 }
