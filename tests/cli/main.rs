@@ -6,6 +6,8 @@ mod support;
 mod archives;
 #[cfg(target_os = "linux")]
 mod audit;
+#[cfg(target_os = "linux")]
+mod back_ends;
 mod bytecode;
 mod cache;
 mod cache_backends;
@@ -19,11 +21,15 @@ mod downloads;
 mod environments;
 mod faults;
 #[cfg(target_os = "linux")]
+mod first_hour;
+#[cfg(target_os = "linux")]
 mod for_macs;
 mod formats;
+mod hints;
 mod integrity;
 #[cfg(target_os = "linux")]
 mod large_files;
+#[cfg(target_os = "linux")]
 mod linking;
 mod manifests;
 mod manual;
@@ -47,4 +53,6 @@ mod recipes;
 mod sandbox;
 mod serving;
 mod shells;
+#[cfg(target_os = "linux")]
+mod stand_in_mac;
 mod store;

@@ -2,24 +2,13 @@
 
 use crate::support::{Site, repository};
 
-/// The `sh` blocks of a page, but for the lines that build or test mlstore itself.
-#[cfg(target_os = "linux")]
-fn commands(page: &str) -> String {
-    let text = std::fs::read_to_string(repository(page)).unwrap();
-    let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let lines = blocks
-        .flat_map(str::lines)
-        .filter(|line| !line.starts_with("cargo test") && !line.starts_with("cargo install"));
-    lines.map(|line| line.replace("cargo run --", "mlstore") + "\n").collect()
-}
-
 #[cfg(target_os = "linux")]
 #[test]
 fn the_commands_of_the_readme_and_of_getting_started_work() {
     let site = Site::new().with("SHELL", "/bin/bash");
     site.copy_in("examples", "examples");
-    site.ok(&commands("README.md")).says("TensorFlow 2.8.0");
-    site.ok(&commands("docs/getting-started.md"))
+    site.ok(&crate::support::commands_in("README.md")).says("TensorFlow 2.8.0");
+    site.ok(&crate::support::commands_in("docs/getting-started.md"))
         .says("\n2.2.6\n")
         .says("Hello from")
         .says("pulling hello")

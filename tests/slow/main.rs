@@ -4,6 +4,7 @@
 mod support;
 
 mod chaos;
+mod cmake;
 mod cross;
 mod ecosystem;
 mod images;
@@ -13,5 +14,6 @@ mod mixed;
 mod repositories;
 mod sources;
 mod stacks;
+mod stand_in_mac;
 mod stand_ins;
 mod tensorflow;

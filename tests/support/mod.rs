@@ -4,8 +4,11 @@
 
 mod caches;
 mod channel;
+mod hints;
 mod image;
 mod index;
+#[cfg(target_os = "linux")]
+mod mac;
 mod packages;
 mod process;
 mod server;
@@ -14,6 +17,7 @@ mod site;
 
 pub use caches::Backend;
 pub use channel::{Channel, CondaPackage};
+pub use hints::{faults_in_advice, literals};
 pub use index::Index;
 pub use packages::{noise, sha256, tar_of, wheel, zip_of};
 pub use process::{Outcome, Running, wait_until};
@@ -24,4 +28,14 @@ pub use site::Site;
 /// A path in the checkout.
 pub fn repository(path: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The `sh` blocks of a page, but for the lines that build or test mlstore itself.
+pub fn commands_in(page: &str) -> String {
+    let text = std::fs::read_to_string(repository(page)).unwrap();
+    let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let lines = blocks
+        .flat_map(str::lines)
+        .filter(|line| !line.starts_with("cargo test") && !line.starts_with("cargo install"));
+    lines.map(|line| line.replace("cargo run --", "mlstore") + "\n").collect()
 }

@@ -51,6 +51,14 @@ impl Outcome {
         self.expect(|outcome| outcome.stdout.trim() == text, &format!("just {text:?}"))
     }
 
+    /// The command in a hint that starts so.
+    #[track_caller]
+    pub fn suggests(&self, start: &str) -> String {
+        let hints = self.stderr.lines().filter(|line| line.starts_with("hint: "));
+        let mut literals = hints.flat_map(|hint| hint.split('`'));
+        literals.find(|literal| literal.starts_with(start)).expect(&self.stderr).into()
+    }
+
     pub fn text(&self) -> String {
         self.stdout.trim().into()
     }

@@ -81,6 +81,8 @@ pub struct Site {
     pub folder: PathBuf,
     pub home: PathBuf,
     user: Option<u32>,
+    /// A program that starts each script's shell.
+    entry: Option<PathBuf>,
     env: BTreeMap<String, String>,
     /// That of the site's manifests.
     pub version: String,
@@ -104,6 +106,7 @@ impl Site {
             folder,
             home: PathBuf::new(),
             user: is_root().then_some(USERS[0]),
+            entry: None,
             env,
             version: "1.0".into(),
         };
@@ -114,6 +117,19 @@ impl Site {
     pub fn warm() -> Self {
         let site = Self::new();
         Self { version: files::name(&site.top.0).into(), ..site }.at(SHARED.join("home"))
+    }
+
+    /// As `warm`, for a `static`, which is never dropped. Its folder goes with this program's others.
+    pub(super) fn lasting(name: &str) -> Self {
+        let top = PROGRAMS.0.join(name);
+        files::create_folder(&top.join("work")).unwrap();
+        files::set_mode(&top.join("work"), 0o777).unwrap();
+        let site = Self { folder: top.join("work"), top: Arc::new(Top(top)), ..Self::new() };
+        site.another_home("one").at(SHARED.join("home"))
+    }
+
+    pub(super) fn entered_by(&self, program: PathBuf) -> Self {
+        Self { entry: Some(program), ..self.clone() }
     }
 
     pub fn at(self, home: PathBuf) -> Self {
@@ -202,6 +218,16 @@ impl Site {
         }
     }
 
+    /// The smallest package `stock` that a build back end makes, whose module `_core` is compiled.
+    pub fn stock_project(&self, back_end: &str) {
+        self.copy_in("tests/fixtures/back-ends/shared", ".");
+        self.copy_in(&format!("tests/fixtures/back-ends/{back_end}"), ".");
+        self.write("src/stock/__init__.py", "");
+        // A warm home must not have the build already.
+        let nonce = format!("# {}\n", self.version);
+        self.write("pyproject.toml", nonce + &self.read("pyproject.toml"));
+    }
+
     pub fn manifest(&self, name: &str, text: &str) {
         self.write(&format!("manifests/{name}/{}.toml", self.version), text);
     }
@@ -237,14 +263,17 @@ impl Site {
     pub fn spawn(&self, script: &str) -> Running {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let logs = [(); 2].map(|()| self.top.0.join(format!("log{}", COUNT.fetch_add(1, Relaxed))));
-        let mut command = self.command("/bin/bash");
+        let mut command = self.command(self.entry.as_deref().unwrap_or("/bin/bash".as_ref()));
+        command.args(self.entry.iter().map(|_| "/bin/bash"));
         command.args(["--norc", "-e", "-o", "pipefail", "-c", script]);
         Running::start(command, script, logs)
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> Outcome {
-        self.spawn(script).finish().never_says("panicked at")
+        let outcome = self.spawn(script).finish().never_says("panicked at");
+        self.check_hints(&outcome);
+        outcome
     }
 
     #[track_caller]
