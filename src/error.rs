@@ -153,17 +153,17 @@ impl From<Error> for Box<Cause> {
     }
 }
 
-pub trait Context<T> {
+pub trait WithContext<T> {
     fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T>;
 }
 
-impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+impl<T, E: Into<Error>> WithContext<T> for Result<T, E> {
     fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T> {
         self.map_err(|error| error.into().context(message()))
     }
 }
 
-impl<T> Context<T> for Option<T> {
+impl<T> WithContext<T> for Option<T> {
     fn context<M: Display>(self, message: impl FnOnce() -> M) -> Result<T> {
         self.ok_or_else(|| Error::new(message()))
     }

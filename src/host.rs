@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Host, HostTool, Os, system_version};
 use crate::settings;
 

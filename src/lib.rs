@@ -12,19 +12,23 @@ mod clashes;
 mod cli;
 mod compile;
 mod conda;
+mod context;
 mod derived;
 mod doctor;
 mod environment;
 mod error;
 mod gc;
 mod host;
+mod ini;
 mod lock;
 mod model;
 mod net;
 mod open_files;
 mod pack;
 mod parallel;
+mod paths;
 mod plan;
+mod project;
 mod python;
 mod realise;
 mod report;
@@ -35,7 +39,6 @@ mod settings;
 mod testing;
 mod text;
 mod words;
-mod workspace;
 
 /// Runs the command that this process was started with.
 ///

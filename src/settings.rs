@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::Platform;
 use crate::text::Text;
 
@@ -164,6 +164,11 @@ pub fn path(name: &str) -> Option<PathBuf> {
 
 pub fn user_home() -> Option<PathBuf> {
     path("HOME")
+}
+
+pub fn system_config_folders() -> impl Iterator<Item = PathBuf> {
+    let list = variable("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
+    Vec::from_iter(std::env::split_paths(&list)).into_iter()
 }
 
 pub fn config_folder() -> Option<PathBuf> {

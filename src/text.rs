@@ -1,13 +1,19 @@
 //! Reading the files that people write, with errors that point at the line.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
 use mlstore_store::files;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::words;
+
+/// For what programs write. A byte order mark chooses the encoding, and is dropped.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into()
+}
 
 /// A file's text, the same whichever editor saved it.
 #[derive(Clone)]
@@ -20,6 +26,17 @@ pub struct Text {
 impl Text {
     pub fn read(path: &Path) -> Result<Self> {
         Self::new(path.display().to_string(), &fs_err::read(path)?)
+    }
+
+    /// For another tool's settings: `None` if there is no such file. One that cannot be read is an
+    /// error, because going on without it would ask a public host for a team's private packages.
+    pub fn read_if_any(path: &Path) -> Result<Option<Self>> {
+        Self::read(path).map(Some).or_else(|error| match error.io_kind() {
+            Some(ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            // A folder on the way is closed, as another user's home is.
+            Some(ErrorKind::PermissionDenied) if !path.exists() => Ok(None),
+            _ => Err(error),
+        })
     }
 
     pub fn new(name: String, bytes: &[u8]) -> Result<Self> {

@@ -9,7 +9,7 @@ use mlstore_store::{Entry, RelPath, Staging, Tree};
 use tar::EntryType;
 
 use super::decompress;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::parallel::{self, Slot, Slots};
 use crate::words;
 

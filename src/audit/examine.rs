@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mlstore_store::files;
 use rayon::prelude::*;
 
-use super::finding::{Finding, Kind, Severity};
+use super::finding::{Finding, FindingKind, Severity};
 use super::loader::{Loaded, Loader};
 use super::missing::{explain, is_named_as_library};
 use super::subject::{Audit, Hosts, Subject};
@@ -133,7 +133,7 @@ impl Examiner<'_> {
         let loader = image.interpreter.as_ref()?;
         (self.is_this_machine() && !Path::new(loader).exists()).then(|| {
             let problem = format!("its loader `{loader}` is not there");
-            Finding::error(Kind::MissingLibrary, name, problem)
+            Finding::error(FindingKind::MissingLibrary, name, problem)
                 .seen_as("No such file or directory, though the program is there")
                 .remedy("use a build for this system's C library")
         })
@@ -248,9 +248,12 @@ impl Examiner<'_> {
                 "`Exec format error`, `invalid ELF header`, or `cannot open shared object file`"
             }
         };
-        let finding =
-            Finding::error(Kind::WrongPlatform, name, format!("it is for {found}, not {wanted}"))
-                .seen_as(symptom);
+        let finding = Finding::error(
+            FindingKind::WrongPlatform,
+            name,
+            format!("it is for {found}, not {wanted}"),
+        )
+        .seen_as(symptom);
         finding.remedy(format!(
             "use a build for {wanted}; `doctor --platform` examines it for another"
         ))
@@ -272,7 +275,7 @@ impl Examiner<'_> {
             Os::Linux => format!("version `GLIBC_{minimum}' not found, on an older system"),
         };
         let finding = Finding::error(
-            Kind::TooNew,
+            FindingKind::TooNew,
             &subject.name,
             format!("{who} needs {system} {minimum}, and is meant for {target}"),
         )
@@ -291,7 +294,7 @@ impl Examiner<'_> {
             Ok(_) => return None,
             Err(error) => format!("its code signature is broken: {error}"),
         };
-        let finding = Finding::error(Kind::BadSignature, &subject.name, problem)
+        let finding = Finding::error(FindingKind::BadSignature, &subject.name, problem)
             .seen_as("`Killed: 9`, or `code signature invalid`");
         Some(finding.remedy("sign a copy with `codesign -f -s -`, and move it into place"))
     }
@@ -299,22 +302,26 @@ impl Examiner<'_> {
 
 fn malformed(subject: &Subject, error: &Error) -> Finding {
     let problem = format!("it cannot be read, or is cut short or garbled: {error}");
-    Finding::error(Kind::Malformed, &subject.name, problem)
+    Finding::error(FindingKind::Malformed, &subject.name, problem)
         .seen_as("`file too short`, `invalid ELF header`, `not a mach-o file`, or a bus error")
         .remedy("download or build it again")
 }
 
 fn repeated_run_path(name: &str, path: &str) -> Finding {
-    Finding::error(Kind::RepeatedRunPath, name, format!("it has the run path `{path}` twice"))
-        .seen_as(format!("duplicate LC_RPATH '{path}', from macOS 15.4"))
-        .remedy(
-            "drop one with `install_name_tool -delete_rpath`; \
+    Finding::error(
+        FindingKind::RepeatedRunPath,
+        name,
+        format!("it has the run path `{path}` twice"),
+    )
+    .seen_as(format!("duplicate LC_RPATH '{path}', from macOS 15.4"))
+    .remedy(
+        "drop one with `install_name_tool -delete_rpath`; \
              for conda packages that an earlier mlstore locked, run `mlstore update`",
-        )
+    )
 }
 
 fn refused_by_dyld(name: &str, words: &str) -> Finding {
-    Finding::error(Kind::RefusedByDyld, name, format!("macOS would not load it: {words}"))
+    Finding::error(FindingKind::RefusedByDyld, name, format!("macOS would not load it: {words}"))
         .seen_as(words)
         .remedy("link it again with a current linker and its usual options, and do not strip it")
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, files};
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, FindingKind};
 use super::system;
 use crate::model::Os;
 
@@ -15,7 +15,7 @@ pub fn shadows(os: Os, name: &str) -> Option<Finding> {
         "it is on `{}`, where it takes the place of the system's library",
         os.loader_variable()
     );
-    let finding = Finding::error(Kind::ShadowsSystem, name, problem)
+    let finding = Finding::error(FindingKind::ShadowsSystem, name, problem)
         .seen_as("the system's git, ssh or curl fails with a missing symbol");
     let finding =
         finding.remedy("keep it out of `library-path`: files that need it find it by run path");
@@ -37,7 +37,7 @@ pub fn duplicates(paths: impl IntoIterator<Item = PathBuf>) -> Vec<Finding> {
             let earlier = first.entry(name.into()).or_insert(path.clone());
             if *earlier != path && content(earlier) != content(&path) {
                 let finding = Finding::error(
-                    Kind::DuplicateLibrary,
+                    FindingKind::DuplicateLibrary,
                     path.display(),
                     format!("another library of this name is `{}`", earlier.display()),
                 );

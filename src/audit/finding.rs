@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-pub use crate::model::FindingKind as Kind;
+pub use crate::model::FindingKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -16,7 +16,7 @@ pub enum Severity {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    pub kind: Kind,
+    pub kind: FindingKind,
     pub severity: Severity,
     pub file: String,
     /// What is wrong.
@@ -28,7 +28,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn error(kind: Kind, file: impl ToString, problem: impl ToString) -> Self {
+    pub fn error(kind: FindingKind, file: impl ToString, problem: impl ToString) -> Self {
         Self {
             kind,
             severity: Severity::Error,

@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use mlstore_store::PrefixName;
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, FindingKind};
 
 /// Stands for a whole copy of the placeholder, so that what remains of it is a cut-up one.
 const STORE: &str = "\0\x01store\x01";
@@ -98,7 +98,7 @@ impl Leftovers {
         }
         let hidden = is_hidden.then(|| {
             let finding = Finding::error(
-                Kind::HiddenPrefix,
+                FindingKind::HiddenPrefix,
                 name,
                 "it holds the store's path cut up or in wide characters, which cannot be rewritten",
             );
@@ -108,7 +108,7 @@ impl Leftovers {
         });
         let folders = folders.into_iter().map(|folder| {
             let finding = Finding::error(
-                Kind::HostReference,
+                FindingKind::HostReference,
                 name,
                 format!("it names `{folder}`, which users do not have"),
             );
@@ -118,7 +118,7 @@ impl Leftovers {
         });
         let undeclared = undeclared.into_iter().map(|prefix| {
             let finding = Finding::error(
-                Kind::UndeclaredReference,
+                FindingKind::UndeclaredReference,
                 name,
                 format!("it refers to `{}`, which is not a run dependency", &prefix[33..]),
             );

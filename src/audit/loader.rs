@@ -10,7 +10,7 @@ use memmap2::Mmap;
 
 use super::system;
 use crate::binary::{self, Image, Import, Kind, Needed, Symbols, leaf};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Arch, Os, Platform};
 use crate::parallel::locked;
 

@@ -1,12 +1,12 @@
 //! Whether this machine's processor can run a package.
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, FindingKind};
 use crate::{host, words};
 
 pub fn missing_cpu_features(package: &str, features: &[String]) -> Option<Finding> {
     let missing = host::lacking_cpu_features(features);
     let finding = Finding::error(
-        Kind::CpuLevel,
+        FindingKind::CpuLevel,
         package,
         format!("it needs a processor with {}, which this one lacks", words::quoted(&missing)),
     );

@@ -2,7 +2,7 @@
 
 use mlstore_store::files;
 
-use super::finding::{Finding, Kind};
+use super::finding::{Finding, FindingKind};
 use super::loader::{Loader, Missing, Scope};
 use crate::binary::leaf;
 use crate::model::Os;
@@ -75,7 +75,7 @@ pub fn explain(loader: &Loader, file: &str, scope: &Scope, missing: &Missing) ->
         member.file.image.os.loader_variable()
     );
     let finding = Finding::error(
-        Kind::MissingLibrary,
+        FindingKind::MissingLibrary,
         file,
         format!("{who} needs `{name}`, which will not be found ({looked})"),
     );

@@ -20,7 +20,7 @@ mod system;
 
 pub use build_log::advise;
 pub use exported::{duplicates, shadows};
-pub use finding::{Finding, Kind, Severity};
+pub use finding::{Finding, FindingKind, Severity};
 pub use leftovers::Leftovers;
 pub use loader::{Search, System};
 pub use machine::missing_cpu_features;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::finding::{Finding, Kind, Severity};
+use super::finding::{Finding, FindingKind, Severity};
 use super::loader::System;
 use super::subject::{Audit, Subject};
 use super::system;
@@ -118,7 +118,7 @@ pub fn check(audit: &Audit, subject: &Subject) -> Result<Vec<Finding>> {
     let (inherited, missing) = follow_requires(&file, &search_path(audit, subject));
     let flags = &file.flags;
     let broken = |problem: String, symptom: String, remedy: String| {
-        Finding::error(Kind::BrokenPkgConfig, &subject.name, problem)
+        Finding::error(FindingKind::BrokenPkgConfig, &subject.name, problem)
             .seen_as(symptom)
             .remedy(remedy)
     };

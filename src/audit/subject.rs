@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::finding::{Finding, Kind, Severity};
+use super::finding::{Finding, FindingKind, Severity};
 use super::loader::Search;
 
 /// These folders hold software that one machine has and the next may lack.
@@ -58,7 +58,7 @@ impl Audit {
         let severity = if self.store.is_some() { Severity::Error } else { Severity::Warning };
         is_foreign.then(|| {
             let problem = format!("its {role} is `{path}`, a place on one machine");
-            Finding::error(Kind::HostReference, &subject.name, problem)
+            Finding::error(FindingKind::HostReference, &subject.name, problem)
                 .seen_as("it works here, and fails or takes another library on the next machine")
                 .remedy("take that from a package in `deps.run`, and drop the path")
                 .at_most(severity)

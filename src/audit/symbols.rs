@@ -1,6 +1,6 @@
 //! Symbols and symbol versions that nothing in a scope defines.
 
-use super::finding::{Finding, Kind, Severity};
+use super::finding::{Finding, FindingKind, Severity};
 use super::loader::{Loader, Member, Scope};
 use super::names;
 use crate::binary::{self, Import, Symbols, leaf};
@@ -78,7 +78,7 @@ pub fn check(
                     "{who} needs version {version} of `{library}`, which `{}` is too old to have",
                     scope.members[found].path.display()
                 );
-                let finding = Finding::error(Kind::MissingVersion, file, problem)
+                let finding = Finding::error(FindingKind::MissingVersion, file, problem)
                     .seen_as(format!("version `{version}' not found"))
                     .remedy("use a newer build of that library, or link against the older one");
                 findings.push(finding);
@@ -120,7 +120,7 @@ fn take_host_symbols(
     let count = words::count(before - missing.len(), "symbol");
     let by = host.as_deref().unwrap_or("Python");
     let problem = format!("{who} takes {count} from the process that loads it, such as from {by}");
-    let finding = Finding::error(Kind::HostSymbol, file, problem)
+    let finding = Finding::error(FindingKind::HostSymbol, file, problem)
         .seen_as("an undefined symbol, if it is loaded alone")
         .remedy("nothing, if it is a plugin; else link it with that library");
     Some(finding.at_most(if is_python { Severity::Note } else { Severity::Warning }))
@@ -177,7 +177,7 @@ fn describe(
                      for a plugin, examine it together with its host"
                 .into(),
         };
-        Finding::error(Kind::UndefinedSymbol, file, problem).seen_as(symptom).remedy(remedy)
+        Finding::error(FindingKind::UndefinedSymbol, file, problem).seen_as(symptom).remedy(remedy)
     };
     let mut findings: Vec<_> = missing.iter().take(SHOWN).map(one).collect();
     if let Some(last) = findings.last_mut().filter(|_| missing.len() > SHOWN) {

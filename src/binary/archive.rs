@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bytes::Bytes;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 pub const MAGIC: &[u8] = b"!<arch>\n";
 /// A member's time, user and group, all zero.

@@ -3,7 +3,7 @@
 //! The macros here read one field of a C struct, such as goblin's, straight from a mapped file.
 //! The struct gives the field's offset and width, and nothing else of the file is touched.
 
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// The offset of a field in a `#[repr(C)]` struct: `offset!(Header64.ncmds)`.
 macro_rules! offset {

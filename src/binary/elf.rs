@@ -8,7 +8,7 @@ use goblin::elf::{Header, ProgramHeader};
 use goblin::elf64::dynamic::{Dyn, SIZEOF_DYN};
 
 use super::bytes::{Bytes, field};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 pub(super) const CONTEXT: Ctx = Ctx { container: Container::Big, le: Endian::Little };

@@ -19,7 +19,7 @@ use goblin::elf64::sym::{SIZEOF_SYM, Sym};
 use super::bytes::{offset, wide_field};
 use super::elf::{CONTEXT, Elf};
 use super::image::Image;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 
 const END_OF_TABLE: Dyn = Dyn { d_tag: DT_NULL, d_val: 0 };
 /// A file whose segments reach beyond this address is garbled.

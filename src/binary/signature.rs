@@ -11,7 +11,7 @@ use mlstore_store::Digest;
 
 use super::bytes::{Bytes, field, offset, wide_field};
 use super::macho::{self, Command, MachO};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 
 const SUPER_BLOB: u32 = 0xfade_0cc0;
 const CODE_DIRECTORY: u32 = 0xfade_0c02;

@@ -12,7 +12,7 @@ use super::backend::{Address, Answer, Backend, Folder, Object, ObjectKind, Query
 use super::index::Index;
 use super::retry::Retry;
 use super::signed::Signed;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, WithContext};
 use crate::model::Id;
 use crate::net::http::Failure;
 use crate::settings::Settings;

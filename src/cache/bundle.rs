@@ -10,7 +10,7 @@ use super::format;
 use super::keys::{PublicKey, SecretKey};
 use super::pull::{self, Admit, Source};
 use super::push::{Upload, push};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::report::Reporter;
 
 const KINDS: [ObjectKind; 3] = [ObjectKind::Packs, ObjectKind::Indexes, ObjectKind::Records];

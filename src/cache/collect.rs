@@ -9,7 +9,7 @@ use super::backend::ObjectKind;
 use super::lease::{Lease, Role, with_lease};
 use super::policy::{File, Inventory, Package, Policy, Reading};
 use super::signed::Signed;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 use crate::report::Reporter;
 use crate::{derived, parallel, settings};
 

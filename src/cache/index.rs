@@ -7,7 +7,7 @@ use fastcdc::v2020::StreamCDC;
 use mlstore_store::{Digest, Tree};
 
 use super::format;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 
 const FORMAT: &[u8] = b"mlstore-index 1\n";
 /// A file up to this size is one chunk.

@@ -10,7 +10,7 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use mlstore_store::files;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 
 const PUBLIC: &str = "mlstore-ed25519:";
 const SECRET: &str = "mlstore-secret-ed25519:";
@@ -75,7 +75,7 @@ impl SecretKey {
 
     /// `source` names where the text came from.
     pub fn parse(text: &str, source: &str) -> Result<Self> {
-        match decode(text.trim_start_matches('\u{feff}').trim(), SECRET) {
+        match decode(text.trim(), SECRET) {
             Some(seed) => Ok(Self(SigningKey::from_bytes(&seed))),
             None => {
                 bail!(
@@ -93,10 +93,7 @@ impl SecretKey {
                 "name the file, or put the key in `MLSTORE_SECRET_KEY`"
             );
         }
-        Self::parse(
-            &String::from_utf8_lossy(&fs_err::read(path)?),
-            &format!("`{}`", path.display()),
-        )
+        Self::parse(&crate::text::decode(&fs_err::read(path)?), &format!("`{}`", path.display()))
     }
 
     /// Whether a key stands anywhere in `bytes`.

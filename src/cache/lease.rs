@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::access::Cache;
 use super::backend::{Object, ObjectKind};
 use super::keys;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::report::Reporter;
 use crate::settings::now;
 

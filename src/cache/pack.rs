@@ -14,7 +14,7 @@ use zstd::zstd_safe::{CParameter, Strategy};
 use super::access::Cache;
 use super::backend::ObjectKind;
 use super::index::{self, Chunk, Index, MAX_CHUNK_BYTES};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, WithContext};
 use crate::parallel::{self, locked};
 use crate::report::Task;
 

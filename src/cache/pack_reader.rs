@@ -8,7 +8,7 @@ use mlstore_store::Digest;
 use super::access::{Cache, Damage};
 use super::backend::{ObjectKind, Query};
 use super::index::{self, Chunk};
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 use crate::net::http::Failure;
 
 /// Unwanted bytes between two chunks are fetched too, if they cost less than a request.

@@ -17,7 +17,7 @@ use super::lease::{Lease, Role, with_lease};
 use super::pack::{self, KnownChunks};
 use super::pack_reader::read_pack;
 use super::signed::{Signed, Statement};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::Id;
 use crate::report::Reporter;
 use crate::{binary, parallel, words};

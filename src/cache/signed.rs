@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format;
 use super::keys::{PublicKey, SecretKey};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Id, Variable};
 
 const FORMAT: &str = "mlstore-signed-record 1";

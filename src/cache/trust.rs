@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::backend::Address;
 use super::format;
 use super::keys::PublicKey;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::settings::Settings;
 
 const VERSION: u32 = 1;

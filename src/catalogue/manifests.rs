@@ -7,7 +7,7 @@ use include_dir::{Dir, DirEntry, include_dir};
 use mlstore_store::{Folder, RelPath, files};
 
 use super::local_files;
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{
     Id, LockFile, Manifest, Platform, Recipe, Spec, compare_versions, is_target_variant, is_word,
     overlay,

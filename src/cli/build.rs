@@ -5,13 +5,13 @@ use serde_json::json;
 use super::arguments::{ForPlatform, Wanted};
 use super::output;
 use crate::compile::build_script::WorkPolicy;
+use crate::context::Context;
 use crate::environment::{self, Environment};
 use crate::error::{Error, Result};
 use crate::lock::{self, Request};
 use crate::plan::Plan;
 use crate::realise::{self, Action, Options, Realiser, Step};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Take each package from the store, else a cache, else build it; print its folder
 #[derive(clap::Args)]
@@ -39,36 +39,36 @@ pub struct Build {
 }
 
 impl Build {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let request = Request { read_only: self.dry_run, ..self.wanted.request(self.platform) };
         // A machine with no GPU may still fill a cache.
-        if let Err(error) = environment::check_machine(workspace, request) {
-            workspace.reporter.warn(&error.to_string());
+        if let Err(error) = environment::check_machine(context, request) {
+            context.reporter.warn(&error.to_string());
         }
-        let plan = lock::plan(workspace, request)?;
+        let plan = lock::plan(context, request)?;
         for node in plan.root_nodes() {
             let note = &node.recipe.manifest.note;
             if !note.is_empty() {
-                workspace.reporter.note(&format!("{}: {note}", node.id()));
+                context.reporter.note(&format!("{}: {note}", node.id()));
             }
         }
-        let options = self.options(workspace)?;
+        let options = self.options(context)?;
         if self.dry_run {
-            return self.show_survey(workspace, &plan, options);
+            return self.show_survey(context, &plan, options);
         }
-        let _hold = workspace.hold(&plan)?;
-        let plan_python = |series: &str| lock::plan_python(workspace, series);
-        let steps = realise::build(workspace, &plan, options, self.check, &plan_python)?;
-        let machine = workspace.settings.machine;
+        let _hold = context.hold(&plan)?;
+        let plan_python = |series: &str| lock::plan_python(context, series);
+        let steps = realise::build(context, &plan, options, self.check, &plan_python)?;
+        let machine = context.settings.machine;
         // For the project's stable place. Its packages are built all the same.
         if request.specs.is_empty()
             && request.platform.is_none_or(|platform| platform == machine)
-            && let Err(error) = Environment::assemble(workspace, &plan, request)
+            && let Err(error) = Environment::assemble(context, &plan, request)
         {
-            workspace.reporter.warn(&format!("the environment cannot be entered: {error}"));
+            context.reporter.warn(&format!("the environment cannot be entered: {error}"));
         }
         if self.json {
-            return show_json(workspace, &plan, &steps, &|_| None);
+            return show_json(context, &plan, &steps, &|_| None);
         }
         let is_made_for_others = |step: &&Step| {
             let is_made = matches!(step.action, Action::Unpack | Action::Build);
@@ -76,21 +76,21 @@ impl Build {
         };
         if let Some(step) = steps.iter().find(is_made_for_others) {
             let id = plan[step.node].id();
-            workspace.reporter.note(&format!(
+            context.reporter.note(&format!(
                 "this is for {}, and does not run here; `mlstore cache push {id} --to URL` or \
                  `mlstore export {id} --to FILE` takes it there",
                 id.platform
             ));
         }
         for node in plan.root_nodes() {
-            output::line(workspace.store.prefix(&node.prefix).display())?;
+            output::line(context.store.prefix(&node.prefix).display())?;
         }
         Ok(())
     }
 
-    fn options(&self, workspace: &Workspace) -> Result<Options> {
+    fn options(&self, context: &Context) -> Result<Options> {
         let work = WorkPolicy { keep_failed: self.keep_failed, resume: self.resume };
-        let options = Options { work, ..self.wanted.options(workspace.settings)? };
+        let options = Options { work, ..self.wanted.options(context.settings)? };
         if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
             let problem = "`--check`, `--resume` and `--keep-failed` work on this machine only";
             return Err(Error::new(problem).hint("run them on the builder").usage());
@@ -98,13 +98,13 @@ impl Build {
         Ok(options)
     }
 
-    fn show_survey(&self, workspace: &Workspace, plan: &Plan, options: Options) -> Result<()> {
-        let realiser = Realiser::new(workspace, plan, options);
+    fn show_survey(&self, context: &Context, plan: &Plan, options: Options) -> Result<()> {
+        let realiser = Realiser::new(context, plan, options);
         let steps = realiser.survey.steps(&plan.roots)?;
         realiser.survey.explain_misses(&steps);
         let obstacle = |step: &Step| realiser.check_step(step).err();
         if self.json {
-            return show_json(workspace, plan, &steps, &obstacle);
+            return show_json(context, plan, &steps, &obstacle);
         }
 
         let mut rows = Vec::new();
@@ -134,7 +134,7 @@ impl Build {
 }
 
 fn show_json(
-    workspace: &Workspace,
+    context: &Context,
     plan: &Plan,
     steps: &[Step],
     obstacle: &dyn Fn(&Step) -> Option<Error>,
@@ -144,7 +144,7 @@ fn show_json(
         json!({
             "spec": node.id(),
             "key": node.key,
-            "path": workspace.store.prefix(&node.prefix),
+            "path": context.store.prefix(&node.prefix),
             "tree": step.record.as_ref().map(|record| record.tree),
             "action": step.action.name(),
             "obstacle": obstacle(step).map(|error| error.to_string()),

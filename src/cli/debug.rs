@@ -1,8 +1,8 @@
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock::{self, Request};
 use crate::model::Spec;
 use crate::realise::{Options, Realiser};
-use crate::workspace::Workspace;
 
 /// Open a shell, or run a command, in the sandbox of a build that failed
 #[derive(clap::Args)]
@@ -16,10 +16,10 @@ pub struct Debug {
 }
 
 impl Debug {
-    pub fn run(&self, workspace: &Workspace) -> Result<u8> {
-        let plan = lock::plan(workspace, Request::new(std::slice::from_ref(&self.spec)))?;
-        let _hold = workspace.hold(&plan)?;
-        let realiser = Realiser::new(workspace, &plan, Options::default());
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let plan = lock::plan(context, Request::new(std::slice::from_ref(&self.spec)))?;
+        let _hold = context.hold(&plan)?;
+        let realiser = Realiser::new(context, &plan, Options::default());
         let status = realiser.debug(&plan[plan.roots[0]], &self.command)?;
         Ok(status.code().unwrap_or(1) as u8)
     }

@@ -1,6 +1,6 @@
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
-use crate::workspace::Workspace;
 use crate::{lock, plan};
 
 /// Say which inputs differ between two builds of a package
@@ -14,15 +14,15 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let a = lock::key_of(workspace, &self.a)?;
-        let b = lock::key_of(workspace, &self.b)?;
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let a = lock::key_of(context, &self.a)?;
+        let b = lock::key_of(context, &self.b)?;
         if a == b {
             return output::line(format!("both have the key {a}"));
         }
         let lookup = plan::Lookup {
-            inputs: &|key| workspace.store.inputs(key).ok().flatten(),
-            recipe: &|key| plan::load_recipe(&workspace.store, key),
+            inputs: &|key| context.store.inputs(key).ok().flatten(),
+            recipe: &|key| plan::load_recipe(&context.store, key),
         };
         plan::explain(&a, &b, &lookup).iter().try_for_each(output::line)
     }

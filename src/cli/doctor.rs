@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::output;
 use crate::audit::Severity;
+use crate::context::Context;
 use crate::doctor::{self, Examination};
 use crate::error::Result;
 use crate::model::Platform;
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Say whether binaries will load, and if not, why; with no PATH, check this machine
 #[derive(clap::Args)]
@@ -30,13 +30,13 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn run(&self, workspace: &Workspace) -> Result<u8> {
+    pub fn run(&self, context: &Context) -> Result<u8> {
         let is_machine = self.paths.is_empty();
         let (findings, examined) = match is_machine {
-            true => (doctor::examine_machine(workspace), 0),
+            true => (doctor::examine_machine(context), 0),
             false => {
                 let min_os = self.min_os.clone();
-                Examination { workspace, platform: self.platform, min_os }.run(&self.paths)?
+                Examination { context, platform: self.platform, min_os }.run(&self.paths)?
             }
         };
         let count =
@@ -61,7 +61,7 @@ impl Doctor {
         }
         let what = if is_machine { "this machine".into() } else { words::count(examined, "file") };
         let counts = [words::count(errors, "error"), words::count(warnings, "warning")];
-        workspace.reporter.note(&format!("examined {what}: {}", counts.join(", ")));
+        context.reporter.note(&format!("examined {what}: {}", counts.join(", ")));
         Ok((errors > 0).into())
     }
 }

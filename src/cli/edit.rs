@@ -1,9 +1,9 @@
 //! `init`, `add` and `remove`.
 
-use crate::catalogue::{DEFAULT_ENVIRONMENT, Project};
+use crate::context::Context;
 use crate::error::Result;
 use crate::model::Platform;
-use crate::workspace::Workspace;
+use crate::project::{DEFAULT_ENVIRONMENT, Project};
 use crate::{environment, lock, settings};
 
 /// Start a project in this folder
@@ -46,7 +46,7 @@ pub struct Remove {
 }
 
 impl Init {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let start = lock::Start {
             packages: &self.packages,
             platforms: &self.platform,
@@ -54,35 +54,35 @@ impl Init {
             min_os: &self.min_os,
             no_lock: self.no_lock,
         };
-        lock::init(workspace, &std::env::current_dir()?, &start)
+        lock::init(context, &std::env::current_dir()?, &start)
     }
 }
 
 impl Add {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        edit(workspace, |project| {
+    pub fn run(&self, context: &Context) -> Result<()> {
+        edit(context, |project| {
             // Adding to an environment that does not exist makes it.
             let environment =
-                workspace.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
+                context.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
             self.packages.iter().try_for_each(|package| project.add(environment, package))
         })
     }
 }
 
 impl Remove {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        edit(workspace, |project| {
-            let environment = project.environment(workspace.settings)?;
+    pub fn run(&self, context: &Context) -> Result<()> {
+        edit(context, |project| {
+            let environment = project.environment(context.settings)?;
             self.names.iter().try_for_each(|name| project.remove(environment, name))
         })
     }
 }
 
-fn edit(workspace: &Workspace, change: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
-    lock::edit(workspace, change)?;
+fn edit(context: &Context, change: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
+    lock::edit(context, change)?;
     if settings::variable(environment::SHELL_VARIABLE).is_some() {
         let advice = "this shell keeps its old packages: leave it, and run `mlstore shell` again";
-        workspace.reporter.note(advice);
+        context.reporter.note(advice);
     }
     Ok(())
 }

@@ -8,11 +8,11 @@ use mlstore_store::{Store, files};
 
 use super::arguments::{ForPlatform, Wanted};
 use super::terminal::Terminal;
-use crate::catalogue::Project;
 use crate::environment::{self, Environment};
 use crate::error::{Error, Result};
+use crate::project::Project;
 use crate::settings::Settings;
-use crate::{words, workspace};
+use crate::{context, words};
 
 /// Open your own shell in the packages' environment
 #[derive(clap::Args)]
@@ -106,14 +106,14 @@ impl Run {
 }
 
 impl Entry {
-    /// It opens no workspace if it can help it: a project's stamp is much quicker.
+    /// It opens no context if it can help it: a project's stamp is much quicker.
     fn start(
         &self,
         settings: &Settings,
         terminal: &Terminal,
         make_command: impl FnOnce(&Environment, &Store) -> Result<Command>,
     ) -> Result<()> {
-        let store = workspace::open_store(settings)?;
+        let store = context::open_store(settings)?;
         let wanted = environment::Wanted {
             request: self.wanted.request(ForPlatform::default()),
             options: &|| self.wanted.options(settings),
@@ -138,9 +138,8 @@ fn explain_failure(
     if cause.kind() != ErrorKind::NotFound {
         return error.hint(usual).exiting(126);
     }
-    let workspace = super::open_workspace(settings, terminal);
-    let providers =
-        workspace.map(|workspace| workspace.catalogue.providers(program, settings.machine));
+    let context = super::open_context(settings, terminal);
+    let providers = context.map(|context| context.catalogue.providers(program, settings.machine));
     let hint = match &providers.unwrap_or_default()[..] {
         [] => usual.into(),
         names @ [first, ..] => {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use super::arguments::{ForPlatform, Wanted};
 use super::output;
 use super::terminal::Terminal;
-use crate::catalogue::Project;
 use crate::environment::{self, Dialect, Environment, inputs, stale_builds};
 use crate::error::Result;
 use crate::lock;
+use crate::project::Project;
 use crate::settings::{self, Settings};
 
 /// Print the packages' environment, for a shell to evaluate
@@ -40,15 +40,15 @@ impl Env {
             watch(Project::files_in(&folder).into())?;
             watch(inputs::of_folder(&folder, settings))?;
         }
-        let workspace = &super::open_workspace(settings, terminal)?;
-        let store = &workspace.store;
+        let context = &super::open_context(settings, terminal)?;
+        let store = &context.store;
         let request = self.wanted.request(self.platform);
-        environment::check_machine(workspace, request)?;
-        let plan = lock::plan(workspace, request)?;
+        environment::check_machine(context, request)?;
+        let plan = lock::plan(context, request)?;
         let wanted = environment::Wanted { request, options: &|| self.wanted.options(settings) };
-        let mut environment = Environment::realise(workspace, &plan, &wanted)?;
+        let mut environment = Environment::realise(context, &plan, &wanted)?;
         if request.specs.is_empty() {
-            stale_builds::check(workspace, &plan, &environment);
+            stale_builds::check(context, &plan, &environment);
         }
         environment.adapt_to_caller(settings, store.home())?;
         if self.github {
@@ -64,7 +64,7 @@ impl Env {
             let texts = variables.iter().map(|(name, value)| (name, value.to_string_lossy()));
             return output::json(&BTreeMap::from_iter(texts));
         }
-        if let Some(project) = workspace.project.as_ref().filter(|_| self.direnv) {
+        if let Some(project) = context.project_if_any()?.filter(|_| self.direnv) {
             watch(inputs::of_plan(project, &plan)?)?;
         }
         let users = settings::path("SHELL")

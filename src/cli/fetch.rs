@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use super::arguments::ForPlatform;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock::{self, Request};
 use crate::model::Spec;
-use crate::workspace::Workspace;
 use crate::{realise, words};
 
 /// Download every pinned file, so that later builds need no network
@@ -28,16 +28,16 @@ pub struct Fetch {
 }
 
 impl Fetch {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let request = Request { locked: self.locked, ..self.platform.request(&self.specs) };
-        let plan = lock::plan(workspace, request)?;
-        let _hold = workspace.hold(&plan)?;
-        let downloads = realise::prefetch(workspace, &plan, self.from.as_deref())?;
+        let plan = lock::plan(context, request)?;
+        let _hold = context.hold(&plan)?;
+        let downloads = realise::prefetch(context, &plan, self.from.as_deref())?;
         if let Some(folder) = &self.to {
-            realise::copy_downloads(&workspace.downloader, &downloads, folder)?;
+            realise::copy_downloads(&context.downloader, &downloads, folder)?;
         }
         let count = words::count(downloads.len(), "file");
-        workspace.reporter.note(&format!("{count} downloaded and checked"));
+        context.reporter.note(&format!("{count} downloaded and checked"));
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 use mlstore_store::GcOptions;
 
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
-use crate::workspace::Workspace;
 use crate::{gc, words};
 
 /// Delete what no project, shell or build needs
@@ -18,22 +18,22 @@ pub struct Gc {
 }
 
 impl Gc {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let collected = gc::collect(
-            &workspace.store,
-            workspace.settings,
+            &context.store,
+            context.settings,
             GcOptions { all: self.all, dry_run: self.dry_run },
         )?;
         collected.removed.iter().try_for_each(|record| output::line(&record.spec))?;
         let verb = if self.dry_run { "would delete" } else { "deleted" };
         let count = words::count(collected.removed.len(), "package");
-        workspace.reporter.note(&format!(
+        context.reporter.note(&format!(
             "{verb} {count}, and {} of unused files, downloads and kept work; {} kept",
             words::size(collected.bytes),
             collected.kept.len()
         ));
         if collected.blobs_deferred {
-            workspace
+            context
                 .reporter
                 .note("an install is running, so their files are freed by the next `gc`");
         }

@@ -2,12 +2,12 @@ use mlstore_store::{Origin, Record};
 use serde_json::json;
 
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock::{self, Request};
 use crate::model::Spec;
 use crate::plan::{Node, Plan};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Show what a package is made from and, if it is installed, how it was made
 #[derive(clap::Args)]
@@ -22,13 +22,13 @@ pub struct Info {
 }
 
 impl Info {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let plan = lock::plan(workspace, Request::read_only(&self.specs))?;
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let plan = lock::plan(context, Request::read_only(&self.specs))?;
         let mut packages = Vec::new();
         for node in plan.root_nodes() {
-            let record = workspace.store.record(&node.key)?;
+            let record = context.store.record(&node.key)?;
             if self.json {
-                let path = workspace.store.prefix(&node.prefix);
+                let path = context.store.prefix(&node.prefix);
                 packages.push(json!({
                     "spec": node.id(),
                     "key": node.key,
@@ -41,7 +41,7 @@ impl Info {
             let mut rows = of_recipe(&plan, node);
             rows.extend(record.map_or_else(
                 || vec![("store", "not in the store".into())],
-                |record| of_record(workspace, node, &record),
+                |record| of_record(context, node, &record),
             ));
             output::line(node.id())?;
             let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
@@ -76,7 +76,7 @@ fn of_recipe(plan: &Plan, node: &Node) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn of_record(workspace: &Workspace, node: &Node, record: &Record) -> Vec<(&'static str, String)> {
+fn of_record(context: &Context, node: &Node, record: &Record) -> Vec<(&'static str, String)> {
     let made = &record.made;
     let how = match (made.origin, &made.sandbox) {
         (Origin::Build, Some(sandbox)) => format!("built under {sandbox}"),
@@ -89,7 +89,7 @@ fn of_record(workspace: &Workspace, node: &Node, record: &Record) -> Vec<(&'stat
     };
     let resumed = if made.resumed { ", resumed" } else { "" };
     let mut rows = vec![
-        ("path", workspace.store.prefix(&record.prefix).display().to_string()),
+        ("path", context.store.prefix(&record.prefix).display().to_string()),
         ("tree", record.tree.to_string()),
         ("size", words::size(record.size)),
         ("made", format!("{how}{resumed}, {} UTC", words::date(made.time))),

@@ -1,10 +1,10 @@
 use serde_json::json;
 
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::gc::{self, Usage};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// List what is in the store: each package's size, what deleting it would free, and its projects
 ///
@@ -18,14 +18,14 @@ pub struct List {
 }
 
 impl List {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let packages = gc::usage(&workspace.store, workspace.reporter)?;
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let packages = gc::usage(&context.store, context.reporter)?;
         if self.json {
             let describe = |Usage { record, frees, projects }: &Usage| {
                 json!({
                     "spec": record.spec,
                     "key": record.key,
-                    "path": workspace.store.prefix(&record.prefix),
+                    "path": context.store.prefix(&record.prefix),
                     "tree": record.tree,
                     "size": record.size,
                     "frees": frees,
@@ -35,7 +35,7 @@ impl List {
             let packages: Vec<_> = packages.iter().map(describe).collect();
             return output::json(&json!({ "packages": packages }));
         } else if packages.is_empty() {
-            workspace
+            context
                 .reporter
                 .note("the store is empty; `mlstore search` lists what can be installed");
             return Ok(());

@@ -1,10 +1,10 @@
 //! `lock` and `update`.
 
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock;
 use crate::model::Spec;
-use crate::workspace::Workspace;
 
 /// Pin what is not pinned yet, and note the hash of each package that is installed
 #[derive(clap::Args)]
@@ -31,19 +31,19 @@ pub struct Update {
 }
 
 impl Lock {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         match &self.specs[..] {
-            [] => lock::record_project(workspace),
-            specs => lock::record_manifests(workspace, specs, self.refresh),
+            [] => lock::record_project(context),
+            specs => lock::record_manifests(context, specs, self.refresh),
         }
     }
 }
 
 impl Update {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        let outdated = lock::update(workspace, &self.names, self.dry_run)?;
+    pub fn run(&self, context: &Context) -> Result<()> {
+        let outdated = lock::update(context, &self.names, self.dry_run)?;
         if self.dry_run && outdated.is_empty() {
-            workspace.reporter.note("nothing is outdated");
+            context.reporter.note("nothing is outdated");
         }
         outdated.iter().try_for_each(output::line)
     }

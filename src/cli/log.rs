@@ -3,9 +3,9 @@ use std::io::Read;
 use mlstore_store::files;
 
 use super::output;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::lock::{self, Request};
-use crate::workspace::Workspace;
 
 /// Print the log of a package's scripts
 #[derive(clap::Args)]
@@ -17,19 +17,17 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let keys = match self.packages.len() {
-            0 => {
-                lock::plan(workspace, Request::read_only(&[])).map(|plan| plan.keys(&plan.roots))?
-            }
+            0 => lock::plan(context, Request::read_only(&[])).map(|plan| plan.keys(&plan.roots))?,
             _ => self
                 .packages
                 .iter()
-                .map(|word| lock::key_of(workspace, word))
+                .map(|word| lock::key_of(context, word))
                 .collect::<Result<_>>()?,
         };
         let logs = keys.iter().filter_map(|key| {
-            files::optional(fs_err::File::open(workspace.store.log_path(key))).transpose()
+            files::optional(fs_err::File::open(context.store.log_path(key))).transpose()
         });
         let logs = logs.collect::<Result<Vec<_>, _>>()?;
         if logs.is_empty() {
@@ -41,7 +39,7 @@ impl Log {
         let mut buffer = vec![0; 1 << 16];
         for mut log in logs {
             if log.metadata()?.len() == 0 {
-                workspace.reporter.note("the scripts have run, and printed nothing");
+                context.reporter.note("the scripts have run, and printed nothing");
             }
             while let read @ 1.. = log.read(&mut buffer)? {
                 output::bytes(&buffer[..read])?;

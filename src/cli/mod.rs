@@ -36,11 +36,11 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::terminal::Terminal;
-use crate::error::{Context, Result};
+use crate::context::Context;
+use crate::error::{Result, WithContext};
 use crate::model::{Os, Platform};
 use crate::net::redacted::hide_in_usage_error;
 use crate::settings::Settings;
-use crate::workspace::Workspace;
 use crate::{environment, realise, sandbox};
 
 /// Install, build and share pinned ML libraries and tools, and work in their environment.
@@ -168,8 +168,8 @@ fn current_folder() -> Result<PathBuf> {
     std::env::current_dir().context(|| "the current folder cannot be read")
 }
 
-fn open_workspace<'a>(settings: &'a Settings, terminal: &'a Terminal) -> Result<Workspace<'a>> {
-    Workspace::open(settings, &current_folder()?, terminal)
+fn open_context<'a>(settings: &'a Settings, terminal: &'a Terminal) -> Result<Context<'a>> {
+    Context::open(settings, &current_folder()?, terminal)
 }
 
 /// Returns the exit code.
@@ -186,8 +186,8 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
             ..settings
         })
     };
-    let in_workspace = |run: &dyn Fn(&Workspace) -> Result<()>| {
-        run(&open_workspace(&settings()?, terminal)?).map(|()| 0)
+    let in_workspace = |run: &dyn Fn(&Context) -> Result<()>| {
+        run(&open_context(&settings()?, terminal)?).map(|()| 0)
     };
     match &arguments.command {
         Command::Sandbox { job, parent } => sandbox::run_helper(job, parent),
@@ -195,33 +195,33 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
             output::bytes(&environment::activation(*dialect)?).map(|()| 0)
         }
         Command::Verify(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Doctor(command) => command.run(&open_workspace(&settings()?, terminal)?),
-        Command::Debug(command) => command.run(&open_workspace(&settings()?, terminal)?),
-        Command::Build(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Doctor(command) => command.run(&open_context(&settings()?, terminal)?),
+        Command::Debug(command) => command.run(&open_context(&settings()?, terminal)?),
+        Command::Build(command) => in_workspace(&|context| command.run(context)),
         Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Env(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Init(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Add(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Remove(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::New(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Lock(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Update(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Fetch(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::List(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Search(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Info(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Why(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Diff(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Log(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Cache(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Export(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Import(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Init(command) => in_workspace(&|context| command.run(context)),
+        Command::Add(command) => in_workspace(&|context| command.run(context)),
+        Command::Remove(command) => in_workspace(&|context| command.run(context)),
+        Command::New(command) => in_workspace(&|context| command.run(context)),
+        Command::Lock(command) => in_workspace(&|context| command.run(context)),
+        Command::Update(command) => in_workspace(&|context| command.run(context)),
+        Command::Fetch(command) => in_workspace(&|context| command.run(context)),
+        Command::List(command) => in_workspace(&|context| command.run(context)),
+        Command::Search(command) => in_workspace(&|context| command.run(context)),
+        Command::Info(command) => in_workspace(&|context| command.run(context)),
+        Command::Why(command) => in_workspace(&|context| command.run(context)),
+        Command::Diff(command) => in_workspace(&|context| command.run(context)),
+        Command::Log(command) => in_workspace(&|context| command.run(context)),
+        Command::Cache(command) => in_workspace(&|context| command.run(context)),
+        Command::Export(command) => in_workspace(&|context| command.run(context)),
+        Command::Import(command) => in_workspace(&|context| command.run(context)),
         Command::Builder => in_workspace(&realise::act_as_builder),
-        Command::Pack(command) => in_workspace(&|workspace| command.run(workspace)),
-        Command::Sbom(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Pack(command) => in_workspace(&|context| command.run(context)),
+        Command::Sbom(command) => in_workspace(&|context| command.run(context)),
         Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),
         Command::Man(command) => command.run(Arguments::command()).map(|()| 0),
-        Command::Gc(command) => in_workspace(&|workspace| command.run(workspace)),
+        Command::Gc(command) => in_workspace(&|context| command.run(context)),
     }
 }

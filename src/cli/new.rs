@@ -1,7 +1,7 @@
 use super::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::scaffold::{self, Request};
-use crate::workspace::Workspace;
 
 /// Write a manifest for an archive, a git repository or a folder of the project
 #[derive(clap::Args)]
@@ -18,16 +18,16 @@ pub struct New {
 }
 
 impl New {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let request = Request {
             address: &self.url,
             name: self.name.as_deref(),
             version: self.version.as_deref(),
             folder: &super::current_folder()?,
         };
-        let (path, spec) = scaffold::write_manifest(workspace, &request)?;
+        let (path, spec) = scaffold::write_manifest(context, &request)?;
         output::line(path.display())?;
-        workspace.reporter.note(&format!("next: `mlstore build {spec}`"));
+        context.reporter.note(&format!("next: `mlstore build {spec}`"));
         Ok(())
     }
 }

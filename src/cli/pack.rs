@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use super::arguments::{ForPlatform, Wanted};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::pack::{self, Format, Order};
-use crate::workspace::Workspace;
 use crate::{environment, words};
 
 /// Write the packages' environment as an image, or a tar, that runs without mlstore
@@ -31,7 +31,7 @@ pub struct Pack {
 }
 
 impl Pack {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         if self.format == Format::Tar && (self.base.is_some() || !self.command.is_empty()) {
             let error = Error::new("only an image has a `--base` or a command");
             return Err(error.hint("leave them out, or leave out `--format tar`").usage());
@@ -41,18 +41,18 @@ impl Pack {
         }
         let wanted = environment::Wanted {
             request: self.wanted.request(self.platform),
-            options: &|| self.wanted.options(workspace.settings),
+            options: &|| self.wanted.options(context.settings),
         };
         let Self { to, format, prefix, base, command, .. } = self;
         let order = Order { wanted, to, format: *format, prefix, base: base.as_deref(), command };
-        let image = pack::pack(workspace, &order)?;
+        let image = pack::pack(context, &order)?;
         let name = to.display();
         let next = match format {
             Format::Oci => format!("`docker load -i {name}` takes it as `{image}`"),
             Format::Tar => format!("unpack it in `{prefix}`, and source `activate` there"),
         };
         let size = words::size(fs_err::metadata(to)?.len());
-        workspace.reporter.note(&format!("wrote {name} ({size}); {next}"));
+        context.reporter.note(&format!("wrote {name} ({size}); {next}"));
         Ok(())
     }
 }

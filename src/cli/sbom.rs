@@ -1,10 +1,10 @@
 use super::arguments::ForPlatform;
 use super::output;
+use crate::context::Context;
 use crate::environment;
 use crate::error::Result;
 use crate::lock::{self, Request};
 use crate::model::{Edge, Spec};
-use crate::workspace::Workspace;
 
 /// Print a CycloneDX bill of materials: packages, their sources, hashes and licences
 #[derive(clap::Args)]
@@ -21,10 +21,10 @@ pub struct Sbom {
 }
 
 impl Sbom {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let request = Request { read_only: true, ..self.platform.request(&self.specs) };
-        let plan = lock::plan(workspace, request)?;
+        let plan = lock::plan(context, request)?;
         let kinds = if self.all { &Edge::ALL[..] } else { &[Edge::Run] };
-        output::json(&environment::sbom(workspace, &plan, kinds)?)
+        output::json(&environment::sbom(context, &plan, kinds)?)
     }
 }

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::output;
 use crate::catalogue::ManifestFile;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::model::{Manifest, Platform, Spec};
-use crate::workspace::Workspace;
 
 /// List the packages that can be installed
 #[derive(clap::Args)]
@@ -20,13 +20,13 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let mut found = Vec::new();
-        for file in workspace.catalogue.all() {
+        for file in context.catalogue.all() {
             match file.written() {
                 Ok(manifest) if self.fits(&file, &manifest) => found.push((file, manifest)),
                 Ok(_) => {}
-                Err(error) => workspace.reporter.warn(&error.to_string()),
+                Err(error) => context.reporter.warn(&error.to_string()),
             }
         }
         if self.json {

@@ -7,7 +7,7 @@ use crate::plan::Plan;
 use crate::realise::{self, Options};
 use crate::report::Reporter;
 use crate::settings::Settings;
-use crate::{words, workspace};
+use crate::{context, words};
 
 const PROBLEMS_SHOWN: usize = 10;
 
@@ -23,8 +23,8 @@ pub struct Verify {
 impl Verify {
     pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
         let store = match self.repair {
-            true => workspace::open_moved_store(settings)?,
-            false => workspace::open_store(settings)?,
+            true => context::open_moved_store(settings)?,
+            false => context::open_store(settings)?,
         };
         let mut report = store.verify()?;
         report.damage.iter().try_for_each(show)?;
@@ -32,8 +32,7 @@ impl Verify {
             let found = report.damage.len();
             let remake = |plan: &Plan, damaged| {
                 let options = Options { damaged, ..Options::default() };
-                realise::realise(&super::open_workspace(settings, terminal)?, plan, options)
-                    .map(drop)
+                realise::realise(&super::open_context(settings, terminal)?, plan, options).map(drop)
             };
             report = realise::repair(&store, report, &remake, terminal)?;
             if found > 0 && report.damage.is_empty() {

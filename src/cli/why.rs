@@ -1,11 +1,11 @@
 use super::output;
+use crate::context::Context;
 use crate::environment;
 use crate::error::{Result, bail};
 use crate::lock::{self, Name, Request};
 use crate::model::{Edge, Spec, python_package_name};
 use crate::plan::{Plan, shortest_chain};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Show the chain that needs a package, or draw the whole graph
 #[derive(clap::Args)]
@@ -24,13 +24,13 @@ pub struct Why {
 }
 
 impl Why {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let Some(name) = self.name.as_ref().filter(|_| !self.dot) else {
             let roots = self.name.iter().map(spec_of).chain(self.roots.iter().cloned().map(Ok));
             let roots = roots.collect::<Result<Vec<_>>>()?;
-            return draw(&lock::plan(workspace, Request::read_only(&roots))?);
+            return draw(&lock::plan(context, Request::read_only(&roots))?);
         };
-        let plan = lock::plan(workspace, Request::read_only(&self.roots))?;
+        let plan = lock::plan(context, Request::read_only(&self.roots))?;
         let spec = spec_of(name)?;
         let chains: Vec<_> =
             plan.roots.iter().filter_map(|&root| shortest_chain(&plan, root, &spec)).collect();
@@ -52,7 +52,7 @@ impl Why {
         for name in &meanings {
             let mut needed = plan.closure(&plan.roots, &[Edge::Run]).into_iter().rev();
             if let Some(holder) = needed.find(|&id| name.is_in(&plan[id].recipe)) {
-                let lines = environment::needed_by(workspace, &plan[holder].recipe, name)?;
+                let lines = environment::needed_by(context, &plan[holder].recipe, name)?;
                 return lines.iter().try_for_each(output::line);
             }
         }

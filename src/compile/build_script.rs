@@ -12,7 +12,7 @@ use super::sources::{self, RawPackage};
 use super::work::{Lineage, WORTH_KEEPING, Work};
 use super::{fetch_step, hints, log};
 use crate::derived::Kind;
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Fetched, Script};
 use crate::plan::Node;
 use crate::sandbox::{Job, Mount};
@@ -67,8 +67,8 @@ pub fn build<'a, T>(
 
 /// Kept work comes with the sources that were put in it.
 fn open_work(runner: &Runner, node: &Node, policy: WorkPolicy) -> Result<(Work, Option<Tree>)> {
-    let store = &runner.workspace.store;
-    let reporter = runner.workspace.reporter;
+    let store = &runner.context.store;
+    let reporter = runner.context.reporter;
     let id = node.id();
     if policy.resume {
         if let Some((work, sources)) = Work::kept(store, &lineage(runner, node)?)? {
@@ -101,7 +101,7 @@ fn prepare(
 ) -> Result<Tree> {
     let (sources, _) = sources::check_out(runner, node, &work.top(), old_sources)?;
     work.save_state(lineage(runner, node)?, &sources)?;
-    fetch_step::place(&runner.workspace.downloader, fetched, &work.top())?;
+    fetch_step::place(&runner.context.downloader, fetched, &work.top())?;
     files::remove(&work.out())?;
     Ok(sources)
 }
@@ -115,12 +115,12 @@ fn run<'a>(
 ) -> Result<RawPackage<'a>> {
     let script = node.recipe.manifest.build.as_ref().context(|| "it has no build script")?;
     let outcome = with_job(runner, node, work, script, |job| {
-        log::run(runner.workspace, node, log::Stage::Build, &job)
+        log::run(runner.context, node, log::Stage::Build, &job)
     });
     if let Err(error) = outcome {
         return Err(hints::for_failed_build(node, sources).into_iter().fold(error, Error::hint));
     }
-    let staging = runner.workspace.store.stage()?;
+    let staging = runner.context.store.stage()?;
     let tree = take_output(node, work, &runner.seen_store()?, &staging)?;
     let dependencies = runner.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
     let needed = node.needs(&Edge::SEEN_BY_BUILDS).into_iter().map(|id| &runner.plan[id]);
@@ -153,7 +153,7 @@ fn with_job<T>(
         views.iter().try_for_each(View::check_untouched)?;
         return Ok(outcome);
     }
-    let padded = runner.workspace.store.padded_output(&work.prefix)?;
+    let padded = runner.context.store.padded_output(&work.prefix)?;
     fs_err::rename(work.out(), &padded.path)?;
     job.mounts.push(Mount { source: padded.path.clone(), target, writable: true });
     let outcome = act(job);
@@ -189,7 +189,7 @@ fn take_output(node: &Node, work: &Work, seen_store: &str, staging: &Staging) ->
 }
 
 pub fn kept_work(runner: &Runner, node: &Node) -> Result<Work> {
-    let Some((work, _)) = Work::kept(&runner.workspace.store, &lineage(runner, node)?)? else {
+    let Some((work, _)) = Work::kept(&runner.context.store, &lineage(runner, node)?)? else {
         bail!("no failed build of `{}` is kept", node.id(); "build it with `--keep-failed`");
     };
     Ok(work)
@@ -203,6 +203,6 @@ pub fn debug(runner: &Runner, node: &Node, work: &Work, command: &[String]) -> R
     with_job(runner, node, work, &script, |mut job| {
         job.command.extend_from_slice(command);
         job.env.extend(settings::variable("TERM").map(|value| ("TERM".into(), value)));
-        job.run_on_terminal(runner.workspace.store.scratch()?.path())
+        job.run_on_terminal(runner.context.store.scratch()?.path())
     })
 }

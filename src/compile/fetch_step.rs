@@ -8,11 +8,11 @@ use mlstore_store::{Digest, Folder, RelPath, Store, files};
 use super::runner::Runner;
 use super::{log, sources};
 use crate::archive::{self, Declared};
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::model::{Fetched, Script};
 use crate::net::Downloader;
 use crate::plan::Node;
-use crate::workspace::Workspace;
 use crate::{sandbox, words};
 
 /// The files of the node's fetch step, if a lock or an earlier run lists them.
@@ -25,10 +25,10 @@ pub fn listed(store: &Store, node: &Node) -> Option<Vec<Fetched>> {
 }
 
 /// Downloads the listed files from their own addresses. `None` if the script has to run for them.
-pub fn download_listed(workspace: &Workspace, node: &Node) -> Result<Option<Vec<Fetched>>> {
-    let offline = workspace.settings.offline;
-    match listed(&workspace.store, node) {
-        Some(list) => match download(&workspace.downloader, node, &list) {
+pub fn download_listed(context: &Context, node: &Node) -> Result<Option<Vec<Fetched>>> {
+    let offline = context.settings.offline;
+    match listed(&context.store, node) {
+        Some(list) => match download(&context.downloader, node, &list) {
             Ok(()) => Ok(Some(list)),
             Err(error) if offline || error.is_local() => Err(error),
             Err(_) => Ok(None),
@@ -48,7 +48,7 @@ fn download(downloader: &Downloader, node: &Node, list: &[Fetched]) -> Result<()
 
 /// Runs the script, whose dependencies are in the store, and brings its files among the downloads.
 pub fn run(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>> {
-    let Workspace { store, downloader, .. } = runner.workspace;
+    let Context { store, downloader, .. } = runner.context;
     let found = run_script(runner, node, script)?;
     // The recorded list stands, whatever the script brings today.
     let list = listed(store, node).unwrap_or(found);
@@ -58,7 +58,7 @@ pub fn run(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>
 }
 
 fn run_script(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>> {
-    let Workspace { store, downloader, reporter, .. } = runner.workspace;
+    let Context { store, downloader, reporter, .. } = runner.context;
     let scratch = store.scratch()?;
     let work_folder = runner.create_work_folder(node, scratch.path())?;
     let (sources, staging) = sources::check_out(runner, node, &work_folder, None)?;
@@ -66,7 +66,7 @@ fn run_script(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetch
     files::create_folder(&folder)?;
     let (mut job, _views) = runner.build_job(node, script, &work_folder, node.prefix.as_str())?;
     sandbox::open_network(&mut job);
-    log::run(runner.workspace, node, log::Stage::Fetch, &job)?;
+    log::run(runner.context, node, log::Stage::Fetch, &job)?;
 
     let mut declared = Declared::default();
     declared.read_tree(&sources, &staging)?;

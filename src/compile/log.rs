@@ -4,10 +4,10 @@ use std::io::{Read, Seek, SeekFrom, Write};
 
 use mlstore_store::{Folder, Store, files};
 
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::plan::Node;
 use crate::sandbox::Job;
-use crate::workspace::Workspace;
 use crate::{audit, words};
 
 /// A line of a script that starts so is for the user, not only for the log.
@@ -42,8 +42,8 @@ pub fn open(store: &Store, node: &Node) -> Result<fs_err::File> {
 }
 
 /// Adds the job's output to the node's log, which a build starts anew.
-pub(super) fn run(workspace: &Workspace, node: &Node, stage: Stage, job: &Job) -> Result<()> {
-    let Workspace { store, reporter, .. } = workspace;
+pub(super) fn run(context: &Context, node: &Node, stage: Stage, job: &Job) -> Result<()> {
+    let Context { store, reporter, .. } = context;
     let id = node.id();
     let name = stage.name();
     let mut log = open(store, node)?;
@@ -65,7 +65,7 @@ pub(super) fn run(workspace: &Workspace, node: &Node, stage: Stage, job: &Job) -
 
     let tail = read_tail(&mut log, start)?;
     let mut error = Error::new(format!("its {name} script failed ({status}){}", last_lines(&tail)));
-    let providers = |name: &str| workspace.catalogue.providers(name, workspace.settings.machine);
+    let providers = |name: &str| context.catalogue.providers(name, context.settings.machine);
     let list = if stage == Stage::Check { "check" } else { "build" };
     let place = node.recipe.where_settings_go();
     let hints = audit::advise(&tail, &providers, list, place.is_none());

@@ -10,12 +10,12 @@ use super::dependencies::Dependencies;
 use super::script_env::{self, Places};
 use super::{cross, log};
 use crate::conda::activation::Set;
+use crate::context::Context;
 use crate::error::Result;
 use crate::host::{self, Tool};
 use crate::model::{BASE_SET, Edge, HostTool, Os, Script, Variables};
 use crate::plan::{Node, Plan};
 use crate::sandbox::{Backend, Job, Mount};
-use crate::workspace::Workspace;
 use crate::{audit, parallel};
 
 /// Where the work folder appears, under a back end that mounts.
@@ -52,27 +52,27 @@ impl<'a> JobInputs<'a> {
 }
 
 pub struct Runner<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     pub plan: &'a Plan,
     pub dependencies: Dependencies<'a>,
     backend: OnceLock<Result<Backend>>,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(workspace: &'a Workspace<'a>, plan: &'a Plan) -> Self {
-        let dependencies = Dependencies::new(&workspace.store, plan);
-        Self { workspace, plan, dependencies, backend: OnceLock::new() }
+    pub fn new(context: &'a Context<'a>, plan: &'a Plan) -> Self {
+        let dependencies = Dependencies::new(&context.store, plan);
+        Self { context, plan, dependencies, backend: OnceLock::new() }
     }
 
     /// It is chosen at the first call, because trying one out takes a process.
     pub fn backend(&self) -> Result<Backend> {
-        let Workspace { settings, store, .. } = self.workspace;
+        let Context { settings, store, .. } = self.context;
         self.backend.get_or_init(|| Backend::choose(settings, store.scratch()?.path())).clone()
     }
 
     /// The machine's own tools that the node's scripts use. None, where no script of it can run.
     pub fn host_tools(&self, node: &Node) -> Result<Vec<(HostTool, Tool)>> {
-        if node.id().platform != self.workspace.settings.machine {
+        if node.id().platform != self.context.settings.machine {
             return Ok(Vec::new());
         }
         let wanted = node.recipe.manifest.host.tools.iter();
@@ -103,7 +103,7 @@ impl<'a> Runner<'a> {
     pub(super) fn seen_store(&self) -> Result<String> {
         Ok(match self.view_kind()? {
             ViewKind::Mounted => PLACEHOLDER.into(),
-            kind => self.workspace.store.view_root(kind)?.display().to_string(),
+            kind => self.context.store.view_root(kind)?.display().to_string(),
         })
     }
 
@@ -119,14 +119,14 @@ impl<'a> Runner<'a> {
         let records = match node.recipe.build_platform {
             Some(platform) => {
                 let (tools, libraries) = cross::divide(records, platform);
-                [self.dependencies.with_python(tools, self.workspace.reporter)?, libraries].concat()
+                [self.dependencies.with_python(tools, self.context.reporter)?, libraries].concat()
             }
-            None => self.dependencies.with_python(records, self.workspace.reporter)?,
+            None => self.dependencies.with_python(records, self.context.reporter)?,
         };
         let mut views = Vec::new();
         let mut packages = Vec::new();
         for record in records {
-            let view = self.workspace.store.view(&record, self.view_kind()?)?;
+            let view = self.context.store.view(&record, self.view_kind()?)?;
             packages.push((record, view.path.clone()));
             views.push(view);
         }
@@ -142,15 +142,15 @@ impl<'a> Runner<'a> {
 
     /// Runs the check on the prefix where it really lies, before it has its record.
     pub fn check(&self, node: &Node, record: &Record, script: &Script) -> Result<()> {
-        let store = &self.workspace.store;
+        let store = &self.context.store;
         let mut records = vec![record.clone().into()];
         records.extend(self.dependencies.of(node, node.edges_of_check())?);
-        let records = self.dependencies.with_python(records, self.workspace.reporter)?;
+        let records = self.dependencies.with_python(records, self.context.reporter)?;
         let scratch = store.scratch()?;
         let work_folder = self.create_work_folder(node, scratch.path())?;
         let mut inputs = JobInputs::in_store(store, script, records, &work_folder);
         inputs.out = store.prefix(&node.prefix).display().to_string();
-        log::run(self.workspace, node, log::Stage::Check, &self.job(node, inputs)?)
+        log::run(self.context, node, log::Stage::Check, &self.job(node, inputs)?)
     }
 
     pub fn job(&self, node: &Node, inputs: JobInputs) -> Result<Job> {
@@ -162,7 +162,7 @@ impl<'a> Runner<'a> {
         let places = Places { work_folder: &seen_work_folder, store: &store, out: &out };
         let target = seen_work_folder.clone().into();
         let mut mounts = vec![Mount { source: work_folder.into(), target, writable: true }];
-        let machine = self.workspace.settings.machine;
+        let machine = self.context.settings.machine;
         let mut records = Vec::new();
         let mut system_libraries = Vec::new();
         for (record, source) in packages {
@@ -177,7 +177,7 @@ impl<'a> Runner<'a> {
             records.push(record);
         }
 
-        let jobs = self.workspace.settings.jobs.unwrap_or(parallel::cores() as u64);
+        let jobs = self.context.settings.jobs.unwrap_or(parallel::cores() as u64);
         let mut env = script_env::fixed(&places, &node.recipe.target(), machine.os, jobs);
         let variables = self.variables(node, script, &records, &places)?;
         for (name, value) in variables.over(|_| None) {
@@ -219,13 +219,13 @@ impl<'a> Runner<'a> {
         variables: &Variables,
     ) -> Result<String> {
         let nodes = self.plan.nodes().iter();
-        let nodes = nodes.filter(|node| node.id().platform == self.workspace.settings.machine);
+        let nodes = nodes.filter(|node| node.id().platform == self.context.settings.machine);
         let sets: Vec<_> =
             nodes.filter(|node| node.recipe.activates_builds()).map(|node| node.key).collect();
         let mut code = String::new();
         // The nearest comes last, and so wins.
         for record in records.iter().rev().filter(|record| sets.contains(&record.key)) {
-            let set = Set { record, store: &self.workspace.store };
+            let set = Set { record, store: &self.context.store };
             code += &set.code_for_build(&format!("{seen_store}/{}", record.prefix))?;
         }
         let has_sets = !code.is_empty();
@@ -237,7 +237,7 @@ impl<'a> Runner<'a> {
 
     /// Where a script on Linux finds its shell and C library. The base set is checked with itself.
     fn base_set(&self, node: &Node, seen_store: &str) -> Option<PathBuf> {
-        let machine = self.workspace.settings.machine;
+        let machine = self.context.settings.machine;
         let needed = node.needs(&[Edge::Base, Edge::Check]).into_iter().map(|id| &self.plan[id]);
         let mut bases = needed.filter(|other| other.id().name == BASE_SET);
         let base = bases.find(|base| base.id().platform == machine).unwrap_or(node);
@@ -257,7 +257,7 @@ impl<'a> Runner<'a> {
             .iter()
             .map(|(name, value)| (name.to_string(), value.replace("{out}", places.out)));
         let mut variables = Variables::new(records, places.store, own.collect())?;
-        if self.workspace.settings.machine.os == Os::Darwin {
+        if self.context.settings.machine.os == Os::Darwin {
             script_env::add_system_path(&mut variables);
             if !records.iter().any(|record| record.exports.env.contains_key("CC")) {
                 let mut lasting =

@@ -9,11 +9,12 @@ use mlstore_store::{Entry, RelPath, Staging, Tree};
 
 use super::runner::Runner;
 use crate::archive::{self, Unpacker, patch};
-use crate::catalogue::{local_files, project_sources};
-use crate::error::{Context, Result, bail};
+use crate::catalogue::local_files;
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Download, Edge, Location, Source};
 use crate::net::{CONNECTIONS, Downloader};
 use crate::plan::{Node, Plan};
+use crate::project::sources as project_sources;
 use crate::{conda, parallel};
 
 /// A package's files as they came out of its sources or its script, before the fix-up.
@@ -37,10 +38,10 @@ pub(super) fn check_out<'a>(
     work_folder: &Path,
     old: Option<&Tree>,
 ) -> Result<(Tree, Staging<'a>)> {
-    let workspace = runner.workspace;
-    let _task = workspace.reporter.start(&format!("unpacking the sources of {}", node.id()), None);
-    let staging = workspace.store.stage()?;
-    let sources = assemble(runner.plan, node, &workspace.downloader, &staging)?;
+    let context = runner.context;
+    let _task = context.reporter.start(&format!("unpacking the sources of {}", node.id()), None);
+    let staging = context.store.stage()?;
+    let sources = assemble(runner.plan, node, &context.downloader, &staging)?;
     let root = work_folder.join("source");
     match old {
         Some(old) => staging.update_checkout(old, &sources, &root, &runner.seen_store()?)?,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link_flags;
 use crate::derived::{Derived, Kind};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{INHERITED, Variable, Variables};
 use crate::sandbox::{self, Backend, Job, Mount};
 use crate::settings::{self, Settings};

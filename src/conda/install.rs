@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::archive::{self, Unpacker};
 use crate::clashes::Clashes;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Recipe, python_series};
 use crate::net::{CONNECTIONS, Downloader};
 use crate::parallel;

@@ -1,6 +1,7 @@
 //! All that is special to conda: solving a set of packages, and unpacking it as one tree.
 
 pub mod activation;
+pub mod channel;
 mod distributions;
 mod install;
 pub mod link_flags;

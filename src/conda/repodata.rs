@@ -5,10 +5,10 @@ use rattler_conda_types::{Channel, MatchSpec, RepoDataRecord, Subdir};
 use rattler_repodata_gateway::{ChannelRelationsMode, Gateway, RepoData};
 use url::Url;
 
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::Platform;
 use crate::net::http::{self, Failure};
-use crate::net::{self, Downloader, Login, Redacted, TRIES, shared_folder};
+use crate::net::{Downloader, Login, Redacted, TRIES, shared_folder};
 
 /// The records of all that `specs` may need, the first channel's first. Each record's `channel` is
 /// the entry of `channels`, a name or an address, that it comes from.
@@ -48,7 +48,7 @@ pub fn query(
 }
 
 fn mirrors_of(channel: &str, downloader: &Downloader) -> Result<Vec<Url>> {
-    let mut addresses = downloader.channel_addresses(channel)?;
+    let mut addresses = super::channel::addresses(downloader, channel)?;
     addresses.retain(|address| address.is_file() || !downloader.settings.offline);
     if addresses.is_empty() {
         bail!(
@@ -79,7 +79,7 @@ impl<'a> Client<'a> {
         let repodata = downloader.settings.downloads.join(".repodata");
         files::create_folder(&repodata)?;
         let gateway = Gateway::builder()
-            .with_client(net::channel_client(addresses, downloader.settings.timeout)?)
+            .with_client(super::channel::channel_client(addresses, downloader.settings.timeout)?)
             .with_cache_dir(shared_folder::own_name(repodata))
             .finish();
         let subdirs = [platform.conda_subdir().parse()?, Subdir::NoArch];

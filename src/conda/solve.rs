@@ -7,7 +7,7 @@ use rattler_conda_types::{
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
 use super::{distributions, repodata};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Arch, Conda, CondaPin, Os, Recipe, Target};
 use crate::net::Downloader;
 use crate::words;

@@ -6,14 +6,14 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Record, Scratch, Tree, files};
 
 use crate::audit::{self, Audit, Finding, Hosts, Search, Severity, Subject, System};
-use crate::error::{Context, Result, bail};
+use crate::context::Context;
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Download, Id, Os, Platform};
 use crate::python::WheelTag;
-use crate::workspace::Workspace;
 use crate::{archive, plan, settings};
 
 pub struct Examination<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     /// By default, what the name of a wheel or a package says, else this machine.
     pub platform: Option<Platform>,
     /// By default, what the name of a wheel or the manifest of a package says.
@@ -50,7 +50,7 @@ impl Examination<'_> {
                 "for a script, name its interpreter or its folder"
             );
         } else if examined == 0 {
-            self.workspace
+            self.context
                 .reporter
                 .warn("there is no binary or `.pc` file here, so nothing was examined");
         }
@@ -72,7 +72,7 @@ impl Examination<'_> {
     fn list(&self, path: &Path, subjects: &mut Vec<Subject>) -> Result<()> {
         let is_file = path.is_file();
         let of_package = self.package_at(path)?.and_then(|record| {
-            plan::load_recipe(&self.workspace.store, &record.key)?.manifest.host.min_os
+            plan::load_recipe(&self.context.store, &record.key)?.manifest.host.min_os
         });
         let target = self.min_os.clone().or(of_package);
         // What cannot be listed is not the loader's problem.
@@ -89,12 +89,12 @@ impl Examination<'_> {
     }
 
     fn wheel_tag(&self, archive: &Path) -> Option<WheelTag> {
-        WheelTag::best_guess(files::name(archive), self.workspace.settings.machine)
+        WheelTag::best_guess(files::name(archive), self.context.settings.machine)
     }
 
     /// The package of the store that `path` lies in.
     fn package_at(&self, path: &Path) -> Result<Option<Record>> {
-        let store = &self.workspace.store;
+        let store = &self.context.store;
         let path = fs_err::canonicalize(path)?;
         if !path.starts_with(store.path()) {
             return Ok(None);
@@ -104,7 +104,7 @@ impl Examination<'_> {
     }
 
     fn search(&self, paths: &[PathBuf], archives: &[&Path]) -> Result<Search> {
-        let machine = self.workspace.settings.machine;
+        let machine = self.context.settings.machine;
         let of_wheel = archives.iter().find_map(|path| self.wheel_tag(path)?.platform);
         let package = paths.first().map(|path| self.package_at(path)).transpose()?.flatten();
         let of_package = package.and_then(|record| Some(record.spec.parse::<Id>().ok()?.platform));
@@ -122,8 +122,8 @@ impl Examination<'_> {
 
     /// All into one folder, as wheels are when installed.
     fn unpack(&self, archives: &[&Path], subjects: &mut Vec<Subject>) -> Result<Scratch> {
-        let scratch = self.workspace.store.scratch()?;
-        let staging = self.workspace.store.stage()?;
+        let scratch = self.context.store.scratch()?;
+        let staging = self.context.store.stage()?;
         let root = scratch.path().join("files");
         let mut joined = Tree::default();
         for file in archives {

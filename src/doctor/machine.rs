@@ -4,13 +4,13 @@
 use std::path::Path;
 
 use super::servers;
-use crate::audit::{Finding, Kind, Severity};
+use crate::audit::{Finding, FindingKind, Severity};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::lock::{self, Request};
 use crate::model::{HostTool, Os, Spec};
 use crate::realise::{self, Options};
 use crate::sandbox::Backend;
-use crate::workspace::Workspace;
 use crate::{host, settings, words};
 
 /// The package whose build and check show that the compiler works.
@@ -35,22 +35,22 @@ const INTERFERING_VARIABLES: [(&str, &str); 10] = [
 ];
 
 /// What is well comes as notes.
-pub fn examine_machine(workspace: &Workspace) -> Vec<Finding> {
-    let machine = workspace.settings.machine;
+pub fn examine_machine(context: &Context) -> Vec<Finding> {
+    let machine = context.settings.machine;
     let system = host::system_version_here(machine.os).unwrap_or("of unknown version".into());
     let version = env!("CARGO_PKG_VERSION");
     let name = machine.os.system_name();
     let mut findings = vec![well("mlstore", format!("{version} on {machine}, {name} {system}"))];
-    findings.extend(disk(workspace.store.home()));
-    findings.extend(variables(workspace.store.home()));
+    findings.extend(disk(context.store.home()));
+    findings.extend(variables(context.store.home()));
     if machine.os == Os::Darwin {
         findings.extend(apples_tools());
     }
-    let sandbox = sandbox(workspace);
+    let sandbox = sandbox(context);
     let can_build = sandbox.severity != Severity::Error;
     findings.push(sandbox);
-    findings.extend(can_build.then(|| compiler(workspace)));
-    for (server, outcome) in servers::ask_each(workspace) {
+    findings.extend(can_build.then(|| compiler(context)));
+    for (server, outcome) in servers::ask_each(context) {
         findings.push(match outcome {
             Ok(answer) => well(&server, answer),
             Err(error) => failed(&server, &error),
@@ -68,19 +68,19 @@ pub fn examine_machine(workspace: &Workspace) -> Vec<Finding> {
 }
 
 fn well(subject: &str, text: impl ToString) -> Finding {
-    Finding::error(Kind::Machine, subject, text).at_most(Severity::Note)
+    Finding::error(FindingKind::Machine, subject, text).at_most(Severity::Note)
 }
 
 fn warning(subject: &str, text: impl ToString) -> Finding {
-    Finding::error(Kind::Machine, subject, text).at_most(Severity::Warning)
+    Finding::error(FindingKind::Machine, subject, text).at_most(Severity::Warning)
 }
 
 fn failed(subject: &str, error: &Error) -> Finding {
-    Finding::error(Kind::Machine, subject, error).remedy(error.hints().join("; "))
+    Finding::error(FindingKind::Machine, subject, error).remedy(error.hints().join("; "))
 }
 
-fn sandbox(workspace: &Workspace) -> Finding {
-    let choose = || Backend::choose(workspace.settings, workspace.store.scratch()?.path());
+fn sandbox(context: &Context) -> Finding {
+    let choose = || Backend::choose(context.settings, context.store.scratch()?.path());
     match choose() {
         Ok(Backend::Landlock) => {
             warning("sandbox", "landlock, which uses the host's loader and shell")
@@ -93,19 +93,19 @@ fn sandbox(workspace: &Workspace) -> Finding {
     }
 }
 
-fn compiler(workspace: &Workspace) -> Finding {
-    let settings = workspace.settings;
+fn compiler(context: &Context) -> Finding {
+    let settings = context.settings;
     let spec = Spec::named(COMPILER_TEST);
-    let manifest = workspace.catalogue.find(&spec).and_then(|file| file.written());
+    let manifest = context.catalogue.find(&spec).and_then(|file| file.written());
     if manifest.is_ok_and(|manifest| !manifest.platforms.contains(&settings.machine)) {
         return warning("compiler", format!("there is no `cc` for {}", settings.machine))
             .remedy("compile on a linux-x86_64 machine, and pull the result from a cache");
     }
     let build = || -> Result<()> {
-        let plan = lock::plan(workspace, Request::read_only(&[spec]))?;
+        let plan = lock::plan(context, Request::read_only(&[spec]))?;
         // Whatever worked the last time, it is made again.
         let damaged = plan.keys(&plan.roots).into_iter().collect();
-        realise::realise(workspace, &plan, Options { damaged, ..Options::default() }).map(drop)
+        realise::realise(context, &plan, Options { damaged, ..Options::default() }).map(drop)
     };
     match build() {
         Ok(()) => well("compiler", "`cc` compiles and links C and C++, and the result runs"),
@@ -139,7 +139,7 @@ fn apples_tools() -> [Finding; 3] {
     let translated = host::ask("/usr/sbin/sysctl", &["-n", "sysctl.proc_translated"]);
     let rosetta = match translated.as_deref() {
         Some("1") => Finding::error(
-            Kind::Machine,
+            FindingKind::Machine,
             "Rosetta",
             "this mlstore is for x86-64, not Apple Silicon",
         )

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Conda, PythonIndex};
-use crate::net::Index;
-use crate::workspace::Workspace;
+use crate::python::index::Index;
 use crate::{conda, parallel, python, words};
 
 /// Any real name will do: an index that lacks it has still answered.
@@ -17,16 +17,17 @@ enum Server {
 }
 
 /// Each server's name, and what it answers.
-pub fn ask_each(workspace: &Workspace) -> Vec<(String, Result<String>)> {
-    let Workspace { downloader, caches, settings, .. } = workspace;
+pub fn ask_each(context: &Context) -> Vec<(String, Result<String>)> {
+    let Context { downloader, caches, settings, .. } = context;
     let ask = |server: &Server| {
         let (name, outcome) = match server {
             Server::Index(index) if settings.offline => (name_of(index), None),
             Server::Index(index) => {
-                (name_of(index), Some(downloader.links(index, ASKED_FOR).map(drop)))
+                (name_of(index), Some(index.ask(downloader, ASKED_FOR).map(drop)))
             }
             Server::Channel(name) => {
-                let outcome = (!settings.offline).then(|| downloader.ask_channel(name));
+                let outcome =
+                    (!settings.offline).then(|| crate::conda::channel::ask(downloader, name));
                 (format!("channel {name}"), outcome)
             }
         };
@@ -36,7 +37,7 @@ pub fn ask_each(workspace: &Workspace) -> Vec<(String, Result<String>)> {
         };
         Ok((name, answer))
     };
-    let asked = servers(workspace).and_then(|all| parallel::map(&all, all.len(), ask));
+    let asked = servers(context).and_then(|all| parallel::map(&all, all.len(), ask));
     let mut answers = asked.unwrap_or_else(|error| vec![("settings".into(), Err(error))]);
     for (address, health) in caches.health() {
         let answer = |keys| format!("it answers, with {} trusted", words::count(keys, "key"));
@@ -50,12 +51,12 @@ fn name_of(index: &Index) -> String {
 }
 
 /// The user's, and those of each of the project's environments.
-fn servers(workspace: &Workspace) -> Result<Vec<Server>> {
+fn servers(context: &Context) -> Result<Vec<Server>> {
     let mut named = Vec::<PythonIndex>::new();
     let mut channels = BTreeSet::new();
-    if let Some(project) = &workspace.project {
+    if let Some(project) = context.project_if_any()? {
         for environment in project.environments() {
-            for platform in project.platforms(environment, workspace.settings.machine) {
+            for platform in project.platforms(environment, context.settings.machine) {
                 let file = project.resolve(environment, platform)?;
                 let pyproject = project.pyproject(&file)?;
                 named.extend(python::named_indexes(
@@ -69,7 +70,7 @@ fn servers(workspace: &Workspace) -> Result<Vec<Server>> {
     }
     // The catalogue's packages come from there.
     channels.extend(conda::channels(&Conda::default()));
-    let mut indexes = python::Indexes::new(&workspace.downloader, named)?.all()?;
+    let mut indexes = python::Indexes::new(&context.downloader, named)?.all()?;
     indexes.sort_by_cached_key(Index::public_address);
     indexes.dedup_by(|a, b| a.is_same_as(b));
     let indexes = indexes.into_iter().map(|index| Server::Index(index.into()));

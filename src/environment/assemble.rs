@@ -7,16 +7,16 @@ use mlstore_store::{Digest, Hold, Origin, Record, Store, files};
 
 use super::{cargo, cmake, place};
 use crate::audit::{self, Severity};
-use crate::catalogue::{Project, project_sources};
 use crate::conda::activation::{self, Set};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::lock::Request;
-use crate::model::{LINK_PATH, OWN_CONDA, Variables};
+use crate::model::{LINK_PATH, OWN_CONDA, PackageKind, Variables};
 use crate::plan::Plan;
+use crate::project::{Project, sources as project_sources};
 use crate::python::{self, Purpose};
 use crate::realise::{self, Options};
 use crate::settings::Settings;
-use crate::workspace::Workspace;
 use crate::{derived, host};
 
 /// Which packages an environment is to have, and how they may be got.
@@ -37,15 +37,15 @@ pub struct Environment {
 }
 
 /// The project, if the request is for its packages.
-fn project_of<'a>(workspace: &'a Workspace, request: Request) -> Option<&'a Project> {
-    workspace.project.as_ref().filter(|_| request.specs.is_empty())
+fn project_of<'a>(context: &'a Context, request: Request) -> Option<&'a Project> {
+    context.project().ok().filter(|_| request.specs.is_empty())
 }
 
 /// Fails if the project asks more of this machine than it has.
-pub fn check_machine(workspace: &Workspace, request: Request) -> Result<()> {
-    let settings = workspace.settings;
+pub fn check_machine(context: &Context, request: Request) -> Result<()> {
+    let settings = context.settings;
     let is_here = request.platform.is_none_or(|platform| platform == settings.machine);
-    let Some(project) = project_of(workspace, request).filter(|_| is_here) else { return Ok(()) };
+    let Some(project) = project_of(context, request).filter(|_| is_here) else { return Ok(()) };
     let name = project.environment(settings)?;
     let file = project.resolve(name, settings.machine)?;
     let outcome = host::check_system(&file.host, settings.machine.os);
@@ -53,30 +53,30 @@ pub fn check_machine(workspace: &Workspace, request: Request) -> Result<()> {
 }
 
 impl Environment {
-    pub fn realise(workspace: &Workspace, plan: &Plan, wanted: &Wanted) -> Result<Self> {
-        let (hold, _) = realise::realise(workspace, plan, (wanted.options)()?)?;
-        let mut environment = Self::assemble(workspace, plan, wanted.request)?;
+    pub fn realise(context: &Context, plan: &Plan, wanted: &Wanted) -> Result<Self> {
+        let (hold, _) = realise::realise(context, plan, (wanted.options)()?)?;
+        let mut environment = Self::assemble(context, plan, wanted.request)?;
         environment.holds.push(hold);
         Ok(environment)
     }
 
     /// The plan's roots are in the store, and the caller holds them. A project's stable place is
     /// brought up to date.
-    pub fn assemble(workspace: &Workspace, plan: &Plan, request: Request) -> Result<Self> {
-        let records = workspace.store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
+    pub fn assemble(context: &Context, plan: &Plan, request: Request) -> Result<Self> {
+        let records = context.store.closure(&plan.keys(&plan.roots))?.ok_or_else(|| {
             Error::new("a package is missing from the store").hint("run `mlstore verify --repair`")
         })?;
-        Self::of_records(workspace, plan, request, records)
+        Self::of_records(context, plan, request, records)
     }
 
     /// As `assemble`. `records` have all that they need to run among them.
     pub fn of_records(
-        workspace: &Workspace,
+        context: &Context,
         plan: &Plan,
         request: Request,
         mut records: Vec<Record>,
     ) -> Result<Self> {
-        let Workspace { store, settings, reporter, .. } = workspace;
+        let Context { store, settings, reporter, .. } = context;
         records.iter_mut().for_each(|record| export_lib64(record, store));
         let joined =
             python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
@@ -87,26 +87,26 @@ impl Environment {
         let holds = Vec::from_iter(joined);
         let mut environment =
             Self { variables: Variables::default(), records, holds, is_whole: true };
-        let sets = environment.activate_sets(workspace, plan)?;
+        let sets = environment.activate_sets(context, plan)?;
         if !request.installs_own {
             environment.show_to_cmake(plan, store)?;
         }
         let platform = request.platform.unwrap_or(settings.machine);
         let mut settled = BTreeMap::new();
-        let project = project_of(workspace, request);
+        let project = project_of(context, request);
         if let Some(project) = project {
             settled =
                 project.variables(&project.resolve(project.environment(settings)?, platform)?);
         }
         environment.variables = Variables::new(&environment.records, store.path(), settled)?;
-        let main = environment.add_conda_variables(workspace, &sets, python.as_ref())?;
+        let main = environment.add_conda_variables(context, &sets, python.as_ref())?;
         let is_for_work = platform == settings.machine && !request.installs_own;
         if let Some(project) = project.filter(|_| is_for_work) {
             let python = python.map(|record| store.prefix(&record.prefix));
             let place = place::Place::of(project, settings)?;
             place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
         }
-        warn_of_duplicate_libraries(workspace, &environment.variables);
+        warn_of_duplicate_libraries(context, &environment.variables);
         Ok(environment)
     }
 
@@ -130,15 +130,12 @@ impl Environment {
     }
 
     /// Puts each conda set's activation before it. Returns the sets, nearest first.
-    fn activate_sets(&mut self, workspace: &Workspace, plan: &Plan) -> Result<Vec<Record>> {
-        let Workspace { store, settings, reporter, .. } = workspace;
+    fn activate_sets(&mut self, context: &Context, plan: &Plan) -> Result<Vec<Record>> {
+        let Context { store, settings, reporter, .. } = context;
         let mut sets = Vec::new();
         for record in std::mem::take(&mut self.records) {
             let node = plan.nodes().iter().find(|node| node.key == record.key);
-            let is_set = |node: &&crate::plan::Node| {
-                !node.recipe.conda_pins().is_empty() && node.recipe.manifest.build.is_none()
-            };
-            if let Some(node) = node.filter(is_set) {
+            if let Some(node) = node.filter(|node| node.recipe.kind() == PackageKind::CondaSet) {
                 let set = Set { record: &record, store };
                 // They may run the set's programs, which only its own system can.
                 let is_native = node.id().platform.os == settings.machine.os;
@@ -170,11 +167,11 @@ impl Environment {
     /// Returns the prefix that stands for conda's one environment, if any does.
     fn add_conda_variables(
         &mut self,
-        workspace: &Workspace,
+        context: &Context,
         sets: &[Record],
         python: Option<&Record>,
     ) -> Result<Option<PathBuf>> {
-        let store = &workspace.store;
+        let store = &context.store;
         for record in self.records.iter().filter(|it| derived::Kind::Activation.describes(it)) {
             activation::apply(record, store, &mut self.variables)?;
         }
@@ -227,13 +224,13 @@ fn editable_folders(plan: &Plan) -> Result<BTreeMap<Digest, PathBuf>> {
     Ok(folders)
 }
 
-fn warn_of_duplicate_libraries(workspace: &Workspace, variables: &Variables) {
-    let folders = variables.folders(workspace.settings.machine.os.loader_variable());
+fn warn_of_duplicate_libraries(context: &Context, variables: &Variables) {
+    let folders = variables.folders(context.settings.machine.os.loader_variable());
     if folders.len() > 1 {
         let libraries =
             folders.iter().flat_map(|folder| files::list(folder.as_ref()).unwrap_or_default());
         for finding in audit::duplicates(libraries) {
-            workspace.reporter.note(&finding.at_most(Severity::Warning).to_string());
+            context.reporter.note(&finding.at_most(Severity::Warning).to_string());
         }
     }
 }

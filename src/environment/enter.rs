@@ -11,10 +11,10 @@ use super::assemble::{Environment, Wanted, check_machine};
 use super::place::Place;
 use super::stamp::Stamp;
 use super::{inputs, stale_builds};
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::report::Reporter;
 use crate::settings::Settings;
-use crate::workspace::Workspace;
 use crate::{lock, open_files};
 
 /// What `--pure` lets through, so that programs still know the user and the terminal.
@@ -36,7 +36,7 @@ pub fn prepare(
     let mut environment = match stamp.as_ref().and_then(|stamp| stamp.recall(store)) {
         Some(recalled) => recalled,
         None => plan_afresh(
-            &Workspace::open(settings, folder, reporter)?,
+            &Context::open(settings, folder, reporter)?,
             folder,
             wanted,
             stamp,
@@ -48,33 +48,33 @@ pub fn prepare(
 }
 
 fn plan_afresh(
-    workspace: &Workspace,
+    context: &Context,
     folder: &Path,
     wanted: &Wanted,
     stamp: Option<Stamp>,
     started: SystemTime,
 ) -> Result<Environment> {
-    let Workspace { settings, store, .. } = workspace;
-    check_machine(workspace, wanted.request)?;
-    let plan = lock::plan(workspace, wanted.request)?;
+    let Context { settings, store, .. } = context;
+    check_machine(context, wanted.request)?;
+    let plan = lock::plan(context, wanted.request)?;
     if let Some(foreign) = plan.root_nodes().find(|node| node.id().platform != settings.machine) {
         bail!(
             "`{}` cannot run on this machine, which is `{}`", foreign.id(), settings.machine;
             "`mlstore env` shows its variables"
         );
     }
-    let environment = Environment::realise(workspace, &plan, wanted)?;
+    let environment = Environment::realise(context, &plan, wanted)?;
     if !wanted.request.specs.is_empty() {
         return Ok(environment);
     }
-    let caches = stale_builds::check(workspace, &plan, &environment);
+    let caches = stale_builds::check(context, &plan, &environment);
     if caches.is_any_stale {
         // With no stamp, each entry comes here and warns again.
         stamp.inspect(Stamp::forget);
         return Ok(environment);
     }
     // Planning may have rewritten the lock.
-    if let Some((stamp, project)) = stamp.zip(workspace.project.as_ref())
+    if let Some((stamp, project)) = stamp.zip(context.project_if_any()?)
         && environment.is_whole
         && Stamp::of_project(settings, store, folder).as_ref() == Some(&stamp)
     {

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::catalogue::{Project, project_sources};
 use crate::error::Result;
 use crate::plan::Plan;
+use crate::project::{Project, sources as project_sources};
 use crate::python;
 use crate::settings::Settings;
 

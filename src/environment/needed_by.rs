@@ -3,25 +3,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalogue::PyProject;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock::Name;
 use crate::model::{CondaPin, Recipe, Requirement};
 use crate::net::CONNECTIONS;
+use crate::project::PyProject;
 use crate::python::Metadata;
-use crate::workspace::Workspace;
 use crate::{conda, parallel};
 
 /// One line for each step from `name` up to something that the recipe asks for itself.
-pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<Vec<String>> {
+pub fn needed_by(context: &Context, recipe: &Recipe, name: &Name) -> Result<Vec<String>> {
     let (mut name, asked, needs) = match name {
         Name::Conda(name) => {
             let asked =
                 recipe.manifest.conda.packages.iter().map(|it| CondaPin::name_in(it).to_string());
-            (name.clone(), Vec::from_iter(asked), conda_needs(workspace, recipe)?)
+            (name.clone(), Vec::from_iter(asked), conda_needs(context, recipe)?)
         }
         Name::Pypi(name) => {
-            (name.to_string(), python_asked(workspace, recipe)?, python_needs(workspace, recipe)?)
+            (name.to_string(), python_asked(context, recipe)?, python_needs(context, recipe)?)
         }
         Name::Package(_) => return Ok(Vec::new()),
     };
@@ -53,11 +53,11 @@ pub fn needed_by(workspace: &Workspace, recipe: &Recipe, name: &Name) -> Result<
     }
 }
 
-fn python_asked(workspace: &Workspace, recipe: &Recipe) -> Result<Vec<String>> {
+fn python_asked(context: &Context, recipe: &Recipe) -> Result<Vec<String>> {
     let python = &recipe.manifest.python;
     let mut names = Vec::from_iter(python.requirements.iter().map(|it| it.name.clone()));
     if let Some(path) = &python.project {
-        let file = PyProject::read(&workspace.project()?.folder.join(path))?;
+        let file = PyProject::read(&context.project()?.folder.join(path))?;
         let groups = python.groups.clone().unwrap_or_else(|| file.default_groups());
         names.extend(file.listed(&python.extras, &groups));
     }
@@ -67,20 +67,20 @@ fn python_asked(workspace: &Workspace, recipe: &Recipe) -> Result<Vec<String>> {
 /// A name → those that it needs, each with whether only an extra does.
 type Needs = BTreeMap<String, Vec<(String, bool)>>;
 
-fn conda_needs(workspace: &Workspace, recipe: &Recipe) -> Result<Needs> {
+fn conda_needs(context: &Context, recipe: &Recipe) -> Result<Needs> {
     let lists = parallel::map(recipe.conda_pins(), CONNECTIONS, |pin| {
-        let file = workspace.downloader.fetch(&pin.download(), None)?;
-        let names = conda::dependencies_of(&file, pin.path.file_name(), &workspace.store.stage()?)?;
+        let file = context.downloader.fetch(&pin.download(), None)?;
+        let names = conda::dependencies_of(&file, pin.path.file_name(), &context.store.stage()?)?;
         Ok((pin.package().0.into(), names.into_iter().map(|name| (name, false)).collect()))
     });
     Ok(lists?.into_iter().collect())
 }
 
-fn python_needs(workspace: &Workspace, recipe: &Recipe) -> Result<Needs> {
+fn python_needs(context: &Context, recipe: &Recipe) -> Result<Needs> {
     let lists = parallel::map(recipe.python_pins(), CONNECTIONS, |pin| {
         let Some(download) = pin.download() else { return Ok((pin.name.to_string(), Vec::new())) };
-        let file = workspace.downloader.fetch(&download, None)?;
-        let metadata = Metadata::of_archive(&file, &download.name, &workspace.store.stage()?)?;
+        let file = context.downloader.fetch(&download, None)?;
+        let metadata = Metadata::of_archive(&file, &download.name, &context.store.stage()?)?;
         let needs =
             metadata.iter().flat_map(Metadata::requirements).filter_map(|(line, of_extra)| {
                 Some((

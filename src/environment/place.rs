@@ -8,10 +8,10 @@ use std::process::Command;
 use mlstore_store::files;
 
 use super::syntax::Dialect;
-use crate::catalogue::Project;
-use crate::catalogue::project_sources::PLACES_FOLDER;
 use crate::error::{Result, bail};
 use crate::model::{Os, Variables};
+use crate::project::Project;
+use crate::project::sources::PLACES_FOLDER;
 use crate::settings::Settings;
 
 /// The first argument with which the place's Python has mlstore enter its environment.

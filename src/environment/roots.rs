@@ -5,10 +5,11 @@ use std::path::Path;
 
 use mlstore_store::{Digest, Record};
 
-use crate::catalogue::{project_sources, read_lock};
+use crate::catalogue::read_lock;
 use crate::derived;
 use crate::error::Result;
 use crate::plan::{self, Plan};
+use crate::project::sources as project_sources;
 
 /// The plan of all that the lock at `path` holds. `None` once that file is gone.
 pub fn plan_of(path: &Path) -> Result<Option<Plan>> {

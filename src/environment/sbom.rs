@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Download, Edge, FileMetadata};
 use crate::plan::{Node, Plan};
-use crate::workspace::Workspace;
 use crate::{conda, net, parallel, python};
 
 /// How many downloads are read at once.
@@ -15,12 +15,12 @@ const WIDTH: usize = 4;
 
 /// The roots, and all that they need through `kinds` of edges. It has no time or serial number, so
 /// one plan always gives the same bytes.
-pub fn sbom(workspace: &Workspace, plan: &Plan, kinds: &[Edge]) -> Result<Value> {
+pub fn sbom(context: &Context, plan: &Plan, kinds: &[Edge]) -> Result<Value> {
     let mut components = Vec::new();
     let mut dependencies = Vec::new();
     let mut published = BTreeMap::new();
     for node in plan.closure(&plan.roots, kinds).into_iter().map(|id| &plan[id]) {
-        let package = package(workspace, node)?;
+        let package = package(context, node)?;
         let keys = plan.keys(&node.needs(kinds));
         let mut needed = BTreeSet::from_iter(keys.iter().map(ToString::to_string));
         for (purl, library) in
@@ -62,16 +62,16 @@ fn property(name: &str, value: impl ToString) -> Value {
     json!({ "name": format!("mlstore:{name}"), "value": value.to_string() })
 }
 
-fn package(workspace: &Workspace, node: &Node) -> Result<Value> {
+fn package(context: &Context, node: &Node) -> Result<Value> {
     let manifest = &node.recipe.manifest;
-    let in_store = workspace.store.record(&node.key)?.map(|record| record.tree);
+    let in_store = context.store.record(&node.key)?.map(|record| record.tree);
     let tree = in_store.or(node.observed().and_then(|observed| observed.tree));
     let mut properties = vec![property("spec", node.id()), property("key", node.key)];
     properties.extend(tree.map(|tree| property("tree", tree)));
 
-    let mut files = workspace.downloader.with_published_hashes(&node.recipe, true)?.downloads();
+    let mut files = context.downloader.with_published_hashes(&node.recipe, true)?.downloads();
     files.extend(node.fetched_files());
-    let mut parts = parallel::map(&files, WIDTH, |file| source(workspace, node, file))?;
+    let mut parts = parallel::map(&files, WIDTH, |file| source(context, node, file))?;
     for (path, digest) in &node.recipe.paths {
         parts.push(
             json!({ "type": "file", "name": path, "properties": [property("tree", digest)] }),
@@ -91,7 +91,7 @@ fn package(workspace: &Workspace, node: &Node) -> Result<Value> {
     }))
 }
 
-fn source(workspace: &Workspace, node: &Node, file: &Download) -> Result<Value> {
+fn source(context: &Context, node: &Node, file: &Download) -> Result<Value> {
     let reference =
         |address: &String| json!({ "type": "distribution", "url": net::shown(address) });
     let mut component = json!({
@@ -100,7 +100,7 @@ fn source(workspace: &Workspace, node: &Node, file: &Download) -> Result<Value> 
         "hashes": [{ "alg": "SHA-256", "content": file.sha256 }],
         "externalReferences": file.addresses.iter().map(reference).collect::<Vec<_>>(),
     });
-    match metadata(workspace, node, file) {
+    match metadata(context, node, file) {
         Ok(Some(FileMetadata { purl, licence })) => {
             component["purl"] = purl.into();
             component["licenses"] =
@@ -110,7 +110,7 @@ fn source(workspace: &Workspace, node: &Node, file: &Download) -> Result<Value> 
         Err(error) if error.is_local() => return Err(error),
         Err(_) => {
             let name = &file.name;
-            workspace
+            context
                 .reporter
                 .warn(&format!("`{name}` cannot be downloaded, so its licence is left out"));
         }
@@ -119,7 +119,7 @@ fn source(workspace: &Workspace, node: &Node, file: &Download) -> Result<Value> 
 }
 
 /// `None` for a file that is from neither a conda channel nor a Python index.
-fn metadata(workspace: &Workspace, node: &Node, file: &Download) -> Result<Option<FileMetadata>> {
+fn metadata(context: &Context, node: &Node, file: &Download) -> Result<Option<FileMetadata>> {
     let is_from = |start: &str| file.addresses.iter().any(|address| address.starts_with(start));
     let pin = node.recipe.conda_pins().iter().find(|pin| pin.sha256 == file.sha256);
     let is_python = ["mirror://pypi/", "index+", "flat+"].into_iter().any(is_from)
@@ -127,8 +127,8 @@ fn metadata(workspace: &Workspace, node: &Node, file: &Download) -> Result<Optio
     if pin.is_none() && !is_from("mirror://conda/") && !is_python {
         return Ok(None);
     }
-    let staging = workspace.store.stage()?;
-    let path = workspace.downloader.fetch(file, None)?;
+    let staging = context.store.stage()?;
+    let path = context.downloader.fetch(file, None)?;
     if is_python {
         return python::describe_file(&path, &file.name, &staging);
     }

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use super::scripts::keep;
 use super::syntax::Dialect;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 use crate::model::Variables;
 use crate::settings;
 

@@ -10,11 +10,11 @@ use mlstore_store::{Digest, PrefixName, files};
 
 use super::assemble::Environment;
 use super::roots;
-use crate::catalogue::Project;
+use crate::context::Context;
 use crate::error::Result;
 use crate::plan::Plan;
+use crate::project::Project;
 use crate::words;
-use crate::workspace::Workspace;
 
 const CACHE_NAME: &str = "CMakeCache.txt";
 /// Starts the line of a cache that names the source folder.
@@ -29,22 +29,22 @@ pub struct CmakeCaches {
 }
 
 /// Warns of each stale build folder of the project. `environment` is that of `plan`.
-pub fn check(workspace: &Workspace, plan: &Plan, environment: &Environment) -> CmakeCaches {
+pub fn check(context: &Context, plan: &Plan, environment: &Environment) -> CmakeCaches {
     let mut caches = CmakeCaches { paths: Vec::new(), is_any_stale: false };
-    let Some(project) = &workspace.project else { return caches };
+    let Ok(project) = context.project() else { return caches };
     caches.paths = find(&project.folder);
     for path in &caches.paths {
         let Ok(bytes) = std::fs::read(path) else { continue };
         let text = String::from_utf8_lossy(&bytes);
-        let mut stale = prefixes_in(&text, workspace.store.path());
+        let mut stale = prefixes_in(&text, context.store.path());
         stale.retain(|prefix| environment.records.iter().all(|record| record.prefix != *prefix));
         if !stale.is_empty() {
             // Advice must not keep anyone out of their environment.
-            let others = keys_used_elsewhere(workspace, project, plan).unwrap_or_default();
+            let others = keys_used_elsewhere(context, project, plan).unwrap_or_default();
             stale.retain(|prefix| !others.iter().any(|key| prefix.belongs_to(key)));
         }
         if !stale.is_empty() {
-            workspace.reporter.warn(&warning(path, &text, &stale));
+            context.reporter.warn(&warning(path, &text, &stale));
             caches.is_any_stale = true;
         }
     }
@@ -74,12 +74,12 @@ fn prefixes_in(text: &str, store: &str) -> BTreeSet<PrefixName> {
 
 /// What the project's other environments and platforms may use. They have build folders too.
 fn keys_used_elsewhere(
-    workspace: &Workspace,
+    context: &Context,
     project: &Project,
     plan: &Plan,
 ) -> Result<HashSet<Digest>> {
     let whole = roots::plan_of(&project.lock_path())?.unwrap_or_default();
-    let records = workspace.store.records()?;
+    let records = context.store.records()?;
     let mut keys = roots::needed_keys(&whole, &records);
     if project.environments().count() == 1 {
         // An old version may stay in the lock only because another package is built with it.

@@ -12,9 +12,9 @@ use mlstore_store::{Digest, Folder, Hasher, PrefixName, Record, Store, files};
 use serde::{Deserialize, Serialize};
 
 use super::assemble::Environment;
-use crate::catalogue::{DEFAULT_ENVIRONMENT, Project};
 use crate::lock;
 use crate::model::Variables;
+use crate::project::{DEFAULT_ENVIRONMENT, Project};
 use crate::settings::{self, Settings};
 
 #[derive(Serialize, Deserialize)]

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::context::Context;
 use crate::model::{CondaPin, LockFile, PythonPin, Recipe, compare_versions, system_version};
 use crate::python::Indexes;
-use crate::workspace::Workspace;
 
 /// For how many distributions the index is asked why.
 const EXPLAINED: usize = 8;
 
-pub fn warn(workspace: &Workspace, lock: &LockFile) {
+pub fn warn(context: &Context, lock: &LockFile) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for recipe in lock.recipes().iter().filter(|recipe| recipe.is_own()) {
         groups.entry((&recipe.spec.name, &recipe.spec.variants)).or_default().push(recipe);
@@ -23,7 +23,7 @@ pub fn warn(workspace: &Workspace, lock: &LockFile) {
                 recipes.iter().flat_map(|ahead| lagging(behind, ahead)).collect();
             for lag in lagging.iter().filter_map(|lag| Some((lag.pin?, lag.newer))).take(EXPLAINED)
             {
-                systems.extend(oldest_system_for(workspace, behind, lag.0, lag.1));
+                systems.extend(oldest_system_for(context, behind, lag.0, lag.1));
             }
             lines.extend(lagging.drain(..).map(|lag| lag.line));
             if let Some(system) = systems.into_iter().max_by_key(|version| system_version(version))
@@ -44,7 +44,7 @@ pub fn warn(workspace: &Workspace, lock: &LockFile) {
     }
     let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
     let hints: String = hints.iter().map(|hint| format!("\nhint: {hint}")).collect();
-    workspace.reporter.warn(&format!("the platforms get different versions{lines}{hints}"));
+    context.reporter.warn(&format!("the platforms get different versions{lines}{hints}"));
 }
 
 struct Lag<'a> {
@@ -88,11 +88,11 @@ fn lagging<'a>(behind: &'a Recipe, ahead: &'a Recipe) -> Vec<Lag<'a>> {
 /// The oldest system for which the index has a wheel of `version`, if that is newer than the
 /// recipe's.
 fn oldest_system_for(
-    workspace: &Workspace,
+    context: &Context,
     recipe: &Recipe,
     pin: &PythonPin,
     version: &str,
 ) -> Option<String> {
-    let indexes = Indexes::new(&workspace.downloader, Vec::new()).ok()?;
+    let indexes = Indexes::new(&context.downloader, Vec::new()).ok()?;
     indexes.newer_system_for(pin, version, &recipe.target(), |_, _| true)
 }

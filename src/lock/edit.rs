@@ -3,32 +3,32 @@
 use super::files::ProjectEdit;
 use super::resolve::{Resolver, Roots};
 use super::solvers::resolver;
-use crate::catalogue::Project;
+use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Edge, LockFile};
 use crate::plan::{self, Plan};
+use crate::project::Project;
 use crate::python;
-use crate::workspace::Workspace;
 
-pub fn edit(workspace: &Workspace, change: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
-    let mut edit = ProjectEdit::of_current(workspace)?;
+pub fn edit(context: &Context, change: impl FnOnce(&mut Project) -> Result<()>) -> Result<()> {
+    let mut edit = ProjectEdit::of_current(context)?;
     change(&mut edit.project)?;
-    save(workspace, edit)
+    save(context, edit)
 }
 
-pub(super) fn save(workspace: &Workspace, edit: ProjectEdit) -> Result<()> {
+pub(super) fn save(context: &Context, edit: ProjectEdit) -> Result<()> {
     let old = edit.old.clone().unwrap_or_default();
-    let (_, new, roots) = plan_all_platforms(workspace, resolver(workspace, &old), &edit.project)?;
+    let (_, new, roots) = plan_all_platforms(context, resolver(context, &old), &edit.project)?;
     for roots in roots.values() {
         check_one_python(&plan::of_lock(&new, roots)?)?;
     }
-    write_project(workspace, &edit.project)?;
-    edit.finish(workspace, &new)
+    write_project(context, &edit.project)?;
+    edit.finish(context, &new)
 }
 
-pub(super) fn write_project(workspace: &Workspace, project: &Project) -> Result<()> {
+pub(super) fn write_project(context: &Context, project: &Project) -> Result<()> {
     for path in project.save()? {
-        workspace.reporter.note(&format!("wrote {}", path.display()));
+        context.reporter.note(&format!("wrote {}", path.display()));
     }
     Ok(())
 }
@@ -45,12 +45,12 @@ fn check_one_python(plan: &Plan) -> Result<()> {
 
 /// The plan holds every environment and platform of the project. Its roots are this machine's.
 pub(super) fn plan_all_platforms(
-    workspace: &Workspace,
+    context: &Context,
     mut resolver: Resolver,
     project: &Project,
 ) -> Result<(Plan, LockFile, Roots)> {
     let roots = resolver.add_project(project)?;
-    let own = roots.iter().filter(|((_, platform), _)| *platform == workspace.settings.machine);
+    let own = roots.iter().filter(|((_, platform), _)| *platform == context.settings.machine);
     let own: Vec<_> = own.flat_map(|(_, ids)| ids).cloned().collect();
     Ok((plan::of_whole_lock(&resolver.new, &own)?, resolver.new, roots))
 }

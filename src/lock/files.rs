@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, Folder, Lock, Store, files};
 
 use super::{changes, drift, merge};
-use crate::catalogue::{Catalogue, Project, read_lock};
+use crate::catalogue::{Catalogue, read_lock};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::model::{LockFile, Manifest, Pins, Recipe};
+use crate::project::Project;
 use crate::text::{self, Text};
-use crate::workspace::Workspace;
 
 /// A project that no other command can edit for as long as this value lives.
 pub(super) struct ProjectEdit {
@@ -25,8 +26,8 @@ pub(super) struct ProjectEdit {
 
 impl ProjectEdit {
     /// Reads the project again: another command may have edited it since this one started.
-    pub fn of_current(workspace: &Workspace) -> Result<Self> {
-        Self::start(&workspace.project()?.folder, Project::open)
+    pub fn of_current(context: &Context) -> Result<Self> {
+        Self::start(&context.project()?.folder, Project::open)
     }
 
     pub fn start(folder: &Path, open: impl FnOnce(&Path) -> Result<Project>) -> Result<Self> {
@@ -41,18 +42,18 @@ impl ProjectEdit {
     }
 
     /// Writes the lock if it has changed.
-    pub fn finish(self, workspace: &Workspace, new: &LockFile) -> Result<()> {
+    pub fn finish(self, context: &Context, new: &LockFile) -> Result<()> {
         let path = self.project.lock_path();
         if self.has_conflict || self.old.as_ref() != Some(new) {
             text::save(&path, &new.to_text()?)?;
             // A first lock has moved nothing.
             for line in self.old.iter().flat_map(|old| changes::between(old, new)) {
-                workspace.reporter.note(&line);
+                context.reporter.note(&line);
             }
-            drift::warn(workspace, new);
-            workspace.reporter.note(&format!("wrote {}", path.display()));
+            drift::warn(context, new);
+            context.reporter.note(&format!("wrote {}", path.display()));
         }
-        register(&workspace.store, &path);
+        register(&context.store, &path);
         Ok(())
     }
 }

@@ -7,12 +7,12 @@ use mlstore_store::files;
 use super::edit::{save, write_project};
 use super::files::ProjectEdit;
 use super::planning::{Request, plan};
-use crate::catalogue::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject};
-use crate::error::{Context, Error, Result, bail};
+use crate::context::Context;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{CondaPin, Edge, Os, Platform, python_series};
-use crate::python::{self, NeedsNewerSystem};
+use crate::project::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject};
+use crate::python::NeedsNewerSystem;
 use crate::text::Text;
-use crate::workspace::Workspace;
 
 /// For a list of requirements, which says nothing about Python and is often old.
 const DEFAULT_PYTHON: &str = "python =3.10";
@@ -55,11 +55,11 @@ impl Start<'_> {
     }
 }
 
-pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
+pub fn init(context: &Context, folder: &Path, start: &Start) -> Result<()> {
     let pyproject = start.from.filter(|path| files::name(path) == "pyproject.toml");
     let list = start.from.filter(|_| pyproject.is_none());
     let imported = list.map(|path| Imported::read(path, folder)).transpose()?;
-    let machine = [workspace.settings.machine];
+    let machine = [context.settings.machine];
     let of_file = imported.as_ref().map_or(&[][..], |imported| &imported.platforms);
     let platforms = [start.platforms, of_file].into_iter().find(|list| !list.is_empty());
     let platforms = platforms.unwrap_or(&machine);
@@ -68,16 +68,16 @@ pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
     start.min_os.iter().try_for_each(|version| project.set_min_os(version))?;
     start.packages.iter().try_for_each(|package| project.add(DEFAULT_ENVIRONMENT, package))?;
     if let Some(path) = pyproject {
-        follow(workspace, project, path)?;
+        follow(context, project, path)?;
     } else if let Some(imported) = imported {
-        take_over(workspace, project, &imported)?;
+        take_over(context, project, &imported)?;
     }
     if start.no_lock {
-        return write_project(workspace, &edit.project);
+        return write_project(context, &edit.project);
     }
-    save(workspace, edit).map_err(|error| start.advise(error))?;
+    save(context, edit).map_err(|error| start.advise(error))?;
     if let Some(name) = Project::importable_in(folder).filter(|_| start.from.is_none()) {
-        workspace.reporter.note(&format!(
+        context.reporter.note(&format!(
             "`{name}` is not used; to start from it, delete `mlstore.toml` and run this \
              command again with `--from {name}`"
         ));
@@ -85,14 +85,14 @@ pub fn init(workspace: &Workspace, folder: &Path, start: &Start) -> Result<()> {
     Ok(())
 }
 
-fn take_over(workspace: &Workspace, project: &mut Project, imported: &Imported) -> Result<()> {
+fn take_over(context: &Context, project: &mut Project, imported: &Imported) -> Result<()> {
     for line in &imported.left {
-        workspace.reporter.warn(&format!("not carried over: {line}"));
+        context.reporter.warn(&format!("not carried over: {line}"));
     }
     project.take_over(imported)?;
     let needs_python = imported.items.iter().any(|item| item.kind == ItemKind::Requirement);
-    if needs_python && !has_python(workspace, project)? {
-        workspace.reporter.note(&format!(
+    if needs_python && !has_python(context, project)? {
+        context.reporter.note(&format!(
             "the file names no Python, so `[conda]` gets `{DEFAULT_PYTHON}`; \
              a SPEC would choose another"
         ));
@@ -101,19 +101,19 @@ fn take_over(workspace: &Workspace, project: &mut Project, imported: &Imported) 
     Ok(())
 }
 
-fn follow(workspace: &Workspace, project: &mut Project, path: &Path) -> Result<()> {
+fn follow(context: &Context, project: &mut Project, path: &Path) -> Result<()> {
     let file = PyProject::read(&std::path::absolute(path)?.with_file_name(""))?;
     if !file.exists() {
         bail!("there is no `{}`", path.display());
     }
-    if !has_python(workspace, project)? {
-        let python = python_for(workspace, &file)?;
-        workspace.reporter.note(&format!(
+    if !has_python(context, project)? {
+        let python = python_for(context, &file)?;
+        context.reporter.note(&format!(
             "the project gets `{python}`; `mlstore add python@VERSION` chooses another"
         ));
         project.add(DEFAULT_ENVIRONMENT, &python)?;
     }
-    let folder = python::relative(&project.folder, &file.folder);
+    let folder = crate::paths::relative(&project.folder, &file.folder);
     project.edit(|document| {
         document["python"].or_insert(toml_edit::table())["project"] = toml_edit::value(folder);
         Ok(())
@@ -121,8 +121,8 @@ fn follow(workspace: &Workspace, project: &mut Project, path: &Path) -> Result<(
 }
 
 /// That of `.python-version`, else the catalogue's newest that the file allows.
-fn python_for(workspace: &Workspace, file: &PyProject) -> Result<String> {
-    let mut all = workspace.catalogue.all();
+fn python_for(context: &Context, file: &PyProject) -> Result<String> {
+    let mut all = context.catalogue.all();
     all.retain(|manifest| manifest.name == "python");
     let chosen = Text::read(&file.folder.join(".python-version")).ok();
     let chosen =
@@ -142,18 +142,16 @@ fn python_for(workspace: &Workspace, file: &PyProject) -> Result<String> {
     }
 }
 
-fn has_python(workspace: &Workspace, project: &Project) -> Result<bool> {
-    let platform = project.platforms(DEFAULT_ENVIRONMENT, workspace.settings.machine)[0];
+fn has_python(context: &Context, project: &Project) -> Result<bool> {
+    let platform = project.platforms(DEFAULT_ENVIRONMENT, context.settings.machine)[0];
     let file = project.resolve(DEFAULT_ENVIRONMENT, platform)?;
     if file.conda.packages.iter().any(|text| CondaPin::name_in(text) == "python") {
         return Ok(true);
     } else if file.packages.is_empty() {
         return Ok(false);
     }
-    let plan = plan(
-        workspace,
-        Request { platform: Some(platform), ..Request::read_only(&file.packages) },
-    )?;
+    let plan =
+        plan(context, Request { platform: Some(platform), ..Request::read_only(&file.packages) })?;
     let needed = plan.closure(&plan.roots, &[Edge::Run]);
     Ok(needed.into_iter().any(|id| plan[id].recipe.python_version().is_some()))
 }

@@ -11,9 +11,11 @@ mod merge;
 mod native;
 mod own_packages;
 mod planning;
+mod preferences;
 mod record;
 mod resolve;
 mod solvers;
+mod staleness;
 mod update;
 mod uv;
 

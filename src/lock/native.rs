@@ -6,13 +6,13 @@ use mlstore_store::Digest;
 
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
-use crate::error::{Context, Result};
+use crate::context::Context;
+use crate::error::{Result, WithContext};
 use crate::model::{Edge, Id, LockFile};
 use crate::plan::Plan;
-use crate::workspace::Workspace;
 
 pub struct Choice<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     /// Builds go to a machine of the package's own platform.
     pub has_builder: bool,
     /// Nothing may be solved.
@@ -38,7 +38,7 @@ impl Choice<'_> {
 
     /// `key` is that of the cross build. `None` if the lock serves as it is.
     fn choose(&self, lock: &LockFile, id: &Id, key: Digest) -> Result<Option<LockFile>> {
-        let Workspace { store, caches, settings, .. } = self.workspace;
+        let Context { store, caches, settings, .. } = self.context;
         let is_here = id.platform == settings.machine;
         let is_cached = |key: &Digest| caches.find(id, key, None).is_some();
         if store.present(&key)?.is_some() {
@@ -72,8 +72,8 @@ impl Choice<'_> {
 
     fn resolver<'a>(&'a self, lock: &'a LockFile, may_solve: bool) -> Resolver<'a> {
         let mut resolver = match may_solve {
-            true => resolver(self.workspace, lock),
-            false => locked_resolver(self.workspace, lock),
+            true => resolver(self.context, lock),
+            false => locked_resolver(self.context, lock),
         };
         resolver.new = lock.clone();
         resolver

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use crate::catalogue::{Catalogue, DEFAULT_ENVIRONMENT, ProjectFile, local_files};
+use crate::catalogue::{Catalogue, local_files};
 use crate::error::Result;
 use crate::model::{Id, Manifest, OWN_CONDA, OWN_PYTHON, Platform, Recipe, Spec};
+use crate::project::{DEFAULT_ENVIRONMENT, ProjectFile};
 
 /// An environment has one Python, and conda packages must be solved together with it. So a package
 /// that is only an interpreter moves into the project's set, if that has one.

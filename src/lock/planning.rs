@@ -6,12 +6,13 @@ use super::files::{ProjectEdit, register};
 use super::native;
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
-use crate::catalogue::{DEFAULT_ENVIRONMENT, Project, project_sources, read_lock};
+use crate::catalogue::read_lock;
+use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Id, LockFile, Platform, Recipe, Spec};
 use crate::plan::{self, Plan};
+use crate::project::{DEFAULT_ENVIRONMENT, Project, sources as project_sources};
 use crate::words;
-use crate::workspace::Workspace;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -47,31 +48,30 @@ impl<'a> Request<'a> {
     }
 }
 
-pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
-    let path = workspace.project.as_ref().map(Project::lock_path);
+pub fn plan(context: &Context, request: Request) -> Result<Plan> {
+    let path = context.project_if_any()?.map(Project::lock_path);
     let old = path.as_deref().map(read_lock).transpose()?.flatten();
     let empty = LockFile::default();
     let mut resolver = match request.locked {
-        true => locked_resolver(workspace, old.as_ref().unwrap_or(&empty)),
-        false => resolver(workspace, old.as_ref().unwrap_or(&empty)),
+        true => locked_resolver(context, old.as_ref().unwrap_or(&empty)),
+        false => resolver(context, old.as_ref().unwrap_or(&empty)),
     };
     if !request.specs.is_empty() {
-        let platform = request.platform.unwrap_or(workspace.settings.machine);
+        let platform = request.platform.unwrap_or(context.settings.machine);
         if let [spec] = request.specs
             && let spec = spec.on(platform)
-            && workspace.catalogue.find(&spec).is_err()
+            && context.catalogue.find(&spec).is_err()
             && old.as_ref().is_none_or(|old| old.recipe_for(&spec).is_none())
-            && let Some(plan) =
-                plan_unlisted(workspace, request, &mut resolver, old.as_ref(), &spec)?
+            && let Some(plan) = plan_unlisted(context, request, &mut resolver, old.as_ref(), &spec)?
         {
             return Ok(plan);
         }
         let roots = resolver.add_all(request.specs, platform)?;
-        return plan_here(workspace, request, &resolver.new, &roots);
+        return plan_here(context, request, &resolver.new, &roots);
     }
 
-    let project = workspace.project().map_err(|error| error.hint("or name a package"))?;
-    let (plan, new) = plan_project(workspace, resolver, project, request)?;
+    let project = context.project().map_err(|error| error.hint("or name a package"))?;
+    let (plan, new) = plan_project(context, resolver, project, request)?;
     let is_current = old.as_ref() == Some(&new);
     if request.locked && !is_current {
         let state = if old.is_some() { "stale" } else { "missing" };
@@ -82,16 +82,16 @@ pub fn plan(workspace: &Workspace, request: Request) -> Result<Plan> {
     } else if request.read_only {
         return Ok(plan);
     } else if is_current {
-        register(&workspace.store, &project.lock_path());
+        register(&context.store, &project.lock_path());
         return Ok(plan);
     }
-    write_stale_lock(workspace, request, old, new)
+    write_stale_lock(context, request, old, new)
 }
 
 /// The plan of a package that has no manifest, such as an sdist, which messages name all the same.
 /// It is the project's, or else one that this home has set out to make.
 fn plan_unlisted(
-    workspace: &Workspace,
+    context: &Context,
     request: Request,
     resolver: &mut Resolver,
     old: Option<&LockFile>,
@@ -101,49 +101,49 @@ fn plan_unlisted(
         lock.recipes().iter().map(|recipe| &recipe.spec).find(|id| spec.describes(id)).cloned()
     };
     let Some(project) =
-        workspace.project.as_ref().filter(|_| old.and_then(|it| find(it, spec)).is_some())
+        context.project_if_any()?.filter(|_| old.and_then(|it| find(it, spec)).is_some())
     else {
-        return plan::load_latest(&workspace.store, spec);
+        return plan::load_latest(&context.store, spec);
     };
     resolver.add_project(project)?;
     // A change to its settings gives an sdist another variant.
     let any_variant = Spec { variants: [].into(), ..spec.clone() };
     let id = find(&resolver.new, spec).or_else(|| find(&resolver.new, &any_variant));
-    id.map(|id| plan_here(workspace, request, &resolver.new, &[id])).transpose()
+    id.map(|id| plan_here(context, request, &resolver.new, &[id])).transpose()
 }
 
 /// The catalogue's Python of a series such as `3.12`, for this machine.
-pub fn plan_python(workspace: &Workspace, series: &str) -> Result<Plan> {
-    plan(workspace, Request::new(&[Spec { version: Some(series.into()), ..Spec::named("python") }]))
+pub fn plan_python(context: &Context, series: &str) -> Result<Plan> {
+    plan(context, Request::new(&[Spec { version: Some(series.into()), ..Spec::named("python") }]))
 }
 
 /// Another command may have edited the project while `solved` was made from `old`. So this resolves
 /// it once more, alone; if nothing has changed, that needs no solver.
 fn write_stale_lock(
-    workspace: &Workspace,
+    context: &Context,
     request: Request,
     old: Option<LockFile>,
     solved: LockFile,
 ) -> Result<Plan> {
-    let edit = ProjectEdit::of_current(workspace)?;
+    let edit = ProjectEdit::of_current(context)?;
     let start = if edit.old == old { solved } else { edit.old.clone().unwrap_or_default() };
-    let (plan, new) = plan_project(workspace, resolver(workspace, &start), &edit.project, request)?;
+    let (plan, new) = plan_project(context, resolver(context, &start), &edit.project, request)?;
     // A lock that cannot be planned for another platform would stop `gc`, and the teammates there.
     plan::of_whole_lock(&new, &[])?;
-    edit.finish(workspace, &new)?;
+    edit.finish(context, &new)?;
     Ok(plan)
 }
 
 /// The lock has all of the project's environments and platforms, and the plan only the one.
 fn plan_project(
-    workspace: &Workspace,
+    context: &Context,
     mut resolver: Resolver,
     project: &Project,
     request: Request,
 ) -> Result<(Plan, LockFile)> {
-    let machine = workspace.settings.machine;
+    let machine = context.settings.machine;
     let platform = request.platform.unwrap_or(machine);
-    let environment = project.environment(workspace.settings)?;
+    let environment = project.environment(context.settings)?;
     let platforms = project.platforms(environment, machine);
     if !platforms.contains(&platform) {
         let asker = if platform == machine { "this machine" } else { "`--platform`" };
@@ -162,39 +162,33 @@ fn plan_project(
     let is_of_use =
         |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
     roots.iter_mut().for_each(|roots| roots.retain(is_of_use));
-    Ok((plan_here(workspace, request, &lock, &roots.unwrap_or_default())?, lock))
+    Ok((plan_here(context, request, &lock, &roots.unwrap_or_default())?, lock))
 }
 
-fn plan_here(
-    workspace: &Workspace,
-    request: Request,
-    lock: &LockFile,
-    roots: &[Id],
-) -> Result<Plan> {
-    let has_builder = request.has_builder || workspace.settings.builder.is_some();
-    let plan_of = |lock: &LockFile| plan_with_project_files(workspace, lock, roots);
+fn plan_here(context: &Context, request: Request, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
+    let has_builder = request.has_builder || context.settings.builder.is_some();
+    let plan_of = |lock: &LockFile| plan_with_project_files(context, lock, roots);
     let installed = request.installs_own.then(|| {
         let mut lock = lock.clone();
         lock.recipes_mut().iter_mut().for_each(Recipe::stop_being_editable);
         lock
     });
-    let choice =
-        native::Choice { workspace, has_builder, locked: request.locked, plan_of: &plan_of };
+    let choice = native::Choice { context, has_builder, locked: request.locked, plan_of: &plan_of };
     choice.plan(installed.as_ref().unwrap_or(lock))
 }
 
-fn plan_with_project_files(workspace: &Workspace, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
+fn plan_with_project_files(context: &Context, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
     if !lock.recipes().iter().any(Recipe::reads_project) {
         return plan::of_lock(lock, roots);
     }
     let mut lock = lock.clone();
-    let folder = workspace.project.as_ref().map(|project| project.folder.as_path());
+    let folder = context.project_if_any()?.map(|project| project.folder.as_path());
     project_sources::attach(&mut lock, folder)?;
     plan::of_lock(&lock, roots)
 }
 
 /// The key that `word` names: the start of a key, a prefix, or else a spec.
-pub fn key_of(workspace: &Workspace, word: &str) -> Result<Digest> {
+pub fn key_of(context: &Context, word: &str) -> Result<Digest> {
     let name = word.trim_end_matches('/').rsplit('/').next().unwrap_or(word);
     let start = match name.split_once('-') {
         Some((start, _)) if start.len() == 32 => start,
@@ -202,13 +196,13 @@ pub fn key_of(workspace: &Workspace, word: &str) -> Result<Digest> {
     };
     if start.len() < 8 || !start.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         let spec = word.parse().map_err(Error::usage)?;
-        let plan = plan(workspace, Request::read_only(&[spec]))?;
+        let plan = plan(context, Request::read_only(&[spec]))?;
         for node in plan.nodes() {
-            workspace.store.keep_inputs(&node.inputs)?;
+            context.store.keep_inputs(&node.inputs)?;
         }
         return Ok(plan[plan.roots[0]].key);
     }
-    match workspace.store.keys_starting(start)?[..] {
+    match context.store.keys_starting(start)?[..] {
         [key] => Ok(key),
         [] => bail!(
             "no known key starts with `{start}`";

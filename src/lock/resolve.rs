@@ -1,18 +1,20 @@
-//! Specs → a lock that has their recipes, with every pin filled in, and those of all that they
+//! The third step of locking: specs → a lock that has their recipes, with every pin filled in, and those of all that they
 //! need.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::files::keep_pins;
-use super::{cross, own_packages};
-use crate::catalogue::{Catalogue, Project, PyProject, read_lock};
-use crate::error::{Context, Result, bail};
+use super::staleness::{self, Staleness};
+use super::{cross, own_packages, preferences};
+use crate::catalogue::{Catalogue, read_lock};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{
-    CondaPin, CondaPins, Distribution, Edge, Id, LockFile, Os, Pins, Platform, PythonPin,
-    PythonPins, Recipe, Spec,
+    CondaPin, CondaPins, Distribution, Edge, Id, LockFile, Pins, Platform, PythonPin, PythonPins,
+    Recipe, Revision, Spec,
 };
 use crate::plan::{self, Chain};
+use crate::project::{Project, PyProject};
 use crate::python::{self, Problem, Provided};
 use crate::{conda, words};
 
@@ -41,7 +43,8 @@ pub struct Upgrades {
 
 pub struct Resolver<'a> {
     catalogue: &'a Catalogue,
-    solvers: &'a dyn Solvers,
+    /// With none, whatever is not pinned yet is an error.
+    solvers: Option<&'a dyn Solvers>,
     machine: Platform,
     /// A project's lock, whose recipes stand in for the built-in ones.
     old: &'a LockFile,
@@ -58,7 +61,7 @@ pub struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     pub fn new(
         catalogue: &'a Catalogue,
-        solvers: &'a dyn Solvers,
+        solvers: Option<&'a dyn Solvers>,
         machine: Platform,
         old: &'a LockFile,
     ) -> Self {
@@ -227,23 +230,35 @@ impl<'a> Resolver<'a> {
             return Ok(false);
         }
         let request = conda::request(recipe);
-        // Version 1 solved for the oldest system, whatever a manifest said.
-        let mut older = request.clone();
-        older.retain(|line| !line.starts_with("from system ") || recipe.is_own());
-        let is_current =
-            |pins: &&CondaPins| pins.request == request || !pins.activates && pins.request == older;
         let mut earlier = known.iter().filter_map(|pins| pins.conda.as_ref());
-        recipe.pins.conda = earlier.clone().find(is_current).cloned();
-        if recipe.pins.conda.is_some() {
-            return Ok(false);
-        }
+        let check = |pins: &CondaPins| staleness::of_conda(recipe, pins, &request);
+        let solvers = match staleness::first_current(earlier.clone(), check) {
+            Ok(pins) => {
+                recipe.pins.conda = Some(pins.clone());
+                return Ok(false);
+            }
+            Err(why) => self.solvers_for(recipe, &why)?,
+        };
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.conda.as_ref());
-        let earlier = earlier.filter(|pins| is_same_system(&pins.request, &request));
-        let earlier = earlier.map_or(&[][..], |pins| &pins.files);
-        let files = self.solvers.conda(recipe, earlier, &self.upgrades.conda)?;
-        let single_run_paths = recipe.spec.platform.os == Os::Darwin;
-        recipe.pins.conda = Some(CondaPins { request, files, single_run_paths, activates: true });
+        let earlier = preferences::for_conda(earlier, &request);
+        let files = solvers.conda(recipe, earlier, &self.upgrades.conda)?;
+        recipe.pins.conda = Some(CondaPins { revision: Revision::NEWEST, request, files });
         Ok(true)
+    }
+
+    fn solvers_for(&self, recipe: &Recipe, why: &Staleness) -> Result<&'a dyn Solvers> {
+        let owner = match recipe.is_own() {
+            true => format!("the project's packages for {}", recipe.spec.platform),
+            false => format!("`{}`", recipe.spec),
+        };
+        tracing::debug!("the pins of {owner} must be solved: {why}");
+        let Some(solvers) = self.solvers else {
+            bail!(
+                "the pins of {owner} are missing or stale, and `--locked` was given: {why}";
+                "run `mlstore lock`, and commit the lock"
+            );
+        };
+        Ok(solvers)
     }
 
     fn pin_python(
@@ -263,36 +278,29 @@ impl<'a> Resolver<'a> {
         let before = self.old.recipe(&provided.interpreter.spec);
         let is_same_set =
             before.is_none_or(|set| set.conda_pins() == provided.interpreter.conda_pins());
-        let is_current = |pins: &&PythonPins| {
-            pins.request == request && python::are_folders_current(recipe, pins, pyproject)
-                || is_same_set && provided.fits_version_1(recipe, &pins.request)
+        let check = |pins: &PythonPins| {
+            if is_same_set && provided.fits_version_1(recipe, &pins.request) {
+                return Ok(());
+            }
+            staleness::of_request(&pins.request, &request)?;
+            python::changed_folder(recipe, pins, pyproject)
+                .map(Staleness::Folder)
+                .map_or(Ok(()), Err)
         };
         let mut earlier = known.iter().filter_map(|pins| pins.python.as_ref());
-        recipe.pins.python = earlier.clone().find(is_current).cloned();
-        if recipe.pins.python.is_some() {
-            return Ok(false);
-        }
+        let solvers = match staleness::first_current(earlier.clone(), check) {
+            Ok(pins) => {
+                recipe.pins.python = Some(pins.clone());
+                return Ok(false);
+            }
+            Err(why) => self.solvers_for(recipe, &why)?,
+        };
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.python.as_ref());
-        let mut start = BTreeMap::new();
-        if let Some(file) = pyproject.filter(|_| earlier.is_none() && !(self.refresh)(&recipe.spec))
-        {
-            start.extend(file.versions_in_uv_lock()?);
-        }
-        let mut sources = Vec::from_iter(earlier.map(|pins| &pins.files[..]));
-        if earlier.is_some_and(|pins| !is_same_system(&pins.request, &request)) {
-            // The usual reason for another system is to get what the other platforms have.
-            let others = self
-                .old
-                .recipes()
-                .iter()
-                .filter(|other| other.spec.platform != recipe.spec.platform);
-            let others = others.filter(|other| {
-                other.spec.name == recipe.spec.name && other.spec.variants == recipe.spec.variants
-            });
-            sources.extend(others.map(Recipe::python_pins));
-        }
-        start.extend(sources.concat().into_iter().map(|pin| (pin.name, pin.version)));
-        let start = Vec::from_iter(start);
+        let start = match (earlier, pyproject.filter(|_| !(self.refresh)(&recipe.spec))) {
+            (Some(earlier), _) => preferences::for_python(recipe, earlier, &request, self.old),
+            (None, Some(file)) => Vec::from_iter(BTreeMap::from_iter(file.versions_in_uv_lock()?)),
+            (None, None) => Vec::new(),
+        };
         let earlier = earlier.cloned().unwrap_or_default();
         let mut upgraded = self.upgrades.pypi.clone();
         upgraded.retain(|name| earlier.files.iter().any(|pin| pin.name == *name));
@@ -304,11 +312,10 @@ impl<'a> Resolver<'a> {
             preferred: &start,
             upgraded: &upgraded,
         };
-        let pins = self
-            .solvers
+        let pins = solvers
             .python(&problem)
             .context(|| format!("cannot solve the Python requirements of `{}`", recipe.spec))?;
-        recipe.pins.python = Some(PythonPins { request, ..pins });
+        recipe.pins.python = Some(PythonPins { revision: Revision::NEWEST, request, ..pins });
         Ok(true)
     }
 
@@ -433,12 +440,4 @@ fn is_unchanged(locked: &Recipe, fresh: &Recipe) -> bool {
 /// Whether the two differ at most in their variants, as the packages of two environments do.
 fn is_sibling(one: &Recipe, other: &Recipe) -> bool {
     (&one.spec.name, one.spec.platform) == (&other.spec.name, other.spec.platform)
-}
-
-/// Whether two requests are for the same `host.min-os`. Pins for an older system may be held back
-/// by it. An empty request stands for any.
-fn is_same_system(old: &[String], new: &[String]) -> bool {
-    let system =
-        |request: &[String]| request.iter().find(|line| line.starts_with("from system ")).cloned();
-    old.is_empty() || system(old) == system(new)
 }

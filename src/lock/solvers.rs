@@ -1,28 +1,28 @@
-//! The real solvers, and the one for `--locked`.
+//! The solvers of conda and Python tables.
 
 use super::resolve::{Resolver, Solvers};
 use super::uv::{SandboxedUv, Tools};
 use crate::conda;
-use crate::error::{Error, Result};
+use crate::context::Context;
+use crate::error::Result;
 use crate::model::{CondaPin, Id, LockFile, PythonPins, Recipe, Spec};
 use crate::plan;
 use crate::python::{self, Problem, Provided};
-use crate::workspace::Workspace;
 
 /// The package that solves `[python]` tables.
 const PYTHON_SOLVER: &str = "uv";
 
 /// A resolver that solves whatever is not pinned yet.
-pub(super) fn resolver<'a>(workspace: &'a Workspace, old: &'a LockFile) -> Resolver<'a> {
-    Resolver::new(&workspace.catalogue, workspace, workspace.settings.machine, old)
+pub(super) fn resolver<'a>(context: &'a Context, old: &'a LockFile) -> Resolver<'a> {
+    Resolver::new(&context.catalogue, Some(context), context.settings.machine, old)
 }
 
 /// A resolver that fails on whatever is not pinned yet.
-pub(super) fn locked_resolver<'a>(workspace: &'a Workspace, old: &'a LockFile) -> Resolver<'a> {
-    Resolver::new(&workspace.catalogue, &Refusing, workspace.settings.machine, old)
+pub(super) fn locked_resolver<'a>(context: &'a Context, old: &'a LockFile) -> Resolver<'a> {
+    Resolver::new(&context.catalogue, None, context.settings.machine, old)
 }
 
-impl Solvers for Workspace<'_> {
+impl Solvers for Context<'_> {
     fn conda(
         &self,
         recipe: &Recipe,
@@ -59,11 +59,11 @@ impl Solvers for Workspace<'_> {
 }
 
 /// All must run on this machine. The Python is the one with which uv reads an sdist's requirements.
-fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided) -> Result<Tools> {
-    let machine = workspace.settings.machine;
+fn plan_python_tools(context: &Context, recipe: &Recipe, provided: &Provided) -> Result<Tools> {
+    let machine = context.settings.machine;
     let mut known = LockFile::default();
     known.put(provided.interpreter.clone());
-    let mut resolver = resolver(workspace, &known);
+    let mut resolver = resolver(context, &known);
     let uv = resolver.add(&Spec::named(PYTHON_SOLVER), machine)?;
     let id = &provided.interpreter.spec;
     // A set for CUDA has gigabytes, which whoever only locks it may never need.
@@ -77,7 +77,7 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
             .or_else(|_| resolver.add_recipe(python::interpreter_recipe(provided, machine)))?
     };
     let mut roots = vec![uv, python];
-    roots.extend(resolver.add_all(&python::rust_tools(&workspace.catalogue, machine)?, machine)?);
+    roots.extend(resolver.add_all(&python::rust_tools(&context.catalogue, machine)?, machine)?);
     let rust = roots.len() - 2;
     for deps in recipe.manifest.python.sdist.values().map(|sdist| &sdist.deps) {
         // One that exists only for another platform cannot help here.
@@ -85,26 +85,4 @@ fn plan_python_tools(workspace: &Workspace, recipe: &Recipe, provided: &Provided
         roots.extend(specs.filter_map(|spec| resolver.add(spec, machine).ok()));
     }
     Ok(Tools { plan: plan::of_lock(&resolver.new, &roots)?, rust })
-}
-
-struct Refusing;
-
-impl Solvers for Refusing {
-    fn conda(&self, recipe: &Recipe, _: &[CondaPin], _: &[String]) -> Result<Vec<CondaPin>> {
-        Err(refusal(recipe))
-    }
-
-    fn python(&self, problem: &Problem) -> Result<PythonPins> {
-        Err(refusal(problem.recipe))
-    }
-}
-
-fn refusal(recipe: &Recipe) -> Error {
-    let spec = &recipe.spec;
-    let owner = match recipe.is_own() {
-        true => format!("the project's packages for {}", spec.platform),
-        false => format!("`{spec}`"),
-    };
-    Error::new(format!("the pins of {owner} are missing or stale, and `--locked` was given"))
-        .hint("run `mlstore lock`, and commit the lock")
 }

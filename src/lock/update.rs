@@ -7,9 +7,9 @@ use super::edit::plan_all_platforms;
 use super::files::ProjectEdit;
 use super::resolve::Upgrades;
 use super::solvers::resolver;
+use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Distribution, Id, LockFile, Recipe, Spec};
-use crate::workspace::Workspace;
 
 /// Something in a lock.
 #[derive(Clone)]
@@ -72,8 +72,8 @@ impl Name {
 
 /// Moves what is named, or everything. With `dry_run` it writes nothing, and returns what would
 /// move.
-pub fn update(workspace: &Workspace, names: &[Name], dry_run: bool) -> Result<Vec<String>> {
-    let edit = ProjectEdit::of_current(workspace)?;
+pub fn update(context: &Context, names: &[Name], dry_run: bool) -> Result<Vec<String>> {
+    let edit = ProjectEdit::of_current(context)?;
     let old = edit.old.clone().unwrap_or_default();
     let mut upgrades = Upgrades::default();
     let mut specs = Vec::new();
@@ -93,11 +93,11 @@ pub fn update(workspace: &Workspace, names: &[Name], dry_run: bool) -> Result<Ve
     }
     let is_picked = |id: &Id| names.is_empty() || specs.iter().any(|spec| spec.describes(id));
     kept.forget(is_picked);
-    let mut resolver = resolver(workspace, &kept);
+    let mut resolver = resolver(context, &kept);
     resolver.refresh = &is_picked;
     resolver.upgrades = upgrades;
     resolver.keeps_pins = !dry_run;
-    let (mut plan, mut new, _) = plan_all_platforms(workspace, resolver, &edit.project)?;
+    let (mut plan, mut new, _) = plan_all_platforms(context, resolver, &edit.project)?;
     if dry_run {
         return Ok(changes::between(&old, &new));
     }
@@ -111,7 +111,7 @@ pub fn update(workspace: &Workspace, names: &[Name], dry_run: bool) -> Result<Ve
         }
     }
     if new == old {
-        workspace.reporter.note("nothing moved: these are the newest that the project allows");
+        context.reporter.note("nothing moved: these are the newest that the project allows");
     }
-    edit.finish(workspace, &new).map(|()| Vec::new())
+    edit.finish(context, &new).map(|()| Vec::new())
 }

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Hold, Scratch, files};
 
 use crate::compile::{JobInputs, Runner};
-use crate::error::{Context, Result};
+use crate::context::Context;
+use crate::error::{Result, WithContext};
 use crate::host;
 use crate::model::{Edge, HostTool, Os, Script};
 use crate::plan::{NodeId, Plan};
 use crate::python::{Uv, UvRun};
 use crate::realise::{Options, Realiser};
 use crate::sandbox::{self, Job};
-use crate::workspace::Workspace;
 
 /// What solving Python runs. Most tables need only uv and a Python.
 pub(super) struct Tools {
@@ -34,14 +34,14 @@ pub(super) struct SandboxedUv<'a> {
 }
 
 impl<'a> SandboxedUv<'a> {
-    pub fn install(workspace: &'a Workspace<'a>, tools: &'a Tools) -> Result<Self> {
+    pub fn install(context: &'a Context<'a>, tools: &'a Tools) -> Result<Self> {
         let plan = &tools.plan;
-        let _hold = workspace.hold(plan)?;
+        let _hold = context.hold(plan)?;
         let mut packages = plan.roots[..2].to_vec();
         packages.extend(plan[plan.roots[0]].needs(&[Edge::Base]));
-        Realiser::new(workspace, plan, Options::default()).realise(&packages)?;
-        let runner = Runner::new(workspace, plan);
-        let _scratch = workspace.store.scratch()?;
+        Realiser::new(context, plan, Options::default()).realise(&packages)?;
+        let runner = Runner::new(context, plan);
+        let _scratch = context.store.scratch()?;
         let work_folder = runner.create_work_folder(&plan[packages[0]], _scratch.path())?;
         Ok(Self { tools, runner, packages, work_folder, _scratch, _hold })
     }
@@ -54,8 +54,8 @@ impl Uv for SandboxedUv<'_> {
     }
 
     fn run(&self, run: UvRun) -> Result<Result<(), String>> {
-        let Runner { workspace, plan, .. } = self.runner;
-        let store = &workspace.store;
+        let Runner { context, plan, .. } = self.runner;
+        let store = &context.store;
         let mut packages = self.packages.clone();
         let (rust, build_deps) = plan.roots[2..].split_at(self.tools.rust);
         for (further, is_needed) in [(rust, run.needs_rust), (build_deps, run.needs_build_deps)] {
@@ -63,7 +63,7 @@ impl Uv for SandboxedUv<'_> {
                 continue;
             }
             packages.splice(2..2, further.iter().copied());
-            Realiser::new(workspace, plan, Options::default()).realise(&packages)?;
+            Realiser::new(context, plan, Options::default()).realise(&packages)?;
         }
         let records = store.closure(&plan.keys(&packages))?.context(|| "uv has left the store")?;
         let script = Script { script: run.script.into(), ..Script::default() };
@@ -72,7 +72,7 @@ impl Uv for SandboxedUv<'_> {
         sandbox::open_network(&mut job);
         run.readable.iter().for_each(|path| job.show(path));
         if run.needs_git {
-            offer_git(&mut job, workspace.settings.machine.os)?;
+            offer_git(&mut job, context.settings.machine.os)?;
         }
         job.env.extend(run.env);
         job.command.extend(run.arguments);

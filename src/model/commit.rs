@@ -1,7 +1,6 @@
 //! A commit of a git repository as a source.
 
-use url::Url;
-
+use super::address::Address;
 use crate::error::{Result, bail};
 
 /// The commit alone says what the files are, those of its submodules included.
@@ -45,19 +44,12 @@ impl Commit {
 
 /// The errors do not repeat the address, which may hold a login.
 fn check_repository(address: &str) -> Result<()> {
-    let is_known = |url: &Url| matches!(url.scheme(), "https" | "http" | "ssh" | "git" | "file");
-    let Some(url) = Url::parse(address).ok().filter(is_known) else {
+    let is_known =
+        |url: &Address| matches!(url.scheme(), "https" | "http" | "ssh" | "git" | "file");
+    if Address::of_server(address)?.filter(is_known).is_none() {
         bail!(
             "`git` takes an `https:`, `http:`, `ssh:`, `git:` or `file:` address; write \
              `git@HOST:PATH` as `ssh://git@HOST/PATH`"
-        );
-    };
-    // An ssh user is no secret.
-    let has_user = !url.username().is_empty() && url.scheme() != "ssh";
-    if has_user || url.password().is_some() || url.query().is_some() {
-        bail!(
-            "a `git` address is copied into locks, so put its login in `~/.netrc` or in git's \
-             credential helper"
         );
     }
     Ok(())

@@ -1,19 +1,20 @@
 //! A lock as text. Version 1 has each recipe whole. Version 2 has one line for each pinned file,
 //! however many packages pin it, and leaves out the recipes of wheels, which follow from pins.
-//! Version 3 may also pin the crates of a Python package.
+//! Version 3 has a `revision` with its pins, and may pin the crates of a Python package.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::lockfile::LockFile;
 use super::pins::{CondaPin, Observed, Pins};
 use super::python_pin::PythonPin;
 use super::recipe::Recipe;
 use super::spec::{Id, Spec};
 use super::table::{is_default, table};
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::text::Text;
 
 const VERSION: u32 = 3;
@@ -60,7 +61,10 @@ impl LockFile {
                 "run `mlstore lock`, which mends it"
             );
         }
-        let outcome = text.toml::<Written>();
+        // Older locks could have logins, which are refused now.
+        let outcome = text.toml::<Written>().or_else(|_| {
+            Text::new(text.name.clone(), Address::strip_logins(&text.content).as_bytes())?.toml()
+        });
         let version = match &outcome {
             Ok(written) => Some(written.version),
             Err(_) => text.toml().ok().map(|Versioned { version }| version),

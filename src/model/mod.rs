@@ -1,5 +1,6 @@
 //! The plain data that all else works on. Nothing here reads a file or the network.
 
+mod address;
 mod audit;
 mod commit;
 mod dependencies;
@@ -17,6 +18,7 @@ mod python;
 mod python_pin;
 mod recipe;
 mod requirement;
+mod revision;
 mod source;
 mod spec;
 mod table;
@@ -24,6 +26,7 @@ mod target;
 mod variables;
 mod wheel;
 
+pub use address::Address;
 pub use audit::FindingKind;
 pub use commit::Commit;
 pub use dependencies::{BASE_SET, is_target_variant};
@@ -35,8 +38,9 @@ pub use pins::{CondaPin, CondaPins, Fetched, Observed, Pins};
 pub use platform::{Arch, Os, Platform};
 pub use python::{Python, PythonIndex, PythonPins, Sdist, SdistPins, python_series};
 pub use python_pin::{GitOrigin, PinOrigin, PythonPin};
-pub use recipe::{OWN_CONDA, OWN_PYTHON, ProjectFiles, Recipe};
+pub use recipe::{OWN_CONDA, OWN_PYTHON, PackageKind, ProjectFiles, Recipe};
 pub use requirement::{Distribution, Requirement};
+pub use revision::Revision;
 pub use source::{Download, FileMetadata, Location, Published, Source};
 pub use spec::{Id, Spec, compare_versions, is_word};
 pub(crate) use table::{is_default, table};

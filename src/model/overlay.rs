@@ -7,7 +7,8 @@ use toml::{Table, Value};
 use super::manifest::Manifest;
 use super::platform::Platform;
 use super::spec::Id;
-use crate::error::{Context, Error, Result, bail};
+use super::table::has_key;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::text::Text;
 use crate::words;
 
@@ -151,8 +152,7 @@ fn check_nesting(base: &Manifest) -> Result<()> {
         bail!("`replaces` names `{name}`, which is no variant of this manifest");
     }
     for key in innermost.chain(variants).flat_map(|layer| &layer.unset) {
-        let probe = Text::new("unset".into(), format!("{key} = {{}}").as_bytes())?;
-        if probe.toml::<Manifest>().is_err_and(|error| error.to_string().contains("unknown key")) {
+        if !has_key::<Manifest>(key) {
             bail!("`unset` names `{key}`, which is no key of a manifest");
         }
     }

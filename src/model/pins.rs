@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::python::PythonPins;
 use super::python_pin::PythonPin;
+use super::revision::Revision;
 use super::source::Download;
 use super::table::{is_default, table};
 use crate::error::{Error, Result, bail};
@@ -25,17 +26,37 @@ table! {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "WrittenCondaPins")]
+pub struct CondaPins {
+    pub revision: Revision,
+    /// What was solved, to tell when the files are stale.
+    pub request: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<CondaPin>,
+}
+
 table! {
-    CondaPins {
-        /// What was solved, to tell when the files are stale.
+    /// Locks before version 3 have a flag for each revision.
+    WrittenCondaPins {
+        revision: Option<Revision>,
         request: Vec<String>,
         files: Vec<CondaPin>,
-        /// Repeated run paths that dyld would refuse are dropped from the set's files. Sets that
-        /// were locked without this keep their keys and trees.
         single_run_paths: bool,
-        /// Builds that depend on the set run its activation scripts. Those on sets that were locked
-        /// without this keep their keys and trees.
         activates: bool,
+    }
+}
+
+impl From<WrittenCondaPins> for CondaPins {
+    fn from(written: WrittenCondaPins) -> Self {
+        let revision = (written.revision)
+            .or(written.activates.then_some(Revision::ACTIVATION))
+            .or(written.single_run_paths.then_some(Revision::SINGLE_RUN_PATHS));
+        Self {
+            revision: revision.unwrap_or_default(),
+            request: written.request,
+            files: written.files,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::names::Variable;
 use super::platform::Platform;
 use super::python_pin::PythonPin;
 use super::requirement::{Distribution, Requirement};
+use super::revision::Revision;
 use super::table::table;
 use crate::error::{Error, Result, bail};
 
@@ -73,6 +74,7 @@ table! {
 
 table! {
     PythonPins {
+        revision: Revision,
         /// What was solved, to tell when the files are stale.
         request: Vec<String>,
         files: Vec<PythonPin>,
@@ -85,9 +87,8 @@ table! {
         /// The wheels that its build runs with.
         requirements: Vec<PythonPin>,
         /// It has Rust code.
+        #[serde(alias = "crates")]
         rust: bool,
-        /// The same, in pins of lock version 2 or older. Those keep the Rust that they had.
-        crates: bool,
         /// For Rust code that comes with no `Cargo.lock`: the text of each, by its path.
         cargo_locks: BTreeMap<RelPath, String>,
         /// The hash of the Cargo files that those were made from.

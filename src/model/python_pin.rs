@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::requirement::Distribution;
 use super::source::Download;
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 
 /// `name version file size sha256`, and then its origin unless that is the main index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

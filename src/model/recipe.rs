@@ -10,6 +10,7 @@ use super::manifest::Manifest;
 use super::pins::{CondaPin, Pins};
 use super::platform::Platform;
 use super::python_pin::PythonPin;
+use super::revision::Revision;
 use super::source::{Download, Location, Source};
 use super::spec::Id;
 use super::table::is_default;
@@ -42,6 +43,27 @@ pub struct Recipe {
     /// Where the manifest lies on this machine.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PackageKind {
+    Unpacked,
+    CondaSet,
+    Wheel,
+    Compiled,
+    CompiledWheel,
+    /// A compiled wheel whose Python code is read from the project. It is never shared.
+    Editable,
+}
+
+impl PackageKind {
+    pub fn is_compiled(self) -> bool {
+        matches!(self, Self::Compiled | Self::CompiledWheel | Self::Editable)
+    }
+
+    pub fn is_wheel(self) -> bool {
+        matches!(self, Self::Wheel | Self::CompiledWheel | Self::Editable)
+    }
 }
 
 /// The project whose files are among a recipe's sources.
@@ -115,7 +137,7 @@ impl Recipe {
         let mut packages = self.conda_pins().iter().map(CondaPin::package);
         let (_, version) = packages.find(|(name, _)| *name == "python")?;
         let is_exported =
-            self.manifest.build.is_none() && self.manifest.layout.keeps("bin/python3");
+            self.kind() == PackageKind::CondaSet && self.manifest.layout.keeps("bin/python3");
         is_exported.then_some(version)
     }
 
@@ -129,7 +151,22 @@ impl Recipe {
 
     /// Whether builds that depend on it run its conda set's activation scripts.
     pub fn activates_builds(&self) -> bool {
-        self.pins.conda.as_ref().is_some_and(|pins| pins.activates)
+        self.conda_revision() >= Some(Revision::ACTIVATION)
+    }
+
+    pub fn conda_revision(&self) -> Option<Revision> {
+        self.pins.conda.as_ref().map(|pins| pins.revision)
+    }
+
+    pub fn kind(&self) -> PackageKind {
+        match (self.manifest.build.is_some(), self.manifest.export.wheel.is_some()) {
+            _ if self.project_paths().any(|(_, editable)| editable) => PackageKind::Editable,
+            (true, true) => PackageKind::CompiledWheel,
+            (true, false) => PackageKind::Compiled,
+            _ if !self.conda_pins().is_empty() => PackageKind::CondaSet,
+            (false, true) => PackageKind::Wheel,
+            (false, false) => PackageKind::Unpacked,
+        }
     }
 
     /// `None` for a path, and while the hash of a publisher's file or a commit is not recorded.
@@ -172,9 +209,8 @@ impl Recipe {
         self.reads_project() || self.manifest.source.iter().any(is_beside)
     }
 
-    /// Its key leaves out the code that is read from the project, so it is never shared.
     pub fn is_editable(&self) -> bool {
-        self.project_paths().any(|(_, editable)| editable)
+        self.kind() == PackageKind::Editable
     }
 
     pub fn stop_being_editable(&mut self) {

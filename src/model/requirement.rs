@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::source::Download;
 use super::spec::is_word;
 use crate::error::{Error, Result, bail};
@@ -93,13 +94,10 @@ impl FromStr for Requirement {
 }
 
 fn check_place(place: &str) -> Result<()> {
-    match url::Url::parse(place) {
-        Ok(url) if url.password().is_some() => {
-            bail!("a requirement's address is copied into the lock, so put its login in `~/.netrc`")
-        }
-        Ok(url) if url.scheme().starts_with("git+") => Ok(()),
-        Ok(url) if matches!(url.scheme(), "https" | "http" | "file") => Ok(()),
-        Err(_) if place.starts_with('.') => Ok(()),
+    match Address::parse(place)? {
+        Some(url) if url.scheme().starts_with("git+") => Ok(()),
+        Some(url) if matches!(url.scheme(), "https" | "http" | "file") => Ok(()),
+        None if place.starts_with('.') => Ok(()),
         _ => bail!(
             "a requirement comes from `https://…`, `git+https://…`, `git+ssh://…` or `./FOLDER`: \
              write `NAME @ ADDRESS`"

@@ -3,6 +3,7 @@
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::commit::Commit;
 use crate::error::{Error, Result, bail};
 
@@ -303,12 +304,7 @@ impl From<Source> for Written {
 }
 
 fn check_address(address: &str) -> Result<()> {
-    let Ok(url) = url::Url::parse(address) else { bail!("`{address}` is not a URL") };
-    // An ssh user is no secret.
-    let has_user = !url.username().is_empty() && !url.scheme().ends_with("ssh");
-    if has_user || url.password().is_some() {
-        bail!("a source's URL is copied into locks, so put its credentials in `~/.netrc`");
-    }
+    let Some(url) = Address::parse(address)? else { bail!("`{address}` is not a URL") };
     // Those with a `+` are written by mlstore, for the pins of Python distributions.
     let kind = url.scheme().split('+').next().unwrap_or_default();
     let is_generated = url.scheme().contains('+') && matches!(kind, "git" | "index" | "flat");

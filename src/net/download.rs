@@ -1,20 +1,19 @@
 //! Verified downloads, kept under their hash.
 
+use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use mlstore_store::{Digest, Lock, files};
 use reqwest::{Method, header};
 use url::Url;
 
-use super::condarc::Condarc;
 use super::http::{self, Failure, Http};
 use super::shared_folder;
 use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
-use super::user_indexes::UserIndexes;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, WithContext};
 use crate::model::Download;
 use crate::parallel::{self, Slots};
 use crate::report::{Reporter, Task};
@@ -28,15 +27,31 @@ pub trait Fallback: Send + Sync {
     fn open(&self, sha256: &Digest) -> Option<Box<dyn Read>>;
 }
 
+/// Somewhere to ask for a file.
+pub trait Place: Display {
+    fn is_local(&self) -> bool;
+
+    /// Finding it out may take a request.
+    fn url(&self, downloader: &Downloader) -> Result<Url>;
+
+    /// Adds advice to a failure to get the file from here.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
+}
+
+pub type Places = Vec<Box<dyn Place>>;
+
+/// Knows the addresses of one kind of registry, and gives `None` for any other.
+pub type Locator = fn(&Downloader, &str) -> Result<Option<Places>>;
+
 pub struct Downloader<'a> {
     fallback: Arc<dyn Fallback + 'a>,
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
-    pub(super) http: Http,
+    pub http: Http,
     connections: Slots,
-    /// The settings of other tools, read when they are first needed.
-    pub(super) condarc: OnceLock<Result<Condarc>>,
-    pub(super) user_indexes: OnceLock<Result<UserIndexes>>,
+    pub(super) locators: &'static [Locator],
 }
 
 impl<'a> Downloader<'a> {
@@ -44,6 +59,7 @@ impl<'a> Downloader<'a> {
         settings: &'a Settings,
         reporter: &'a dyn Reporter,
         fallback: Arc<dyn Fallback + 'a>,
+        locators: &'static [Locator],
     ) -> Self {
         Self {
             fallback,
@@ -51,8 +67,7 @@ impl<'a> Downloader<'a> {
             reporter,
             http: Http::new(settings.timeout),
             connections: Slots::new(CONNECTIONS),
-            condarc: OnceLock::new(),
-            user_indexes: OnceLock::new(),
+            locators,
         }
     }
 
@@ -112,7 +127,7 @@ impl<'a> Downloader<'a> {
             for place in self.places(address)? {
                 tracing::debug!("asking {place} for `{}`", download.name);
                 let save = |url| transfer.save(&url, &path).map_err(|error| place.explain(error));
-                match self.url(&place).and_then(save) {
+                match self.url(&*place).and_then(save) {
                     Ok(()) => return Ok(path),
                     Err(error) if error.is_local() => return Err(error),
                     Err(error) => failures.push(error.context(place)),
@@ -152,7 +167,7 @@ impl<'a> Downloader<'a> {
         let mut first_failure = None;
         for place in self.places(address)? {
             let adopt = |url| self.adopt_address(&url, expected).map_err(|it| place.explain(it));
-            match self.url(&place).and_then(adopt) {
+            match self.url(&*place).and_then(adopt) {
                 Ok(sha256) => return Ok(sha256),
                 Err(error) => first_failure = first_failure.or(Some(error.context(place))),
             }
@@ -239,7 +254,7 @@ mod tests {
         });
         let folder = tempfile::tempdir().unwrap();
         let settings = Settings::with_home(folder.path().into(), LINUX);
-        let downloader = Downloader::new(&settings, &Silent, Arc::new(Nothing));
+        let downloader = Downloader::new(&settings, &Silent, Arc::new(Nothing), &[]);
         assert_eq!(downloader.adopt_address(&url, None).unwrap(), Digest::of("whole"));
     }
 }

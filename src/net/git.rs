@@ -9,7 +9,7 @@ use mlstore_store::{Digest, Folder, Lock, files};
 
 use super::download::Downloader;
 use super::redacted::Redacted;
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::words;
 
 /// So that a commit gives the same files under anyone's settings.

@@ -1,6 +1,6 @@
 //! HTTP as real servers speak it, with credentials kept out of messages.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -115,8 +115,9 @@ impl Http {
             let request = self.request(Method::GET, url, None)?.header(header::ACCEPT, accept);
             let response = successful(send(request)?)?;
             let reached = response.url().clone();
-            let body = std::io::Read::take(response, 256 << 20);
-            Ok((reached, std::io::read_to_string(body).map_err(Failure::passing)?))
+            let mut body = Vec::new();
+            response.take(256 << 20).read_to_end(&mut body).map_err(Failure::passing)?;
+            Ok((reached, crate::text::decode(&body)))
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::settings;
 /// The login and password for `host`. A `default` entry is not used: it would go to any server.
 pub fn credentials(host: &str) -> Option<(String, String)> {
     let path = settings::path("NETRC").or_else(|| Some(settings::user_home()?.join(".netrc")))?;
-    find(&std::fs::read_to_string(path).ok()?, host)
+    find(&crate::text::decode(&std::fs::read(path).ok()?), host)
 }
 
 pub(super) fn find(text: &str, host: &str) -> Option<(String, String)> {
@@ -31,7 +31,7 @@ pub(super) fn find(text: &str, host: &str) -> Option<(String, String)> {
 fn words(text: &str) -> Vec<String> {
     let mut words = Vec::new();
     let mut in_macro = false;
-    for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
+    for line in text.lines().map(str::trim) {
         in_macro = (in_macro || line.starts_with("macdef ")) && !line.is_empty();
         if in_macro || line.starts_with('#') {
             continue;
@@ -44,7 +44,7 @@ fn words(text: &str) -> Vec<String> {
 
 #[test]
 fn quotes_comments_and_macros_are_understood_and_the_default_is_not_used() {
-    let text = "\u{feff}# machine a login old\nmacdef init\nmachine a login no\n\n\
+    let text = "# machine a login old\nmacdef init\nmachine a login no\n\n\
                 machine A login me password \"b c\"\ndefault login any password thing";
     assert_eq!(find(text, "a"), Some(("me".into(), "b c".into())));
     assert_eq!(find(text, "other"), None);

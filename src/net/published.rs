@@ -5,7 +5,7 @@ use url::Url;
 
 use super::download::Downloader;
 use super::redacted::Redacted;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Download, Location, Published, Recipe};
 
 impl Downloader<'_> {
@@ -37,14 +37,14 @@ impl Downloader<'_> {
         let url = Url::parse(&file.checksums)?;
         let name = file.name();
         let text = match url.to_file_path() {
-            Ok(path) if url.scheme() == "file" => fs_err::read_to_string(path)?,
+            Ok(path) if url.scheme() == "file" => crate::text::decode(&fs_err::read(path)?),
             _ if self.settings.offline => {
                 bail!("mlstore is offline"; "run this once with a network")
             }
             _ => self.http.get_text(&url, "*/*")?.1,
         };
         // As `sha256sum` writes it, or a hash alone.
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::split_whitespace);
+        let lines = text.lines().map(str::split_whitespace);
         let mut hashes = lines.filter_map(|mut words| {
             let sha256 = words.next()?.parse::<Digest>().ok()?;
             words

@@ -6,27 +6,27 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Entry, Record, RelPath, Tree};
 
 use super::system::System;
-use crate::audit::{self, Audit, Finding, Hosts, Kind, Search, Severity, Subject};
+use crate::audit::{self, Audit, Finding, FindingKind, Hosts, Search, Severity, Subject};
+use crate::context::Context;
 use crate::environment::Environment;
 use crate::error::{Error, Result, bail};
 use crate::model::{Manifest, Platform, system_version};
 use crate::plan::Plan;
-use crate::workspace::Workspace;
 use crate::{derived, python, words};
 
 /// The findings that keep a file from loading.
-const FATAL: [Kind; 7] = [
-    Kind::MissingLibrary,
-    Kind::MissingVersion,
-    Kind::UndefinedSymbol,
-    Kind::WrongPlatform,
-    Kind::Malformed,
-    Kind::BadSignature,
-    Kind::TooNew,
+const FATAL: [FindingKind; 7] = [
+    FindingKind::MissingLibrary,
+    FindingKind::MissingVersion,
+    FindingKind::UndefinedSymbol,
+    FindingKind::WrongPlatform,
+    FindingKind::Malformed,
+    FindingKind::BadSignature,
+    FindingKind::TooNew,
 ];
 
 pub struct Examination<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     pub plan: &'a Plan,
     pub environment: &'a Environment,
     pub platform: Platform,
@@ -97,7 +97,7 @@ impl Examination<'_> {
         fs_err::File::open(&path)?.take(256).read_to_end(&mut start)?;
         let line = start.strip_prefix(b"#!").map(String::from_utf8_lossy).unwrap_or_default();
         if let Some(interpreter) = line.split_whitespace().next()
-            && !interpreter.starts_with(self.workspace.store.path())
+            && !interpreter.starts_with(self.context.store.path())
             && !system.has_program(interpreter)
         {
             bail!(
@@ -109,7 +109,7 @@ impl Examination<'_> {
     }
 
     fn package<'a>(&'a self, record: &'a Record) -> Result<Package<'a>> {
-        let store = &self.workspace.store;
+        let store = &self.context.store;
         let node = self.plan.nodes().iter().find(|node| node.key == record.key);
         let tree = store.tree(&record.tree)?;
         let mut root = store.prefix(&record.prefix);
@@ -137,14 +137,14 @@ impl Examination<'_> {
         let mut records = self.environment.records.iter();
         let joined = records.find(|record| derived::Kind::Python.describes(record))?;
         let (_, version) = self.interpreter()?;
-        let lib = self.workspace.store.prefix(&joined.prefix).join("lib");
+        let lib = self.context.store.prefix(&joined.prefix).join("lib");
         let series = [format!("python{version}t"), format!("python{version}")];
         series.iter().map(|name| lib.join(name).join("site-packages")).find(|path| path.is_dir())
     }
 
     fn search(&self) -> Search {
         let system = self.system.map_or(audit::System::Manylinux, |_| audit::System::Bare);
-        let mut search = Search::new(self.platform, self.workspace.settings.machine, system);
+        let mut search = Search::new(self.platform, self.context.settings.machine, system);
         let on_loader_path = self.environment.variables.folders(self.platform.os.loader_variable());
         search.library_path = on_loader_path.iter().map(PathBuf::from).collect();
         let libraries = self.system.iter().flat_map(|system| system.libraries());
@@ -175,7 +175,7 @@ impl Examination<'_> {
 
     /// Each finding names its file by the whole path.
     fn examine(&self, packages: &[Package]) -> Vec<Finding> {
-        let store = &self.workspace.store;
+        let store = &self.context.store;
         // The interpreter loads these as it starts.
         let lib = self.interpreter().map(|(record, _)| store.prefix(&record.prefix).join("lib"));
         let neighbours = lib.iter().flat_map(|lib| python::SYSTEM_LIBRARIES.map(|it| lib.join(it)));
@@ -229,7 +229,7 @@ impl Examination<'_> {
             return Err(self.refusal(finding).context(problem));
         } else if let Some((path, finding)) = faults.first().filter(|_| is_wheel) {
             // The faults of other packages were told when they were admitted.
-            self.workspace.reporter.warn(&format!(
+            self.context.reporter.warn(&format!(
                 "{}: {} will not load there, which matters only if you use it, \
                  such as `{path}`: {}",
                 record.spec,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::layer::Layer;
 use super::system::{System, USUAL_PATH, architecture};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Platform, system_version};
 use crate::{archive, words};
 

@@ -7,10 +7,10 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Digest, Entry, Record, Staging, Tree};
 
 use super::layer::Part;
+use crate::context::Context;
 use crate::environment::Environment;
 use crate::error::Result;
 use crate::model::{Id, Platform, Variables};
-use crate::workspace::Workspace;
 use crate::{derived, parallel, python, settings};
 
 pub struct Contents {
@@ -24,7 +24,7 @@ pub struct Contents {
 }
 
 pub struct Packing<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     pub environment: &'a Environment,
     /// The packages that are made from the project's files.
     pub own: &'a [Digest],
@@ -35,7 +35,7 @@ pub struct Packing<'a> {
 impl Packing<'_> {
     /// `python` runs on this machine, and has the version of the environment's.
     pub fn contents(self, platform: Platform, python: Option<&Path>) -> Result<Contents> {
-        let Self { workspace, environment, staging, .. } = self;
+        let Self { context, environment, staging, .. } = self;
         let records = environment.records.iter().filter(|record| !derived::is_derived(record));
         let records = Vec::from_iter(records.cloned());
         let mut joined = python::join_for_shipping(&records, staging)?;
@@ -58,14 +58,12 @@ impl Packing<'_> {
                     }
                     parts.push(part("", tree));
                 }
-                None => {
-                    parts.push(part(record.prefix.as_str(), workspace.store.tree(&record.tree)?))
-                }
+                None => parts.push(part(record.prefix.as_str(), context.store.tree(&record.tree)?)),
             }
         }
         parts.retain(|part| !part.tree.is_empty());
         if let Some(python) = python {
-            let _task = workspace.reporter.start("compiling bytecode", None);
+            let _task = context.reporter.start("compiling bytecode", None);
             let compiled = parallel::map(&parts, parallel::cores(), |part| {
                 python::compile_bytecode(&part.tree, python, staging)
             })?;
@@ -102,7 +100,8 @@ impl Packing<'_> {
     /// The environment's, with the paths that they have once shipped. `joined` is the name that
     /// the joined Python has there.
     fn variables(&self, joined: Option<&str>) -> Variables {
-        let Workspace { store, project, reporter, .. } = self.workspace;
+        let Context { store, reporter, .. } = self.context;
+        let project = self.context.project().ok();
         let mut renamed = Vec::new();
         let mut unshipped = Vec::new();
         for record in self.environment.records.iter().filter(|record| derived::is_derived(record)) {

@@ -16,14 +16,14 @@ use super::oci::{Image, TAG};
 use super::output;
 use super::system::System;
 use crate::cache;
-use crate::catalogue::project_sources;
+use crate::context::Context;
 use crate::environment::{Dialect, Environment, Wanted};
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::lock::{self, Request};
 use crate::model::{Os, Platform, Spec};
 use crate::plan::{Node, Plan};
+use crate::project::sources as project_sources;
 use crate::realise::realise;
-use crate::workspace::Workspace;
 
 /// The package that is the system of an image with no `--base`.
 const OWN_BASE: &str = "image-base";
@@ -50,23 +50,23 @@ pub struct Order<'a> {
 
 /// Brings packages into the store, and keeps them from `gc` while it lives.
 struct Supply<'a> {
-    workspace: &'a Workspace<'a>,
+    context: &'a Context<'a>,
     wanted: &'a Wanted<'a>,
     holds: Vec<Hold>,
 }
 
 /// The file appears whole or not at all.
 /// Returns the name that an image gets.
-pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
-    let Workspace { settings, store, reporter, .. } = workspace;
+pub fn pack(context: &Context, order: &Order) -> Result<String> {
+    let Context { settings, store, reporter, .. } = context;
     let prefix = check_prefix(order.prefix)?;
     let request = Request { installs_own: true, ..order.wanted.request };
-    let plan = lock::plan(workspace, request)?;
+    let plan = lock::plan(context, request)?;
     let platform = check_platform(&plan, request.platform, settings.machine, order.format)?;
     let staging = store.stage()?;
     let base = order.base.map(|path| Base::open(path, platform, &staging)).transpose()?;
 
-    let mut supply = Supply { workspace, wanted: &order.wanted, holds: Vec::new() };
+    let mut supply = Supply { context, wanted: &order.wanted, holds: Vec::new() };
     let mut records = supply.closure(&plan)?;
     let mut own = Vec::from_iter(plan.nodes().iter().filter(is_own).map(|node| node.key));
     if platform != settings.machine && request.specs.is_empty() {
@@ -80,19 +80,19 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
     for record in records.iter().filter(|record| local.contains(&record.key)) {
         cache::refuse_secret_keys(store, record)?;
     }
-    let environment = Environment::of_records(workspace, &plan, request, records)?;
+    let environment = Environment::of_records(context, &plan, request, records)?;
 
     let has_own_base = order.format == Format::Oci && base.is_none();
     let own_base = has_own_base.then(|| supply.own_base(platform)).transpose()?;
     let system = base.as_ref().map(|base| &base.system).or(own_base.as_ref().map(|(_, it)| it));
     let store = format!("{prefix}/store");
     system.map_or(Ok(()), |system| system.check_room_for(&store))?;
-    Examination { workspace, plan: &plan, environment: &environment, platform, system }
+    Examination { context, plan: &plan, environment: &environment, platform, system }
         .run(order.command)?;
 
     let python = supply.python_for_bytecode(&environment, platform)?;
     let packing =
-        Packing { workspace, environment: &environment, own: &own, staging: &staging, store };
+        Packing { context, environment: &environment, own: &own, staging: &staging, store };
     let mut contents = packing.contents(platform, python.as_deref())?;
     contents.parts.extend(own_base.map(|(part, _)| part));
 
@@ -112,7 +112,7 @@ pub fn pack(workspace: &Workspace, order: &Order) -> Result<String> {
         Ok(())
     };
     output::replace(&to, write).context(|| format!("cannot write `{}`", order.to.display()))?;
-    if let Some(project) = workspace.project.as_ref().filter(|_| !own.is_empty())
+    if let Some(project) = context.project_if_any()?.filter(|_| !own.is_empty())
         && project_sources::includes(&project.folder, &to)?
     {
         let name = order.to.display();
@@ -167,20 +167,20 @@ fn check_platform(
 impl Supply<'_> {
     /// The records of the plan's roots, then of all that they need to run.
     fn closure(&mut self, plan: &Plan) -> Result<Vec<Record>> {
-        self.holds.push(realise(self.workspace, plan, (self.wanted.options)()?)?.0);
-        let records = self.workspace.store.closure(&plan.keys(&plan.roots))?;
+        self.holds.push(realise(self.context, plan, (self.wanted.options)()?)?.0);
+        let records = self.context.store.closure(&plan.keys(&plan.roots))?;
         records.context(|| "a package has left the store")
     }
 
     fn package(&mut self, spec: Spec) -> Result<(Plan, Record)> {
-        let plan = lock::plan(self.workspace, Request::read_only(&[spec]))?;
+        let plan = lock::plan(self.context, Request::read_only(&[spec]))?;
         let record = self.closure(&plan)?.swap_remove(0);
         Ok((plan, record))
     }
 
     fn own_base(&mut self, platform: Platform) -> Result<(Part, System)> {
         let (plan, record) = self.package(Spec::named(OWN_BASE).on(platform))?;
-        let tree = self.workspace.store.tree(&record.tree)?;
+        let tree = self.context.store.tree(&record.tree)?;
         let system = System::of_tree(&tree, plan[plan.roots[0]].recipe.target().min_os);
         Ok((Part { name: record.spec, place: String::new(), tree, is_own: false }, system))
     }
@@ -188,21 +188,20 @@ impl Supply<'_> {
     /// The project's Python packages, built for this machine. They serve `platform` too, unless
     /// they have compiled code.
     fn pure_own_packages(&mut self, request: Request, platform: Platform) -> Result<Vec<Record>> {
-        let workspace = self.workspace;
-        let project = workspace.project()?;
-        let file = project.resolve(project.environment(workspace.settings)?, platform)?;
+        let context = self.context;
+        let project = context.project()?;
+        let file = project.resolve(project.environment(context.settings)?, platform)?;
         if file.python.project.is_none() {
             return Ok(Vec::new());
         }
-        let mut plan = lock::plan(workspace, Request { platform: None, ..request })
+        let mut plan = lock::plan(context, Request { platform: None, ..request })
             .context(|| "the project's own package is built for this machine")?;
-        let is_own_wheel =
-            |node: &Node| is_own(&node) && node.recipe.manifest.export.wheel.is_some();
+        let is_own_wheel = |node: &Node| is_own(&node) && node.recipe.kind().is_wheel();
         plan.roots = plan.roots.iter().copied().filter(|&id| is_own_wheel(&plan[id])).collect();
         let mut records = self.closure(&plan)?;
         records.truncate(plan.roots.len());
         for record in &records {
-            let tree = workspace.store.tree(&record.tree)?;
+            let tree = context.store.tree(&record.tree)?;
             if let Some((path, _)) = tree.files().find(|(path, _)| path.as_str().ends_with(".so")) {
                 bail!(
                     "`{}` has compiled code, `{path}`, and cannot be packed for {platform} here",
@@ -221,7 +220,7 @@ impl Supply<'_> {
         environment: &Environment,
         platform: Platform,
     ) -> Result<Option<PathBuf>> {
-        let Workspace { settings, store, catalogue, reporter, .. } = self.workspace;
+        let Context { settings, store, catalogue, reporter, .. } = self.context;
         let mut records = environment.records.iter();
         let own = records.find_map(|it| Some((it, it.exports.python.interpreter.as_ref()?)));
         let Some((record, version)) = own else { return Ok(None) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::graph::{NodeId, Plan};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Edge, Id, LockFile, PythonPin, Recipe, Spec};
 use crate::python;
 

@@ -7,7 +7,7 @@ use mlstore_store::{Digest, PrefixName};
 
 use super::inputs;
 use crate::error::Result;
-use crate::model::{Download, Edge, Fetched, Id, Observed, Platform, Recipe, Script};
+use crate::model::{Download, Edge, Fetched, Id, Observed, Platform, Recipe, Script, Spec};
 
 /// A node's place in its plan. A dependency's is lower than that of what needs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,7 +25,7 @@ pub struct Node {
     /// It, or what it needs to run, has a conda set that builds activate.
     activates: bool,
     /// It is built with a `[toolchain]` or with `conda:` tools, and so gets what ordinary projects
-    /// expect. Other recipes do not, since that would change their trees under the same keys.
+    /// expect. This follows from the names and keys of its tools, which are in its own key.
     pub has_toolchain: bool,
 }
 
@@ -46,7 +46,7 @@ impl Node {
 
     /// What must be in the store before `machine` unpacks or compiles it.
     pub fn needs_to_make(&self, machine: Platform) -> Vec<NodeId> {
-        let builds = self.recipe.manifest.build.is_some();
+        let builds = self.recipe.kind().is_compiled();
         self.needs(match (self.id().platform == machine, builds) {
             (true, _) => &Edge::ALL,
             (false, true) => &Edge::SEEN_BY_BUILDS,
@@ -127,11 +127,11 @@ impl Plan {
         let passes_on =
             |&(edge, other): &(Edge, NodeId)| edge == Edge::Run && self[other].activates;
         let activates = recipe.activates_builds() || edges.iter().any(passes_on);
-        let is_compiler = |&(edge, other): &(Edge, NodeId)| {
-            edge == Edge::Build && self[other].recipe.manifest.toolchain.cross_from.is_some()
-        };
-        let has_toolchain =
-            edges.iter().any(is_compiler) || !recipe.manifest.deps.build.conda.is_empty();
+        let mut tools = edges.iter().filter(|(edge, _)| *edge == Edge::Build);
+        let has_toolchain = tools.any(|&(_, tool)| {
+            self[tool].recipe.manifest.toolchain.cross_from.is_some()
+                || Spec::from(recipe.spec.clone()).owns_conda_set(self[tool].id())
+        });
         self.nodes.push(Node { recipe, key, prefix, inputs, edges, activates, has_toolchain });
         Ok(NodeId(self.nodes.len() - 1))
     }

@@ -6,7 +6,7 @@ use mlstore_store::Digest;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::model::{Edge, Location, Recipe, Source};
+use crate::model::{Edge, Location, Os, Recipe, Revision, Source};
 
 /// Raised whenever unpacking, the sandbox's environment or the fix-up changes a result.
 const EPOCH: u32 = 1;
@@ -71,7 +71,8 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
         let file = format!("{} {}", pin.path.file_name(), pin.sha256);
         add(&format!("conda {}", pin.package().0), json!(file));
     }
-    let single_run_paths = recipe.pins.conda.as_ref().is_some_and(|pins| pins.single_run_paths);
+    let single_run_paths = recipe.spec.platform.os == Os::Darwin
+        && recipe.conda_revision() >= Some(Revision::SINGLE_RUN_PATHS);
     add("single run paths", json!(single_run_paths.then_some(true)));
     let kinds = if manifest.build.is_some() {
         &[Edge::Run, Edge::Build, Edge::Base][..]
@@ -81,7 +82,6 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     let is_seen = |dependency: &&Dependency| Edge::SEEN_BY_BUILDS.contains(&dependency.edge);
     let activates = dependencies.iter().filter(is_seen).any(|dependency| dependency.activates);
     add("activation", json!((activates && manifest.build.is_some()).then_some(true)));
-    // Such a set used to get its pure Python code in the wrong folder.
     add("free-threaded", json!(recipe.has_free_threaded_python().then_some(true)));
     for kind in kinds {
         let mut names = Vec::new();

@@ -8,9 +8,9 @@ use super::places::Places;
 use super::solve::{Problem, Solver, read_answer};
 use super::uv::Question;
 use crate::archive::Unpacker;
-use crate::catalogue::{PyProject, project_sources};
-use crate::error::{Context, Result};
-use crate::model::{Manifest, PinOrigin, PythonPin, SdistPins};
+use crate::error::{Result, WithContext};
+use crate::model::{Manifest, PinOrigin, PythonPin, Revision, SdistPins};
+use crate::project::{PyProject, sources as project_sources};
 
 /// Asks the build back end what it needs beyond what the sdist declares.
 const ASK_BACK_END: &str = r#"uv venv --quiet --python "$(command -v python3)" tools
@@ -32,7 +32,8 @@ impl Solver<'_> {
         if pins.rust {
             self.pin_crates(sdist, &tree, &staging, &mut pins)?;
         }
-        let template = sdist_template(self.catalogue, recipe.spec.platform, &pins)?;
+        let template =
+            sdist_template(self.catalogue, recipe.spec.platform, &pins, Revision::NEWEST)?;
         let settings = recipe.manifest.python.sdist.get(&sdist.name);
         let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
         let ours = template.python.requirements.iter().chain(extra);

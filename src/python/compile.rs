@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use mlstore_store::{Blob, Mark, RelPath, Scratch, Staging, Tree};
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 
 const SCRIPT: &str = include_str!("mlstore_compile.py");
 

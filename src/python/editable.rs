@@ -10,9 +10,9 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Entry, PrefixName, Staging};
 
 use super::wheel::Files;
-use crate::catalogue::project_sources;
 use crate::error::Result;
 use crate::model::Distribution;
+use crate::project::sources as project_sources;
 
 const FINDER: &str = include_str!("mlstore_editable.py");
 

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, files};
 use reqwest::StatusCode;
 
+use super::index::{Index, Link, UserIndexes};
 use super::wheel_name::WheelTag;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, PinOrigin, PythonIndex, PythonPin, Target, system_version};
-use crate::net::{Downloader, Index, Link, Login, UserIndexes, http};
+use crate::net::{Downloader, Login, http};
 
 pub struct Indexes<'a> {
     downloader: &'a Downloader<'a>,
@@ -30,7 +31,7 @@ pub struct UvAccess {
 
 impl<'a> Indexes<'a> {
     pub fn new(downloader: &'a Downloader<'a>, named: Vec<PythonIndex>) -> Result<Self> {
-        let user = downloader.user_indexes()?;
+        let user = UserIndexes::get(downloader)?;
         let open = |table: PythonIndex| {
             let is_flat = table.format.as_deref() == Some("flat");
             let index = Index { is_flat, ..Index::new(&table.name, &table.url, Path::new("."))? };
@@ -229,7 +230,7 @@ impl<'a> Indexes<'a> {
     }
 
     fn listed(&self, index: &Index, project: &Distribution) -> Result<Vec<Link>> {
-        let mut links = match self.downloader.links(index, &project.to_string()) {
+        let mut links = match index.ask(self.downloader, &project.to_string()) {
             // An index in a storage bucket answers so for a name that it lacks.
             Err(error) if http::status(&error) == Some(StatusCode::FORBIDDEN) => Vec::new(),
             outcome => outcome?,

@@ -17,7 +17,7 @@ use super::precompiled::Precompiled;
 use super::wheel::{Files, Scheme, Wheel};
 use crate::clashes::Clashes;
 use crate::derived::{Derived, Kind};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, WithContext};
 use crate::model::Distribution;
 use crate::report::Reporter;
 use crate::words;

@@ -10,6 +10,7 @@ mod editable;
 mod failure;
 #[cfg(test)]
 mod fuzz;
+pub mod index;
 mod indexes;
 mod join;
 mod metadata;
@@ -31,7 +32,7 @@ pub use indexes::Indexes;
 pub use join::{Joined, Purpose, SYSTEM_LIBRARIES, join, join_for_shipping, two_pythons, warnings};
 pub use metadata::{Metadata, describe_file};
 pub use packages::{pinned_dependencies, rust_tools, sdist_id, sdist_recipe};
-pub use places::{are_folders_current, folder_inputs, named_indexes, relative};
+pub use places::{changed_folder, folder_inputs, named_indexes};
 pub use precompiled::Precompiled;
 pub use provided::{Installed, Provided, interpreter_recipe};
 pub use solve::{Problem, Solver};

@@ -7,8 +7,8 @@ use mlstore_store::{Digest, RelPath};
 use crate::catalogue::{Catalogue, local_files};
 use crate::error::Result;
 use crate::model::{
-    Edge, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Sdist, SdistPins, Source,
-    Spec,
+    Edge, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Revision, Sdist,
+    SdistPins, Source, Spec,
 };
 
 /// The manifest that every sdist's recipe is made from.
@@ -26,6 +26,7 @@ pub fn pinned_dependencies(recipe: &Recipe) -> impl Iterator<Item = (Edge, &Pyth
 struct SdistBuild {
     settings: Sdist,
     pins: SdistPins,
+    revision: Revision,
     patches: BTreeMap<RelPath, Digest>,
 }
 
@@ -35,16 +36,21 @@ impl SdistBuild {
         let pins = owner.pins.python.as_ref().and_then(|pins| pins.sdist.get(&pin.name));
         let with_hash = |path: &RelPath| Some((path.clone(), *owner.paths.get(path)?));
         let patches = settings.patches.iter().filter_map(with_hash).collect();
-        Self { settings, pins: pins.cloned().unwrap_or_default(), patches }
+        let revision = owner.pins.python.as_ref().map_or(Revision::NEWEST, |pins| pins.revision);
+        Self { settings, pins: pins.cloned().unwrap_or_default(), revision, patches }
     }
 }
 
 pub fn sdist_id(pin: &PythonPin, owner: &Recipe, interpreter: &Id) -> Result<Id> {
-    let SdistBuild { settings, pins, patches } = SdistBuild::of(pin, owner);
+    let SdistBuild { settings, pins, revision, patches } = SdistBuild::of(pin, owner);
     // The audit's excuses change no result, and two owners that differ only there share a build.
     let identity =
         (pin, &settings.deps, &settings.env, &settings.patches, &patches, &pins, interpreter);
-    let hash = Digest::of(serde_json::to_vec(&identity)?);
+    let mut identity = serde_json::to_string(&identity)?;
+    if revision < Revision::REPOSITORY {
+        identity = identity.replace("\"rust\":true", "\"crates\":true");
+    }
+    let hash = Digest::of(identity);
     Ok(pin.id(owner.spec.platform, format!("sdist-{}", &hash.short()[..8])))
 }
 
@@ -53,9 +59,11 @@ pub(super) fn sdist_template(
     catalogue: &Catalogue,
     platform: Platform,
     pins: &SdistPins,
+    revision: Revision,
 ) -> Result<Manifest> {
     let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
-    let variants = [("rust", pins.rust), ("crates", pins.crates), ("pure", pins.pure)];
+    let rust = if revision < Revision::REPOSITORY { "crates" } else { "rust" };
+    let variants = [(rust, pins.rust), ("pure", pins.pure)];
     let chosen = variants.into_iter().find_map(|(name, is_on)| is_on.then(|| name.into()));
     file.manifest(platform, &BTreeSet::from_iter(chosen))
 }
@@ -63,7 +71,7 @@ pub(super) fn sdist_template(
 /// The packages that have Cargo, among those that Rust code is built with.
 pub fn rust_tools(catalogue: &Catalogue, platform: Platform) -> Result<Vec<Spec>> {
     let pins = SdistPins { rust: true, ..SdistPins::default() };
-    let mut tools = sdist_template(catalogue, platform, &pins)?.deps.build.specs;
+    let mut tools = sdist_template(catalogue, platform, &pins, Revision::NEWEST)?.deps.build.specs;
     let manifest_of = |spec: &Spec| catalogue.find(spec)?.manifest(platform, &spec.variants);
     tools.retain(|spec| manifest_of(spec).is_ok_and(|manifest| manifest.offers("cargo")));
     Ok(tools)
@@ -76,13 +84,13 @@ pub fn sdist_recipe(
     interpreter: &Id,
     catalogue: &Catalogue,
 ) -> Result<Recipe> {
-    let SdistBuild { settings, pins, patches } = SdistBuild::of(pin, owner);
+    let SdistBuild { settings, pins, revision, patches } = SdistBuild::of(pin, owner);
     let mut manifest = Manifest {
         description: format!("{}, compiled", pin.description()),
         status: None,
         license: String::new(),
         python: Default::default(),
-        ..sdist_template(catalogue, owner.spec.platform, &pins)?
+        ..sdist_template(catalogue, owner.spec.platform, &pins, revision)?
     };
     let strip = usize::from(pin.download().is_some());
     manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });

@@ -8,12 +8,14 @@ use mlstore_store::{Digest, files};
 
 use super::cargo_files::digest_of_cargo_files;
 use super::uv::UvRun;
-use crate::catalogue::{PyProject, project_sources, without_dots};
 use crate::error::Result;
 use crate::model::{
-    Download, PinOrigin, Python, PythonIndex, PythonPin, PythonPins, Recipe, Requirement, SdistPins,
+    Distribution, Download, PinOrigin, Python, PythonIndex, PythonPin, PythonPins, Recipe,
+    Requirement, Revision, SdistPins,
 };
 use crate::net::Downloader;
+use crate::paths::without_dots;
+use crate::project::{PyProject, sources as project_sources};
 
 /// A larger file is data, which no package's metadata depends on.
 const MAX_COPIED_BYTES: u64 = 4 << 20;
@@ -129,14 +131,6 @@ fn repository_of(address: &str) -> &str {
     address[path_start..].find('@').map_or(address, |at| &address[..path_start + at])
 }
 
-/// The way from the folder `from` to `to`.
-pub fn relative(from: &Path, to: &Path) -> String {
-    let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
-    let up = from.iter().skip(shared).map(|_| "..".as_ref());
-    let way: PathBuf = up.chain(to.iter().skip(shared)).collect();
-    if way == Path::new("") { ".".into() } else { way.display().to_string() }
-}
-
 /// What a pin has for a folder's hash: that of its files, or for an editable one, of what decides
 /// its requirements and how it is built.
 pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> Result<Digest> {
@@ -152,16 +146,23 @@ pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> 
     Ok(Digest::of(format!("{} {:?} {has_code}", file.dependency_digest()?, file.version())))
 }
 
-/// Whether the folders among `pins` are still as they were when they were pinned.
-pub fn are_folders_current(recipe: &Recipe, pins: &PythonPins, edited: Option<&PyProject>) -> bool {
-    folders(recipe, &pins.files).all(|(pin, top)| {
+/// The first folder among `pins` that is no longer as it was when it was pinned.
+pub fn changed_folder(
+    recipe: &Recipe,
+    pins: &PythonPins,
+    edited: Option<&PyProject>,
+) -> Option<Distribution> {
+    let is_current = |(pin, top): &(&PythonPin, PathBuf)| {
         let has_same_crates = |sdist: &SdistPins| {
             let is_same = |tree| digest_of_cargo_files(&tree) == sdist.cargo_files;
-            !sdist.rust || project_sources::list(&top, true).is_ok_and(is_same)
+            !sdist.rust
+                || pins.revision < Revision::REPOSITORY
+                || project_sources::list(top, true).is_ok_and(is_same)
         };
-        folder_digest(&top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
+        folder_digest(top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
             && pins.sdist.get(&pin.name).is_none_or(has_same_crates)
-    })
+    };
+    folders(recipe, &pins.files).find(|folder| !is_current(folder)).map(|(pin, _)| pin.name.clone())
 }
 
 /// The files from which the recipe's `pyproject.toml` and folders take their requirements.
@@ -227,5 +228,4 @@ fn a_reference_is_told_from_a_user_name() {
     ] {
         assert_eq!(repository_of(address), repository);
     }
-    assert_eq!(relative("/a/b".as_ref(), "/a/c/d".as_ref()), "../c/d");
 }

@@ -6,11 +6,11 @@ use mlstore_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::wheel_name::WheelName;
-use crate::catalogue::PyProject;
 use crate::error::Result;
 use crate::model::{
     CondaPin, Distribution, Id, Manifest, Platform, Recipe, Requirement, python_series,
 };
+use crate::project::PyProject;
 
 /// What the run dependencies of a package with a `[python]` table give it.
 pub struct Provided {

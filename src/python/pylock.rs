@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::indexes::Indexes;
 use super::wheel_name::{Interpreter, WheelName};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, Download, GitOrigin, PinOrigin, PythonPin};
 use crate::net::Downloader;
 

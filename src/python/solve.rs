@@ -11,13 +11,15 @@ use super::provided::{Installed, Provided};
 use super::pylock::Solved;
 use super::uv::{self, Question, Uv, UvRun};
 use super::wheel_name::{Interpreter, WheelName};
-use crate::catalogue::{Catalogue, PyProject, without_dots};
-use crate::error::{Context, Error, Result, bail};
+use crate::catalogue::Catalogue;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{
     Distribution, PinOrigin, PythonIndex, PythonPin, PythonPins, Recipe, Spec, python_series,
     system_version,
 };
 use crate::net::Downloader;
+use crate::paths::{relative, without_dots};
+use crate::project::PyProject;
 
 const COMPILE: &str = r#"cd "$1" && shift
 exec uv pip compile --quiet --python "$(command -v python3)" "$@""#;
@@ -202,7 +204,7 @@ impl Solver<'_> {
         if !recipe.is_own() {
             bail!("`{name}` is a folder, which only a project can require");
         }
-        let path = places::relative(&recipe.folder.clone().unwrap_or_default(), top);
+        let path = relative(&recipe.folder.clone().unwrap_or_default(), top);
         let (file, version) = match top.is_file() {
             true => (files::name(top), files::name(top).split('-').nth(1).map(String::from)),
             false => ("folder", PyProject::read(top)?.version().map(String::from)),
@@ -291,7 +293,7 @@ impl Solver<'_> {
         run.arguments.push(places::copy_of(start, &seen).display().to_string());
         let mut question = question.clone();
         for line in &mut question.wanted {
-            *line = with_path_from(line, &places::relative(start, &own));
+            *line = with_path_from(line, &relative(start, &own));
         }
         run.arguments.extend(question.write_to(&folder, &seen)?);
         run.arguments.extend(uv::target_flags(recipe, &provided.version));

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use mlstore_store::{Blob, Entry, Mark, RelPath, Staging, Tree};
 
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 use crate::model::Distribution;
 
 pub type Files = BTreeMap<RelPath, Entry>;

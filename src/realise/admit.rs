@@ -44,26 +44,26 @@ pub(super) struct Admission<'a, 'r> {
 impl Admission<'_, '_> {
     pub fn admit(&self, arrival: Arrival) -> Result<Record> {
         let Self { runner, node, locked, .. } = *self;
-        let workspace = runner.workspace;
+        let context = runner.context;
         let Arrival { mut record, tree, staging, findings } = arrival;
         self.check_identity(&record)?;
-        compare_with_lock(node, &record, locked, workspace.reporter)?;
+        compare_with_lock(node, &record, locked, context.reporter)?;
 
         let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
         let candidate = staging.lay_out_as(tree, &record)?;
         let tree = candidate.tree();
         let skipped = words::quoted(conda::skipped_link_scripts(tree));
-        Inspection { workspace, node, record: &record, tree, dependencies: &dependencies }
+        Inspection { context, node, record: &record, tree, dependencies: &dependencies }
             .run(findings)?;
         // One that could not run where the package was made is owed by the first machine that can.
-        let machine = workspace.settings.machine;
+        let machine = context.settings.machine;
         if let Some(check) = node.check_on(machine).filter(|_| !record.made.checked) {
             match obstacle_to_check(runner, node) {
                 None => {
                     runner.check(node, &record, check)?;
                     record.made.checked = true;
                 }
-                Some(obstacle) => workspace
+                Some(obstacle) => context
                     .reporter
                     .warn(&format!("the check of {} is still owed: {obstacle}", record.spec)),
             }
@@ -71,7 +71,7 @@ impl Admission<'_, '_> {
         drop(self.slot.take());
         candidate.admit(&record)?;
         if !skipped.is_empty() {
-            workspace.reporter.warn(&format!(
+            context.reporter.warn(&format!(
                 "{}: mlstore runs no link script, so what these would set up is missing: {skipped}",
                 record.spec
             ));

@@ -5,22 +5,22 @@ use super::publish::AfterBuild;
 use super::realiser::Realiser;
 use super::rebuild::compare_rebuild;
 use super::survey::{Options, Step};
+use crate::context::Context;
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::workspace::Workspace;
 
 /// With `twice`, it fails unless each root comes out the same again.
 pub fn build(
-    workspace: &Workspace,
+    context: &Context,
     plan: &Plan,
     options: Options,
     twice: bool,
     plan_python: &PlanPython,
 ) -> Result<Vec<Step>> {
     // Before the build, so that a missing key does not show up hours late.
-    let push = AfterBuild::prepare(workspace)?;
-    let _hold = workspace.hold(plan)?;
-    let realiser = Realiser::new(workspace, plan, options);
+    let push = AfterBuild::prepare(context)?;
+    let _hold = context.hold(plan)?;
+    let realiser = Realiser::new(context, plan, options);
     let outcome = realiser.realise(&plan.roots).and_then(|steps| {
         if twice {
             plan.root_nodes().try_for_each(|node| compare_rebuild(&realiser, node))?;
@@ -29,7 +29,7 @@ pub fn build(
     });
     // What was built before a failure is pushed too, but nothing that was to be checked first.
     let withheld = if twice && outcome.is_err() { &plan.roots[..] } else { &[] };
-    let pushed = push.map(|push| push.run(workspace, plan, withheld, plan_python));
+    let pushed = push.map(|push| push.run(context, plan, withheld, plan_python));
     let steps = outcome?;
     pushed.transpose()?;
     Ok(steps)

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use mlstore_store::Record;
 
 use crate::cache::Pulled;
+use crate::context::Context;
 use crate::error::{Result, bail};
 use crate::model::{Edge, python_series};
 use crate::plan::{NodeId, Plan};
 use crate::python::Precompiled;
-use crate::workspace::Workspace;
 
 /// The wheels that `nodes` need to run, under the package of the Python that each was solved for.
 pub(super) fn wheels_by_python(
@@ -21,7 +21,7 @@ pub(super) fn wheels_by_python(
     owners.retain(|&id| plan[id].recipe.pins.python.is_some());
     for owner in owners {
         let needed = plan.closure(&[owner], &[Edge::Run]);
-        let is_wheel = |id: &&NodeId| plan[**id].recipe.manifest.export.wheel.is_some();
+        let is_wheel = |id: &&NodeId| plan[**id].recipe.kind().is_wheel();
         if let Some(python) = needed.iter().find(|&&id| plan[id].recipe.python_version().is_some())
         {
             found.entry(*python).or_default().extend(needed.iter().filter(is_wheel));
@@ -35,8 +35,8 @@ pub(super) fn series_of(plan: &Plan, python: NodeId) -> String {
 }
 
 /// Takes the bytecode of a wheel that has just been pulled, if a cache has it.
-pub(super) fn pull(workspace: &Workspace, wheel: &Record, series: &str) -> Result<()> {
-    let Workspace { store, caches, .. } = workspace;
+pub(super) fn pull(context: &Context, wheel: &Record, series: &str) -> Result<()> {
+    let Context { store, caches, .. } = context;
     let Some(Precompiled { package, .. }) = Precompiled::of(wheel, series) else { return Ok(()) };
     let Some(offer) = caches.find(&package.id()?, &package.key, None) else { return Ok(()) };
     let _hold = store.hold(&[package.key])?;

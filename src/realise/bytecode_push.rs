@@ -10,10 +10,10 @@ use super::bytecode::{series_of, wheels_by_python};
 use super::realiser::realise;
 use super::survey::Options;
 use crate::cache::{self, Cache, SecretKey, Upload};
-use crate::error::{Context, Result, bail};
+use crate::context::Context;
+use crate::error::{Result, WithContext, bail};
 use crate::plan::{NodeId, Plan};
 use crate::python::Precompiled;
-use crate::workspace::Workspace;
 use crate::{parallel, words};
 
 /// How many records a cache is asked about at once.
@@ -23,7 +23,7 @@ const LOOKUPS: usize = 8;
 pub type PlanPython<'a> = dyn Fn(&str) -> Result<Plan> + 'a;
 
 pub struct BytecodePush<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     pub plan: &'a Plan,
     pub cache: &'a Cache,
     pub key: &'a SecretKey,
@@ -36,7 +36,7 @@ impl BytecodePush<'_> {
     pub fn run(&self, nodes: &[NodeId]) {
         for (python, wheels) in wheels_by_python(self.plan, nodes) {
             if let Err(error) = self.push(python, &wheels) {
-                self.workspace.reporter.warn(&format!(
+                self.context.reporter.warn(&format!(
                     "the wheels' bytecode is not pushed, so a first import will be slower: {error}"
                 ));
             }
@@ -44,7 +44,7 @@ impl BytecodePush<'_> {
     }
 
     fn push(&self, python: NodeId, wheels: &BTreeSet<NodeId>) -> Result<()> {
-        let Workspace { store, reporter, .. } = self.workspace;
+        let Context { store, reporter, .. } = self.context;
         let series = series_of(self.plan, python);
         let mut records = Vec::new();
         for &id in wheels.iter().filter(|&&id| !self.plan[id].recipe.is_editable()) {
@@ -80,12 +80,12 @@ impl BytecodePush<'_> {
 
     /// What it compiles gets signed, so it is hashed first.
     fn interpreter(&self, python: NodeId, series: &str) -> Result<(PathBuf, Option<Hold>)> {
-        let Workspace { store, settings, .. } = self.workspace;
+        let Context { store, settings, .. } = self.context;
         let mut key = self.plan[python].key;
         let mut hold = None;
         if self.plan[python].id().platform != settings.machine {
             let plan = (self.plan_python)(series)?;
-            hold = Some(realise(self.workspace, &plan, Options::default())?.0);
+            hold = Some(realise(self.context, &plan, Options::default())?.0);
             key = plan[plan.roots[0]].key;
         }
         let record = store.record(&key)?.context(|| "Python has left the store")?;

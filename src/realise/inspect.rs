@@ -9,16 +9,16 @@ use mlstore_store::{Entry, Record, RelPath, Tree, files};
 use rayon::prelude::*;
 
 use crate::audit::{
-    self, Audit, Finding, Hosts, Kind, Leftovers, Search, Severity, Subject, System,
+    self, Audit, Finding, FindingKind, Hosts, Leftovers, Search, Severity, Subject, System,
 };
 use crate::compile::log;
 use crate::compile::sources::RawPackage;
+use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::model::{LINK_PATH, Manifest, system_version};
+use crate::model::{LINK_PATH, Manifest, PackageKind, system_version};
 use crate::plan::Node;
 use crate::python::WheelTag;
 use crate::words;
-use crate::workspace::Workspace;
 
 /// How many errors a message lists. The log has all.
 const SHOWN: usize = 8;
@@ -44,8 +44,11 @@ pub(super) fn leftovers(
             Entry::Link(target)
                 if target.starts_with("/usr/local/") || target.starts_with("/opt/") =>
             {
-                let finding =
-                    Finding::error(Kind::HostReference, path, format!("it links to `{target}`"));
+                let finding = Finding::error(
+                    FindingKind::HostReference,
+                    path,
+                    format!("it links to `{target}`"),
+                );
                 vec![finding.remedy("link to a run dependency")]
             }
             Entry::Link(target) => leftovers.check(path.as_str(), target.as_bytes())?,
@@ -57,7 +60,7 @@ pub(super) fn leftovers(
 }
 
 pub(super) struct Inspection<'a> {
-    pub workspace: &'a Workspace<'a>,
+    pub context: &'a Context<'a>,
     pub node: &'a Node,
     pub record: &'a Record,
     pub tree: &'a Tree,
@@ -92,7 +95,7 @@ impl Inspection<'_> {
     }
 
     fn is_wheel(&self) -> bool {
-        self.node.recipe.manifest.export.wheel.is_some()
+        self.node.recipe.kind().is_wheel()
     }
 
     /// The entries of the folders in `export.library-path`.
@@ -116,19 +119,16 @@ impl Inspection<'_> {
 
     /// The files in the folders that a package puts on a search path.
     fn files_on(&self, record: &Record, variable: &str) -> Vec<PathBuf> {
-        let prefix = self.workspace.store.prefix(&record.prefix);
+        let prefix = self.context.store.prefix(&record.prefix);
         let folders = record.exports.search.get(variable).into_iter().flatten();
         folders.flat_map(|folder| files::list(&prefix.join(folder)).unwrap_or_default()).collect()
     }
 
     fn subjects(&self, is_ours: &dyn Fn(&str) -> bool) -> Vec<Subject> {
-        let root = self.workspace.store.prefix(&self.node.prefix);
+        let root = self.context.store.prefix(&self.node.prefix);
         let recipe = &self.node.recipe;
         // A prebuilt wheel was chosen for a system that is new enough for its name.
-        let files = recipe
-            .downloads()
-            .into_iter()
-            .filter(|_| self.is_wheel() && recipe.manifest.build.is_none());
+        let files = recipe.downloads().into_iter().filter(|_| recipe.kind() == PackageKind::Wheel);
         let named =
             files.filter_map(|file| WheelTag::best_guess(&file.name, recipe.spec.platform)?.min_os);
         let systems = named.chain([recipe.target().min_os]);
@@ -152,9 +152,9 @@ impl Inspection<'_> {
     }
 
     fn audit(&self) -> Result<Audit> {
-        let Workspace { store, settings, .. } = self.workspace;
+        let Context { store, settings, .. } = self.context;
         let manifest = &self.node.recipe.manifest;
-        let is_self_contained = manifest.build.is_some() && !self.is_wheel()
+        let is_self_contained = self.node.recipe.kind() == PackageKind::Compiled
             || !manifest.export.library_path.is_empty();
         let system = if is_self_contained { System::Bare } else { System::Manylinux };
         let search = Search::new(self.node.id().platform, settings.machine, system);
@@ -179,13 +179,13 @@ impl Inspection<'_> {
         let manifest = &self.node.recipe.manifest;
         // What a prebuilt wheel lacks may be in another, which only the environment joins it with.
         // Nearly every one also keeps a dead run path of its builder's.
-        let is_prebuilt_wheel = self.is_wheel() && manifest.build.is_none();
+        let is_prebuilt_wheel = self.node.recipe.kind() == PackageKind::Wheel;
         let may_be_elsewhere = matches!(
             finding.kind,
-            Kind::MissingLibrary | Kind::UndefinedSymbol | Kind::HostReference
+            FindingKind::MissingLibrary | FindingKind::UndefinedSymbol | FindingKind::HostReference
         );
         let is_ignored = finding.severity == Severity::Note
-            || finding.kind == Kind::HostSymbol
+            || finding.kind == FindingKind::HostSymbol
             || is_prebuilt_wheel && may_be_elsewhere;
         !is_ignored && !manifest.audit.excuses(finding.kind, &finding.file)
     }
@@ -193,7 +193,7 @@ impl Inspection<'_> {
     /// Logs the findings, and fails if there is an error among them.
     fn judge(&self, findings: &[Finding]) -> Result<()> {
         let node = self.node;
-        let mut log = log::open(&self.workspace.store, node)?;
+        let mut log = log::open(&self.context.store, node)?;
         if node.recipe.manifest.build.is_none() {
             log.set_len(0)?;
         }
@@ -216,7 +216,7 @@ impl Inspection<'_> {
             let Manifest { host, deps, .. } = &node.recipe.manifest;
             let is_bare =
                 !host.tools.is_empty() && deps.build.specs.iter().all(|it| it.name != "cc");
-            let error = match is_bare && first.kind == Kind::HostReference {
+            let error = match is_bare && first.kind == FindingKind::HostReference {
                 true => error.hint(BARE_COMPILER),
                 false => error,
             };
@@ -225,7 +225,7 @@ impl Inspection<'_> {
         } else if let Some(Finding { kind, file, .. }) =
             warnings.iter().find(|finding| may_matter(finding))
         {
-            self.workspace.reporter.warn(&format!(
+            self.context.reporter.warn(&format!(
                 "{}: {} in prebuilt files, which matter only if you use those, \
                  such as {kind} in `{file}`; {in_log}",
                 node.id(),
@@ -239,7 +239,7 @@ impl Inspection<'_> {
 /// A compiler's sysroot is linked against and never loaded, and a `.pc` file keeps nothing from
 /// loading.
 fn may_matter(finding: &Finding) -> bool {
-    !finding.file.contains("/sysroot/") && finding.kind != Kind::BrokenPkgConfig
+    !finding.file.contains("/sysroot/") && finding.kind != FindingKind::BrokenPkgConfig
 }
 
 /// Spares opening thousands of headers and Python files.

@@ -15,11 +15,11 @@ use crate::settings;
 
 /// For a package with no build script, whose sources are its files.
 pub(super) fn unpack<'a>(runner: &Runner<'a>, node: &Node) -> Result<RawPackage<'a>> {
-    let workspace = runner.workspace;
-    let staging = workspace.store.stage()?;
-    let tree = sources::assemble(runner.plan, node, &workspace.downloader, &staging)?;
+    let context = runner.context;
+    let staging = context.store.stage()?;
+    let tree = sources::assemble(runner.plan, node, &context.downloader, &staging)?;
     if let Some(hint) = hints::for_unpacked(node, &tree) {
-        workspace.reporter.warn(&hint);
+        context.reporter.warn(&hint);
     }
     Ok(RawPackage { tree, staging, build_folder: None, tools: Vec::new(), resumed: false })
 }
@@ -37,7 +37,7 @@ pub(super) fn fix_up<'a>(
     node: &Node,
     raw: RawPackage<'a>,
 ) -> Result<FixedPackage<'a>> {
-    let store = &runner.workspace.store;
+    let store = &runner.context.store;
     let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
     let subject = fixup::Subject {
         node,

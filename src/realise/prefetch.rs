@@ -8,15 +8,15 @@ use mlstore_store::{Digest, files};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::compile::fetch_step;
+use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Download, Fetched};
 use crate::net::Downloader;
 use crate::plan::Plan;
-use crate::workspace::Workspace;
 
 /// Returns the files. Those that the folder `from` has, under whatever name, are taken from there.
-pub fn prefetch(workspace: &Workspace, plan: &Plan, from: Option<&Path>) -> Result<Vec<Download>> {
-    let downloader = &workspace.downloader;
+pub fn prefetch(context: &Context, plan: &Plan, from: Option<&Path>) -> Result<Vec<Download>> {
+    let downloader = &context.downloader;
     let nodes: Vec<_> = plan.reachable().into_iter().map(|id| &plan[id]).collect();
     let mut downloads = Vec::new();
     for node in &nodes {
@@ -31,17 +31,15 @@ pub fn prefetch(workspace: &Workspace, plan: &Plan, from: Option<&Path>) -> Resu
     downloads.retain(|file| seen.insert(file.sha256));
     downloader.fetch_all("the plan", &downloads)?;
 
-    let realiser = Realiser::new(workspace, plan, Options::default());
+    let realiser = Realiser::new(context, plan, Options::default());
     for node in nodes.iter().filter(|node| node.recipe.manifest.fetch.is_some()) {
         let id = node.id();
-        if node.recipe.builds_on() == workspace.settings.machine
-            || fetch_step::listed(&workspace.store, node).is_some()
+        if node.recipe.builds_on() == context.settings.machine
+            || fetch_step::listed(&context.store, node).is_some()
         {
             downloads.extend(realiser.fetch_step(node)?.iter().map(Fetched::download));
         } else {
-            workspace
-                .reporter
-                .warn(&format!("the fetch step of {id} runs only on its own platform"));
+            context.reporter.warn(&format!("the fetch step of {id} runs only on its own platform"));
         }
     }
     Ok(downloads)

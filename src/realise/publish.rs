@@ -8,13 +8,13 @@ use super::bytecode_push::{BytecodePush, PlanPython};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
+use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Edge, Fetched};
 use crate::plan::{NodeId, Plan};
 use crate::sandbox::Backend;
 use crate::settings::{self, Settings};
 use crate::words;
-use crate::workspace::Workspace;
 
 const KEY_VARIABLE: &str = "MLSTORE_SECRET_KEY";
 
@@ -31,25 +31,25 @@ pub fn secret_key(settings: &Settings, file: Option<&Path>) -> Result<SecretKey>
 }
 
 /// The cache that was `named`, else that of `MLSTORE_PUSH_TO`, else the only one in use.
-pub fn destination(workspace: &Workspace, named: Option<Address>) -> Result<Cache> {
-    let settings = workspace.settings;
+pub fn destination(context: &Context, named: Option<Address>) -> Result<Cache> {
+    let settings = context.settings;
     if let Some(address) = named {
         return Ok(Cache::open(address, settings, true));
     } else if let Some(text) = &settings.push_to {
         return Ok(Cache::open(text.parse()?, settings, true));
     }
-    let Some(address) = workspace.caches.only_address() else {
+    let Some(address) = context.caches.only_address() else {
         return Err(Error::new("which cache?").hint("give `--to URL`").usage());
     };
     // One that only the project names gets no login.
-    let accepted = cache::Trust::load(&workspace.store, settings)?.accepted_for(address);
+    let accepted = cache::Trust::load(&context.store, settings)?.accepted_for(address);
     let is_users_choice = settings.caches.is_some() || !accepted.is_empty();
     Ok(Cache::open(address.clone(), settings, is_users_choice))
 }
 
 /// `nodes` and all that they need to run, which must be in the store. What is editable is left out.
 pub fn upload(
-    workspace: &Workspace,
+    context: &Context,
     plan: &Plan,
     nodes: &[NodeId],
     allow_landlock: bool,
@@ -60,25 +60,25 @@ pub fn upload(
     let mut records = Vec::new();
     // From the top, so that the error names what was asked for.
     for id in plan.closure(nodes, &[Edge::Run]).into_iter().rev() {
-        let Some(record) = workspace.store.record(&plan[id].key)? else {
+        let Some(record) = context.store.record(&plan[id].key)? else {
             let spec = plan[id].id();
             bail!("`{spec}` is not in the store"; "run `mlstore build {spec}` first");
         };
         if plan[id].recipe.has_local_sources() {
-            cache::refuse_secret_keys(&workspace.store, &record)?;
+            cache::refuse_secret_keys(&context.store, &record)?;
         }
         records.push(record);
     }
     records.reverse();
     for record in &records {
-        check_fit_to_sign(record, allow_landlock || workspace.settings.push_landlock)?;
+        check_fit_to_sign(record, allow_landlock || context.settings.push_landlock)?;
     }
     let inputs =
         plan.closure(nodes, &Edge::ALL).into_iter().map(|id| plan[id].inputs.clone()).collect();
     Ok(Upload {
         records,
         inputs,
-        downloads: workspace.settings.downloads.clone(),
+        downloads: context.settings.downloads.clone(),
         ..Upload::default()
     })
 }
@@ -97,52 +97,48 @@ fn check_fit_to_sign(record: &Record, allow_landlock: bool) -> Result<()> {
 
 /// The plan's roots with all that making them again takes. What the store lacks of that is got
 /// first.
-pub fn upload_with_sources(
-    workspace: &Workspace,
-    plan: &Plan,
-    allow_landlock: bool,
-) -> Result<Upload> {
+pub fn upload_with_sources(context: &Context, plan: &Plan, allow_landlock: bool) -> Result<Upload> {
     // The roots themselves are never built on the way.
-    upload(workspace, plan, &plan.roots, allow_landlock)?;
+    upload(context, plan, &plan.roots, allow_landlock)?;
     let mut nodes = plan.reachable();
     nodes.retain(|&id| !plan[id].recipe.is_editable());
-    let realiser = Realiser::new(workspace, plan, Options::default());
+    let realiser = Realiser::new(context, plan, Options::default());
     realiser.realise(&nodes)?;
     let sources_of = |&id: &NodeId| -> Result<(Digest, Sources)> {
         let node = &plan[id];
-        let mut files = workspace.downloader.with_published_hashes(&node.recipe, true)?.downloads();
-        workspace.downloader.fetch_all(&node.id().to_string(), &files)?;
+        let mut files = context.downloader.with_published_hashes(&node.recipe, true)?.downloads();
+        context.downloader.fetch_all(&node.id().to_string(), &files)?;
         files.extend(realiser.fetch_step(node)?.iter().map(Fetched::download));
         let packages = plan.keys(&node.needs(&Edge::ALL)).into_iter().collect();
         Ok((node.key, Sources { packages, files: files.iter().map(|file| file.sha256).collect() }))
     };
     let sources = nodes.iter().map(sources_of).collect::<Result<_>>()?;
-    Ok(Upload { sources, ..upload(workspace, plan, &nodes, allow_landlock)? })
+    Ok(Upload { sources, ..upload(context, plan, &nodes, allow_landlock)? })
 }
 
 /// Returns the specs of the packages that the cache lacked.
 pub fn send(
-    workspace: &Workspace,
+    context: &Context,
     cache: &Cache,
     upload: &Upload,
     key: &SecretKey,
 ) -> Result<Vec<String>> {
     let address = &cache.address;
-    if workspace.settings.offline && !address.is_local() {
+    if context.settings.offline && !address.is_local() {
         bail!(
             "`{address}` is on the network, and mlstore is offline";
             "leave out `--offline` and `MLSTORE_OFFLINE`"
         );
     }
     tracing::debug!("offering {} to {address}", words::count(upload.records.len(), "package"));
-    let pushed = cache::push(cache, &workspace.store, upload, key, workspace.reporter)?;
+    let pushed = cache::push(cache, &context.store, upload, key, context.reporter)?;
     let count = words::count(pushed.specs.len(), "package");
     let size = words::size(pushed.bytes);
     let others = match upload.records.len() - pushed.specs.len() {
         0 => String::new(),
         had => format!("; it had {} already", words::count(had, "package")),
     };
-    workspace.reporter.note(&format!("pushed {count} ({size}) to {address}{others}"));
+    context.reporter.note(&format!("pushed {count} ({size}) to {address}{others}"));
     Ok(pushed.specs)
 }
 
@@ -154,20 +150,18 @@ pub struct AfterBuild {
 
 impl AfterBuild {
     /// `None` if nothing is to be pushed.
-    pub fn prepare(workspace: &Workspace) -> Result<Option<Self>> {
-        let settings = workspace.settings;
+    pub fn prepare(context: &Context) -> Result<Option<Self>> {
+        let settings = context.settings;
         if settings.push_to.is_none() {
             return Ok(None);
         }
         // CI gives a pull request from a fork the variable, and not the secret in it.
         let is_withheld = std::env::var_os(KEY_VARIABLE).is_some_and(|key| key.is_empty());
         if is_withheld && settings.secret_key_file.is_none() {
-            workspace
-                .reporter
-                .warn(&format!("`{KEY_VARIABLE}` is empty, so nothing will be pushed"));
+            context.reporter.warn(&format!("`{KEY_VARIABLE}` is empty, so nothing will be pushed"));
             return Ok(None);
         }
-        Ok(Some(Self { cache: destination(workspace, None)?, key: secret_key(settings, None)? }))
+        Ok(Some(Self { cache: destination(context, None)?, key: secret_key(settings, None)? }))
     }
 
     /// Pushes the roots and all that was compiled, as far as the store has them, and none of
@@ -175,7 +169,7 @@ impl AfterBuild {
     /// run.
     pub fn run(
         &self,
-        workspace: &Workspace,
+        context: &Context,
         plan: &Plan,
         withheld: &[NodeId],
         plan_python: &PlanPython,
@@ -183,7 +177,7 @@ impl AfterBuild {
         let own_key = self.key.public().to_string();
         let mut nodes = Vec::new();
         for id in plan.reachable() {
-            let Some(Record { spec, made, .. }) = workspace.store.record(&plan[id].key)? else {
+            let Some(Record { spec, made, .. }) = context.store.record(&plan[id].key)? else {
                 continue;
             };
             let is_wanted = plan.roots.contains(&id) || made.origin == Origin::Build;
@@ -193,9 +187,9 @@ impl AfterBuild {
                 continue;
             }
             if made.resumed {
-                workspace.reporter.warn(&format!("{spec} was resumed, so it is not pushed"));
+                context.reporter.warn(&format!("{spec} was resumed, so it is not pushed"));
             } else if !made.signers.is_empty() && !made.signers.contains(&own_key) {
-                workspace.reporter.note(&format!(
+                context.reporter.note(&format!(
                     "{spec} is another signer's; `mlstore cache push {spec}` would sign it too"
                 ));
             } else {
@@ -203,8 +197,8 @@ impl AfterBuild {
             }
         }
         let Self { cache, key } = self;
-        send(workspace, cache, &upload(workspace, plan, &nodes, false)?, key)?;
-        BytecodePush { workspace, plan, cache, key, plan_python }.run(&nodes);
+        send(context, cache, &upload(context, plan, &nodes, false)?, key)?;
+        BytecodePush { context, plan, cache, key, plan_python }.run(&nodes);
         Ok(())
     }
 }

@@ -13,12 +13,12 @@ use super::schedule::{self, Attempt, Worker};
 use super::survey::{Action, Options, Step, Survey};
 use crate::cache::Pulled;
 use crate::compile::{Runner, build_script, fetch_step};
-use crate::error::{Context, Result};
+use crate::context::Context;
+use crate::error::{Result, WithContext};
 use crate::model::{Edge, Fetched};
 use crate::parallel::{self, Slots};
 use crate::plan::{self, Node, NodeId, Plan};
 use crate::report::Task;
-use crate::workspace::Workspace;
 use crate::{derived, words};
 
 /// How many packages are pulled or unpacked at once.
@@ -26,9 +26,9 @@ const INSTALLS: usize = 6;
 const FEW_WHEELS: usize = 5;
 
 /// Brings the plan's roots into the store. The hold keeps them from `gc`.
-pub fn realise(workspace: &Workspace, plan: &Plan, options: Options) -> Result<(Hold, Vec<Step>)> {
-    let hold = workspace.hold(plan)?;
-    Ok((hold, Realiser::new(workspace, plan, options).realise(&plan.roots)?))
+pub fn realise(context: &Context, plan: &Plan, options: Options) -> Result<(Hold, Vec<Step>)> {
+    let hold = context.hold(plan)?;
+    Ok((hold, Realiser::new(context, plan, options).realise(&plan.roots)?))
 }
 
 /// Whoever uses it holds the plan's keys against `gc`.
@@ -39,9 +39,9 @@ pub struct Realiser<'a> {
 }
 
 impl<'a> Realiser<'a> {
-    pub fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
+    pub fn new(context: &'a Context<'a>, plan: &'a Plan, options: Options) -> Self {
         Self {
-            survey: Survey::new(workspace, plan, options),
+            survey: Survey::new(context, plan, options),
             installs: Slots::new(INSTALLS),
             // Each script is free to use every core, so few run at once.
             builds: Slots::new((parallel::cores() / 4).clamp(2, 4)),
@@ -50,7 +50,7 @@ impl<'a> Realiser<'a> {
 
     /// Brings `wanted` into the store, and says how each package came there.
     pub fn realise(&self, wanted: &[NodeId]) -> Result<Vec<Step>> {
-        let Runner { workspace, plan, .. } = self.survey.runner;
+        let Runner { context, plan, .. } = self.survey.runner;
         let locked = self.survey.options.locked;
         let steps = self.survey.steps(wanted)?;
         for step in &steps {
@@ -61,7 +61,7 @@ impl<'a> Realiser<'a> {
             if let Some(record) =
                 step.record.as_ref().filter(|record| admit::is_tree_binding(record, locked))
             {
-                admit::compare_with_lock(&plan[step.node], record, locked, workspace.reporter)?;
+                admit::compare_with_lock(&plan[step.node], record, locked, context.reporter)?;
             }
         }
         if steps.iter().all(|step| step.action == Action::Present) && fit_together(&steps) {
@@ -72,8 +72,8 @@ impl<'a> Realiser<'a> {
         for step in steps.iter().rev() {
             self.check_buildable(step)?;
         }
-        workspace.store.sweep_scratch()?;
-        plan::save(&workspace.store, plan)?;
+        context.store.sweep_scratch()?;
+        plan::save(&context.store, plan)?;
         let _wheels = self.announce_wheels(&steps);
         let surveyed = steps.into_iter().map(|step| (step.node, step)).collect();
         let wheels = bytecode::wheels_by_python(plan, wanted);
@@ -84,7 +84,7 @@ impl<'a> Realiser<'a> {
     fn announce_wheels(&self, steps: &[Step]) -> Option<Box<dyn Task + '_>> {
         let is_wheel = |step: &&Step| {
             let is_taken = matches!(step.action, Action::Pull | Action::Unpack);
-            is_taken && self.survey.runner.plan[step.node].recipe.manifest.export.wheel.is_some()
+            is_taken && self.survey.runner.plan[step.node].recipe.kind().is_wheel()
         };
         let wheels: Vec<_> = steps.iter().filter(is_wheel).collect();
         let files = wheels.iter().flat_map(|step| self.survey.downloads(step));
@@ -92,7 +92,7 @@ impl<'a> Realiser<'a> {
         let label = format!("installing {} wheels ({bytes} to download)", wheels.len());
         let members = wheels.iter().map(|step| self.survey.runner.plan[step.node].id().to_string());
         let members = members.chain([derived::Kind::Bytecode.name().into()]);
-        let reporter = self.survey.runner.workspace.reporter;
+        let reporter = self.survey.runner.context.reporter;
         (wheels.len() > FEW_WHEELS).then(|| reporter.start_group(&label, members.collect()))
     }
 
@@ -112,7 +112,7 @@ impl<'a> Realiser<'a> {
     /// Brings the files of the node's fetch step, if it has one, among the downloads.
     pub fn fetch_step(&self, node: &Node) -> Result<Vec<Fetched>> {
         let Some(script) = &node.recipe.manifest.fetch else { return Ok(Vec::new()) };
-        if let Some(list) = fetch_step::download_listed(self.survey.runner.workspace, node)? {
+        if let Some(list) = fetch_step::download_listed(self.survey.runner.context, node)? {
             return Ok(list);
         }
         self.survey.check_buildable(node)?;
@@ -141,13 +141,13 @@ impl<'a> Realiser<'a> {
             let _slot = self.builds.take();
             return build_script::build(runner, node, &fetched, self.survey.options.work, fix_up);
         }
-        let _task = runner.workspace.reporter.start(&format!("unpacking {}", node.id()), None);
+        let _task = runner.context.reporter.start(&format!("unpacking {}", node.id()), None);
         fix_up(make::unpack(runner, node)?)
     }
 
     /// Whether a package that is there was made with the very trees that its dependencies have now.
     fn is_current(&self, record: &Record) -> Result<bool> {
-        match self.survey.runner.workspace.store.check_references(record) {
+        match self.survey.runner.context.store.check_references(record) {
             Err(mlstore_store::Error::StaleReference { .. }) => Ok(false),
             outcome => Ok(outcome.map(|()| true)?),
         }
@@ -158,7 +158,7 @@ impl<'a> Realiser<'a> {
         if let (Action::Present, Some(record)) = (step.action, &step.record) {
             return Ok(self.is_current(record)?.then_some(step));
         }
-        let Workspace { store, caches, reporter, .. } = self.survey.runner.workspace;
+        let Context { store, caches, reporter, .. } = self.survey.runner.context;
         let node = &self.survey.runner.plan[step.node];
         let waiting = || {
             reporter.note(&format!("waiting for another mlstore, which is making {}", node.id()))
@@ -180,7 +180,7 @@ impl<'a> Realiser<'a> {
                 caches.pull(offer, store, &admit_pulled)?
             }
             (_, Some(builder)) if step.action == Action::Build => Some(builder.build(
-                self.survey.runner.workspace,
+                self.survey.runner.context,
                 self.survey.runner.plan,
                 step.node,
                 &admit_pulled,
@@ -207,10 +207,10 @@ struct Surveyed<'a, 'r> {
 
 impl Surveyed<'_, '_> {
     fn pull_bytecode(&self, done: &Step) -> Result<()> {
-        let Runner { workspace, plan, .. } = self.realiser.survey.runner;
+        let Runner { context, plan, .. } = self.realiser.survey.runner;
         let (Action::Pull, Some(record)) = (done.action, &done.record) else { return Ok(()) };
         for (python, _) in self.wheels.iter().filter(|(_, wheels)| wheels.contains(&done.node)) {
-            bytecode::pull(workspace, record, &bytecode::series_of(plan, *python))?;
+            bytecode::pull(context, record, &bytecode::series_of(plan, *python))?;
         }
         Ok(())
     }

@@ -4,15 +4,15 @@ use mlstore_store::{RelPath, Tree};
 
 use super::realiser::Realiser;
 use super::survey::Action;
-use crate::error::{Context, Result, bail};
+use crate::context::Context;
+use crate::error::{Result, WithContext, bail};
 use crate::plan::Node;
 use crate::words;
-use crate::workspace::Workspace;
 
 /// The package must be in the store. Fails if any file differs.
 pub fn compare_rebuild(realiser: &Realiser, node: &Node) -> Result<()> {
     let runner = &realiser.survey.runner;
-    let Workspace { settings, store, reporter, .. } = runner.workspace;
+    let Context { settings, store, reporter, .. } = runner.context;
     let id = node.id();
     if Action::making(node) == Action::Build {
         realiser.survey.check_buildable(node)?;

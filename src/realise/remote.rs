@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::cache::{self, Admit, SecretKey};
-use crate::catalogue::project_sources;
 use crate::compile::log;
-use crate::error::{Context, Error, Result, bail};
+use crate::context::Context;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::Edge;
 use crate::net::Downloader;
 use crate::plan::{Node, NodeId, Plan, SavedNode};
-use crate::workspace::Workspace;
+use crate::project::sources as project_sources;
 use crate::{archive, settings};
 
 /// The first argument that makes mlstore a builder.
@@ -68,16 +68,16 @@ impl Builder {
     /// The caller holds the key's lock.
     pub(super) fn build(
         &self,
-        workspace: &Workspace,
+        context: &Context,
         plan: &Plan,
         id: NodeId,
         admit: &Admit,
     ) -> Result<Record> {
         let node = &plan[id];
         let key = SecretKey::generate()?;
-        let scratch = workspace.store.scratch()?;
+        let scratch = context.store.scratch()?;
         let mut sources = tempfile::tempfile_in(scratch.path())?;
-        let nodes = pack_sources(&workspace.downloader, plan, id, &mut sources)?;
+        let nodes = pack_sources(&context.downloader, plan, id, &mut sources)?;
         let tar_bytes = sources.stream_position()?;
         sources.rewind()?;
         let request = Request {
@@ -90,19 +90,13 @@ impl Builder {
         let header = serde_json::to_string(&request)? + "\n";
 
         let mut answer = tempfile::tempfile_in(scratch.path())?;
-        self.converse(workspace, node, header.as_bytes().chain(sources), answer.try_clone()?)?;
+        self.converse(context, node, header.as_bytes().chain(sources), answer.try_clone()?)?;
         answer.rewind()?;
 
         let origin = (self.0.as_str(), Some(node.key));
         let answer = BufReader::new(answer);
-        let imported = cache::import(
-            &workspace.store,
-            answer,
-            &[key.public()],
-            origin,
-            admit,
-            workspace.reporter,
-        );
+        let imported =
+            cache::import(&context.store, answer, &[key.public()], origin, admit, context.reporter);
         let mut records = imported.map_err(|error| {
             let hint = "if it is no bundle: the builder's shell must print nothing as it starts";
             error.context("the builder's answer is refused").hint(hint)
@@ -113,7 +107,7 @@ impl Builder {
     /// Sends the request, and shows the builder's log until it has ended.
     fn converse(
         &self,
-        workspace: &Workspace,
+        context: &Context,
         node: &Node,
         mut request: impl Read + Send,
         answer: File,
@@ -125,9 +119,9 @@ impl Builder {
         let mut ssh = command.spawn().context(|| "cannot start `ssh`")?;
         let mut input = ssh.stdin.take().context(|| "`ssh` has no pipes")?;
         let messages = ssh.stderr.take().context(|| "`ssh` has no pipes")?;
-        let mut log = log::open(&workspace.store, node)?;
+        let mut log = log::open(&context.store, node)?;
         log.set_len(0)?;
-        workspace.reporter.note(&format!("building {id} on {url}"));
+        context.reporter.note(&format!("building {id} on {url}"));
         std::thread::scope(|scope| {
             // If this fails, ssh has said why. The pipe stays open: its end tells the builder to
             // stop.
@@ -135,7 +129,7 @@ impl Builder {
             for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
                 let line = String::from_utf8_lossy(&line);
                 let _ = writeln!(log, "{line}");
-                workspace.reporter.note(&format!("  | {line}"));
+                context.reporter.note(&format!("  | {line}"));
             }
         });
         match ssh.wait()?.code() {
@@ -231,7 +225,7 @@ fn pack_sources(
 pub(super) fn receive_request(
     mut input: impl BufRead,
     folder: &Path,
-    workspace: &Workspace,
+    context: &Context,
 ) -> Result<(Plan, SecretKey)> {
     let mut header = String::new();
     input.read_line(&mut header)?;
@@ -241,14 +235,14 @@ pub(super) fn receive_request(
     let tar = folder.join("sources.tar");
     io::copy(&mut input.take(request.tar_bytes), &mut files::writable().open(&tar)?)?;
     let sources = folder.join("sources");
-    let staging = workspace.store.stage()?;
+    let staging = context.store.stage()?;
     staging.check_out(
         &archive::unpack(&tar, &staging)?.unwrap_or_default(),
         &sources,
         PLACEHOLDER,
     )?;
     for file in files::list(&sources.join("downloads"))? {
-        workspace.downloader.adopt(&file)?;
+        context.downloader.adopt(&file)?;
     }
 
     let mut plan = Plan::default();

@@ -7,15 +7,15 @@ use mlstore_store::{Digest, Record};
 
 use super::admit;
 use super::remote::Builder;
-use crate::audit::{self, Kind};
+use crate::audit::{self, FindingKind};
 use crate::cache::Offer;
 use crate::compile::Runner;
 use crate::compile::build_script::WorkPolicy;
-use crate::error::{Context, Error, Result, bail};
+use crate::context::Context;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Os};
 use crate::parallel::{self, locked};
 use crate::plan::{self, Node, NodeId, Plan};
-use crate::workspace::Workspace;
 use crate::{host, words};
 
 /// How many packages the caches are asked about at once.
@@ -55,7 +55,7 @@ impl Action {
 
     /// How a package is made from its sources.
     pub(super) fn making(node: &Node) -> Self {
-        if node.recipe.manifest.build.is_some() { Self::Build } else { Self::Unpack }
+        if node.recipe.kind().is_compiled() { Self::Build } else { Self::Unpack }
     }
 }
 
@@ -70,7 +70,7 @@ pub struct Step {
 }
 
 pub struct Survey<'a> {
-    workspace: &'a Workspace<'a>,
+    context: &'a Context<'a>,
     plan: &'a Plan,
     pub(super) runner: Runner<'a>,
     pub(super) options: Options,
@@ -79,9 +79,9 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(workspace: &'a Workspace<'a>, plan: &'a Plan, options: Options) -> Self {
-        let runner = Runner::new(workspace, plan);
-        Self { workspace, plan, runner, still_damaged: options.damaged.clone().into(), options }
+    pub(super) fn new(context: &'a Context<'a>, plan: &'a Plan, options: Options) -> Self {
+        let runner = Runner::new(context, plan);
+        Self { context, plan, runner, still_damaged: options.damaged.clone().into(), options }
     }
 
     /// What realising `wanted` would take, dependencies first.
@@ -97,8 +97,7 @@ impl<'a> Survey<'a> {
                 }
             }
             let is_any_missing = fresh.iter().any(|(_, record)| record.is_none());
-            let width =
-                if is_any_missing && !self.workspace.caches.is_empty() { LOOKUPS } else { 1 };
+            let width = if is_any_missing && !self.context.caches.is_empty() { LOOKUPS } else { 1 };
             let decided = parallel::map(&fresh, width, |(id, record)| {
                 Ok(self.decide(*id, record.clone(), None))
             })?;
@@ -115,7 +114,7 @@ impl<'a> Survey<'a> {
         if locked(&self.still_damaged).contains(key) {
             return Ok(None);
         }
-        Ok(self.workspace.store.present(key)?)
+        Ok(self.context.store.present(key)?)
     }
 
     pub(super) fn note_admitted(&self, key: &Digest) {
@@ -133,7 +132,7 @@ impl<'a> Survey<'a> {
         let step = if present.is_some() {
             Step { node: id, action: Action::Present, record: present, offer: None }
         } else if !node.recipe.is_editable()
-            && let Some(offer) = self.workspace.caches.find(node.id(), &node.key, failed)
+            && let Some(offer) = self.context.caches.find(node.id(), &node.key, failed)
         {
             let record = Some(offer.record().clone());
             Step { node: id, action: Action::Pull, record, offer: Some(offer) }
@@ -146,14 +145,14 @@ impl<'a> Survey<'a> {
 
     /// What is editable is built where its folder is, and a cross build where its compiler runs.
     pub(super) fn builder_for(&self, node: &Node) -> Option<&Builder> {
-        let is_crossed_here = node.recipe.build_platform == Some(self.workspace.settings.machine);
+        let is_crossed_here = node.recipe.build_platform == Some(self.context.settings.machine);
         self.options.builder.as_ref().filter(|_| !node.recipe.is_editable() && !is_crossed_here)
     }
 
     /// The packages that must be in the store before the step.
     pub(super) fn needs(&self, step: &Step) -> Vec<NodeId> {
         let node = &self.plan[step.node];
-        let machine = self.workspace.settings.machine;
+        let machine = self.context.settings.machine;
         let can_check = || {
             node.check_on(machine).is_some()
                 && admit::obstacle_to_check(&self.runner, node).is_none()
@@ -179,7 +178,7 @@ impl<'a> Survey<'a> {
             return Vec::new();
         }
         let pinned = node.pinned_files();
-        self.workspace
+        self.context
             .downloader
             .missing(&pinned)
             .iter()
@@ -191,7 +190,7 @@ impl<'a> Survey<'a> {
     pub fn explain_misses(&self, steps: &[Step]) {
         for step in steps.iter().filter(|step| step.action == Action::Build) {
             let node = &self.plan[step.node];
-            let Some((cache, other)) = self.workspace.caches.other_key(node.id(), &node.key) else {
+            let Some((cache, other)) = self.context.caches.other_key(node.id(), &node.key) else {
                 continue;
             };
             let own = |key: &Digest| self.plan.nodes().iter().find(|node| node.key == *key);
@@ -202,7 +201,7 @@ impl<'a> Survey<'a> {
             let lines = plan::explain(&other, &node.key, &lookup);
             let lines: String =
                 lines.iter().take(EXPLANATION_LINES).map(|line| format!("\n  {line}")).collect();
-            self.workspace.reporter.note(&format!(
+            self.context.reporter.note(&format!(
                 "the cache `{}` has {} under another key, made from other inputs; \
                  from those to yours:{lines}",
                 cache.address,
@@ -223,7 +222,7 @@ impl<'a> Survey<'a> {
             );
         } else if self.builder_for(node).is_some() {
             return Ok(());
-        } else if platform != self.workspace.settings.machine {
+        } else if platform != self.context.settings.machine {
             let machine = if platform.os == Os::Darwin { "a Mac" } else { "a Linux machine" };
             bail!(
                 "`{id}` has to be compiled, which needs {machine} ({platform})";
@@ -232,7 +231,7 @@ impl<'a> Survey<'a> {
             );
         }
         let needed = node.recipe.manifest.host.disk_bytes();
-        let free = host::free_bytes(self.workspace.store.home())?;
+        let free = host::free_bytes(self.context.store.home())?;
         if free < needed && !self.options.work.resume {
             bail!(
                 "building `{id}` takes {} of disk, and {} is free",
@@ -247,8 +246,8 @@ impl<'a> Survey<'a> {
     /// Fails if the node is for this platform, and yet would crash on this processor.
     pub(super) fn check_processor(&self, node: &Node) -> Result<()> {
         let target = node.recipe.target();
-        let is_excused = node.recipe.manifest.audit.excuses(Kind::CpuLevel, "");
-        if target.platform != self.workspace.settings.machine || is_excused {
+        let is_excused = node.recipe.manifest.audit.excuses(FindingKind::CpuLevel, "");
+        if target.platform != self.context.settings.machine || is_excused {
             return Ok(());
         }
         match audit::missing_cpu_features(&node.id().to_string(), &target.cpu) {

@@ -9,18 +9,18 @@ use super::realiser::realise;
 use super::remote;
 use super::survey::Options;
 use crate::cache::{self, Address, PublicKey, Pulled, SecretKey, Trust, Upload};
+use crate::context::Context;
 use crate::error::Result;
-use crate::workspace::Workspace;
 
 /// The file appears whole or not at all.
 pub fn export_bundle(
-    workspace: &Workspace,
+    context: &Context,
     upload: &Upload,
     key: &SecretKey,
     path: &Path,
 ) -> Result<()> {
     let mut draft = files::draft(&std::path::absolute(path)?, &[], 0o644)?;
-    cache::export(&workspace.store, upload, key, BufWriter::new(&mut draft), workspace.reporter)?;
+    cache::export(&context.store, upload, key, BufWriter::new(&mut draft), context.reporter)?;
     files::flush(draft.as_file())?;
     draft.persist(path)?;
     Ok(())
@@ -28,11 +28,11 @@ pub fn export_bundle(
 
 /// `keys` are trusted for this file, beside those that the user has accepted.
 pub fn import_bundle(
-    workspace: &Workspace,
+    context: &Context,
     path: &Path,
     mut keys: Vec<PublicKey>,
 ) -> Result<Vec<Record>> {
-    let Workspace { store, settings, reporter, .. } = workspace;
+    let Context { store, settings, reporter, .. } = context;
     let address = Address::Folder(fs_err::canonicalize(path)?);
     keys.extend(Trust::load(store, settings)?.keys_for(&address));
     // A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its
@@ -48,16 +48,16 @@ pub fn import_bundle(
 
 /// The far side of `--builder`: reads a request from standard input, and writes a bundle to
 /// standard output.
-pub fn act_as_builder(workspace: &Workspace) -> Result<()> {
-    let folder = workspace.store.scratch()?;
-    let (plan, key) = remote::receive_request(io::stdin().lock(), folder.path(), workspace)?;
+pub fn act_as_builder(context: &Context) -> Result<()> {
+    let folder = context.store.scratch()?;
+    let (plan, key) = remote::receive_request(io::stdin().lock(), folder.path(), context)?;
     // Without a terminal, no signal tells of a caller that has gone. The end of the input does.
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(1);
     });
-    let (_hold, mut steps) = realise(workspace, &plan, Options::default())?;
+    let (_hold, mut steps) = realise(context, &plan, Options::default())?;
     let records = Vec::from_iter(steps.pop().and_then(|step| step.record));
     let upload = Upload { records, ..Upload::default() };
-    cache::export(&workspace.store, &upload, &key, BufWriter::new(io::stdout()), workspace.reporter)
+    cache::export(&context.store, &upload, &key, BufWriter::new(io::stdout()), context.reporter)
 }

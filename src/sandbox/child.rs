@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::job::Job;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// The job's command, with the words `before` in front. There is none when the job only tries
 /// the sandbox out.

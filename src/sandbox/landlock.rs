@@ -14,7 +14,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::job::Job;
 use super::{child, namespaces};
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// The parts of glibc, which have to match the host's loader.
 const SYSTEM_LIBRARIES: [&str; 12] = [

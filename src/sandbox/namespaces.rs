@@ -12,7 +12,7 @@ use rustix::thread::UnshareFlags;
 
 use super::child;
 use super::job::Job;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// The command does not run as root, so that it holds no capability.
 const USER_ID: u32 = 1000;

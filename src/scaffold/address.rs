@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::net::Redacted;
 use crate::net::redacted::without_secrets;
 

@@ -11,11 +11,11 @@ use super::address::Address;
 use super::contents::Contents;
 use super::naming::Guess;
 use super::template::Template;
-use crate::error::{Context, Error, Result, bail};
+use crate::context::Context;
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Commit, Download, Spec, is_word};
 use crate::net::Redacted;
 use crate::words;
-use crate::workspace::Workspace;
 
 pub struct Request<'a> {
     pub address: &'a str,
@@ -34,13 +34,13 @@ struct Sources {
 }
 
 /// Returns the new file, and the spec that names it.
-pub fn write_manifest(workspace: &Workspace, request: &Request) -> Result<(PathBuf, Spec)> {
+pub fn write_manifest(context: &Context, request: &Request) -> Result<(PathBuf, Spec)> {
     // Before the download, which may be long.
     spec_of(request.name.unwrap_or("a"), request.version.unwrap_or("0")).map_err(Error::usage)?;
     let sources = match Address::parse(request.address, request.folder)? {
-        Address::Archive(url) => fetch_archive(workspace, &url)?,
-        Address::Folder(path) => read_folder(workspace, &path)?,
-        Address::Git { url, reference } => fetch_commit(workspace, &url, reference.as_deref())?,
+        Address::Archive(url) => fetch_archive(context, &url)?,
+        Address::Folder(path) => read_folder(context, &path)?,
+        Address::Git { url, reference } => fetch_commit(context, &url, reference.as_deref())?,
     };
     let Some(name) = request.name.or(sources.guess.name.as_deref()) else {
         bail!("the address does not tell the package's name"; "give it with `--name`");
@@ -54,13 +54,13 @@ pub fn write_manifest(workspace: &Workspace, request: &Request) -> Result<(PathB
     let top_files = &sources.contents.top_files;
     let template = templates.iter().find(|template| template.fits(top_files));
     let text = format!("[[source]]\n{}{}", sources.table, template.map_or("".into(), build_tables));
-    let base = workspace.project.as_ref().map_or(request.folder, |project| &project.folder);
+    let base = context.project_if_any()?.map_or(request.folder, |project| &project.folder);
     let path = base.join(format!("manifests/{name}/{version}.toml"));
     create(&path, &text)?;
 
     if template.is_none() {
         let known = words::quoted(templates.iter().filter_map(|it| it.selected_by.first()));
-        workspace.reporter.note(&format!(
+        context.reporter.note(&format!(
             "the sources have none of {known} at their top, so the manifest only unpacks them; \
              to compile them, add a `[build]` script"
         ));
@@ -68,7 +68,7 @@ pub fn write_manifest(workspace: &Workspace, request: &Request) -> Result<(PathB
     for (file, advice) in template.iter().flat_map(|template| &template.if_missing) {
         if !top_files.contains(file) {
             let problem = format!("the sources have no `{file}`, which the script needs");
-            workspace.reporter.warn(&format!("{problem}\nhint: {advice}"));
+            context.reporter.warn(&format!("{problem}\nhint: {advice}"));
         }
     }
     Ok((path, spec))
@@ -92,13 +92,13 @@ fn spec_of(name: &str, version: &str) -> Result<Spec> {
     Ok(spec)
 }
 
-fn fetch_archive(workspace: &Workspace, url: &Url) -> Result<Sources> {
-    let downloader = &workspace.downloader;
+fn fetch_archive(context: &Context, url: &Url) -> Result<Sources> {
+    let downloader = &context.downloader;
     let name = Download::name_in(url.as_str());
-    let _task = workspace.reporter.start(&format!("reading {name}"), None);
+    let _task = context.reporter.start(&format!("reading {name}"), None);
     let sha256 = downloader.adopt_from(url.as_str(), None)?;
     let file = downloader.path(&sha256);
-    let contents = Contents::of(&file, &name, &workspace.store.stage()?)?;
+    let contents = Contents::of(&file, &name, &context.store.stage()?)?;
     let size = fs_err::metadata(&file)?.len();
     let mut table = format!("url = {}\nsha256 = \"{sha256}\"\nsize = {size}\n", quoted(url));
     if contents.strip > 0 {
@@ -107,18 +107,18 @@ fn fetch_archive(workspace: &Workspace, url: &Url) -> Result<Sources> {
     Ok(Sources { table, guess: Guess::of_archive(url, contents.wrapper.as_deref()), contents })
 }
 
-fn fetch_commit(workspace: &Workspace, url: &Url, reference: Option<&str>) -> Result<Sources> {
-    let downloader = &workspace.downloader;
+fn fetch_commit(context: &Context, url: &Url, reference: Option<&str>) -> Result<Sources> {
+    let downloader = &context.downloader;
     let rev = match reference {
         Some(hash) if Commit::is_full_hash(hash) => hash.into(),
         name => downloader.commit_of(url.as_str(), name.unwrap_or("HEAD"))?,
     };
     let commit = Commit::new(vec![url.to_string()], Some(rev))?;
     let file = downloader.path(&downloader.fetch_commit(&commit)?);
-    let contents = Contents::of(&file, &commit.rev, &workspace.store.stage()?)
+    let contents = Contents::of(&file, &commit.rev, &context.store.stage()?)
         .context(|| format!("cannot read the files of `{}`", Redacted::new(url.as_str())))?;
-    if let Some(path) = url.to_file_path().ok().and_then(|path| project_path(workspace, &path)) {
-        workspace.reporter.note(&format!(
+    if let Some(path) = url.to_file_path().ok().and_then(|path| project_path(context, &path)) {
+        context.reporter.note(&format!(
             "the manifest pins one commit of a folder on this machine; to build from the files as \
              they are, on any machine, replace `git` and `rev` with `path = {path}`"
         ));
@@ -127,10 +127,10 @@ fn fetch_commit(workspace: &Workspace, url: &Url, reference: Option<&str>) -> Re
     Ok(Sources { table, contents, guess: Guess::of_commit(url, reference, &commit.rev) })
 }
 
-fn read_folder(workspace: &Workspace, folder: &Path) -> Result<Sources> {
+fn read_folder(context: &Context, folder: &Path) -> Result<Sources> {
     let folder = fs_err::canonicalize(folder)?;
-    workspace.project()?;
-    let Some(path) = project_path(workspace, &folder) else {
+    context.project()?;
+    let Some(path) = project_path(context, &folder) else {
         bail!(
             "`{}` is a folder outside the project, and no git repository", folder.display();
             "copy it into the project"
@@ -145,8 +145,8 @@ fn read_folder(workspace: &Workspace, folder: &Path) -> Result<Sources> {
 }
 
 /// How a manifest names `folder`, if that is in the project.
-fn project_path(workspace: &Workspace, folder: &Path) -> Option<Value> {
-    let top = workspace.project.as_ref()?.folder.canonicalize().ok()?;
+fn project_path(context: &Context, folder: &Path) -> Option<Value> {
+    let top = context.project().ok()?.folder.canonicalize().ok()?;
     let path = format!("{{project}}/{}", folder.strip_prefix(top).ok()?.display());
     Some(path.trim_end_matches('/').into())
 }

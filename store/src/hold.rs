@@ -19,11 +19,6 @@ pub struct Hold {
 }
 
 impl Hold {
-    #[deprecated(note = "it is now called `keep_across_exec`")]
-    pub fn bequeath(&self) -> io::Result<()> {
-        self.keep_across_exec()
-    }
-
     /// Lets the hold pass through `exec`, so that it lasts as long as the program run.
     pub fn keep_across_exec(&self) -> io::Result<()> {
         let Some(Lock(file)) = &self.root else { return Ok(()) };

@@ -119,11 +119,6 @@ impl<'a> Staging<'a> {
         }
     }
 
-    #[deprecated(note = "`file_of` tells why a blob cannot be read")]
-    pub fn locate(&self, blob: &Blob) -> PathBuf {
-        self.file_of(blob).unwrap_or_else(|_| self.store.blob_path(blob))
-    }
-
     /// A blob that comes from the store is hashed first: what is made from it gets a hash of its
     /// own, and damage could then no longer be told.
     pub fn open(&self, blob: &Blob) -> Result<fs_err::File> {

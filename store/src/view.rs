@@ -102,7 +102,7 @@ impl Store {
                 return Err(Error::MissingBlob(blob.digest));
             }
             let _alone = Lock::exclusive(&lock_path, || ())?;
-            remove_view(&path)?;
+            files::remove(&path)?;
             layout.write_tree(&tree, &path)
         })?;
         Ok(View { path, tree, _lock: Lock::shared(&lock_path)? })
@@ -112,7 +112,7 @@ impl Store {
     pub fn padded_output(&self, name: &PrefixName) -> Result<View> {
         let lock = Lock::exclusive(&self.view_lock(name, ViewKind::Padded), || ())?;
         let path = self.view_root(ViewKind::Padded)?.join(name);
-        remove_view(&path)?;
+        files::remove(&path)?;
         files::create_folder(&path)?;
         Ok(View { path, tree: Tree::default(), _lock: lock })
     }
@@ -128,18 +128,12 @@ impl Store {
                         Lock::try_exclusive(&self.lock_path(format!("make-{name}")))?
                     && let Some(_alone) = Lock::try_exclusive(&self.view_lock(&name, kind))?
                 {
-                    remove_view(&path)?;
+                    files::remove(&path)?;
                 }
             }
         }
         Ok(())
     }
-}
-
-fn remove_view(path: &Path) -> Result<()> {
-    // Version 0.1.0 would treat a view with this mark as complete.
-    files::remove(&path.with_file_name(format!(".{}", files::name(path))))?;
-    Ok(files::remove(path)?)
 }
 
 /// Undoes what an earlier build did with `chmod` or `utime`, which Landlock does not stop.

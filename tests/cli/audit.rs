@@ -365,9 +365,8 @@ fn garbled_binaries_give_findings_and_never_a_panic() {
     }
     site.plain("a", &[], "");
     site.ok("cp -r garbled manifests/a/files");
-    for platform in [ELF.platform, MACH_O.platform] {
-        assert!(matches!(site.sh(&format!("mlstore build a-{platform}")).code, Some(0 | 1)));
-    }
+    site.ok("mlstore build a; mlstore log a").says("malformed");
+    site.fails("mlstore build a-darwin-arm64").says("cannot set the run paths of `");
 }
 
 #[test]

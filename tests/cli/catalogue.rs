@@ -64,7 +64,8 @@ fn what_has_been_made_is_locked_and_has_its_tree_recorded() {
             ))
             .json();
         let package = &info["packages"][0];
-        package["recipe"]["pins"]["observed"]["key"] != package["key"]
+        let observed = &package["recipe"]["pins"]["observed"];
+        !observed["tree"].is_string() || observed["key"] != package["key"]
     });
     assert_eq!(unrecorded.collect::<Vec<_>>(), Vec::<[String; 3]>::new());
 }

@@ -55,7 +55,8 @@ fn one_manifest_builds_for_every_platform() {
     site.ok("mlstore run a pkg-config -- pkg-config --libs a").says("-rpath");
     site.ok("mlstore run cc -- otool -L $(mlstore build a-darwin-arm64)/lib/liba.dylib")
         .says("/usr/lib/libc++.1.dylib");
-    site.fails("grep -rc mlstore-build $(mlstore build a-darwin-arm64)");
+    site.ok("out=$(mlstore build a-darwin-arm64); grep -ao '[a-z/-]*/a[.]cc' $out/lib/liba.dylib")
+        .prints("/build/source/a.cc");
 }
 
 #[test]

@@ -98,17 +98,17 @@ fn a_linked_lock_stays_a_link_and_showing_writes_none() {
         cd ../shared; mlstore build --locked");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn another_users_project_above_is_used_only_when_asked() {
     let site = site();
-    site.ok("mlstore init a; mkdir -m 777 below");
-    let other = site.teammate("two");
-    // Only root can be two users. Anybody else can still show that their own project is found.
-    if other.ok("id -u").text() == site.ok("id -u").text() {
-        other.ok("cd below; mlstore run -- hello").prints("hello");
-        return;
-    }
-    for command in ["run -- hello", "run a -- hello"] {
+    // In a user namespace, what root owns is another user's.
+    site.ok("mv manifests own; ln -s /etc manifests; mkdir below");
+    site.write("outsider", "#!/bin/sh\nexec unshare --map-user=4242 \"$@\"");
+    let site = site.with("MLSTORE_MANIFESTS", site.path("own").display());
+    site.ok("mlstore init a");
+    let other = site.entered_by(site.path("outsider"));
+    for command in ["run -- hello", "build"] {
         other
             .fails(&format!("cd below; mlstore {command}"))
             .says("another user's")

@@ -44,10 +44,8 @@ fn a_spec_written_in_full_names_the_same_package() {
         },
     );
     check(60, "[a@+._/ é-]{0,9}", |text| {
-        assert!(matches!(
-            site.with("SPEC", text).sh("mlstore info -- \"$SPEC\"").code,
-            Some(0..=2)
-        ));
+        let outcome = Site::new().with("SPEC", text).sh("mlstore info -- \"$SPEC\"");
+        assert!(matches!(outcome.says("error: ").code, Some(1 | 2)));
     });
 }
 

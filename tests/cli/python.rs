@@ -29,10 +29,11 @@ fn one_python_imports_numpy_and_attrs_and_a_teammate_needs_no_solving() {
         .says("22.1.0 1.22.3")
         .never_says("solving");
     teammate.ok("mlstore gc --all").never_says("python-environment");
-    teammate
-        .ok("mlstore run -- python -v -c 'import attr, numpy' 2>&1 | grep '^# code object from' \
-             | grep -v \"pyc'\\|site.py\\|/os.py\" || true")
-        .prints("");
+    let log = teammate.ok("mlstore run -- python -v -c 'import attr, numpy'").stderr;
+    let loads = log.lines().filter(|line| line.starts_with("# code object from"));
+    let loads =
+        Vec::from_iter(loads.filter(|line| line.contains("attr") || line.contains("numpy")));
+    assert!(loads.len() > 50 && loads.iter().all(|line| line.ends_with(".pyc'")), "{loads:#?}");
 }
 
 #[test]

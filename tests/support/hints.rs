@@ -155,7 +155,8 @@ fn refusal(table: &str, setting: &str, files: &[&str]) -> Option<String> {
         let site = Site::new();
         let site = site.with("XDG_CONFIG_HOME", site.folder.display());
         site.write(&file.replace("config.toml", "mlstore/config.toml"), &text);
-        let said = site.spawn("mlstore search a").finish().stderr;
+        let said =
+            site.spawn("mlstore search a; mlstore info --offline cuda-wheels").finish().stderr;
         Some(said).filter(|said| said.contains(if has_value { ".toml" } else { "unknown key" }))
     };
     let complaints: Option<String> = files.iter().map(complaint).collect();

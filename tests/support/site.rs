@@ -128,7 +128,7 @@ impl Site {
         site.another_home("one").at(SHARED.join("home"))
     }
 
-    pub(super) fn entered_by(&self, program: PathBuf) -> Self {
+    pub fn entered_by(&self, program: PathBuf) -> Self {
         Self { entry: Some(program), ..self.clone() }
     }
 

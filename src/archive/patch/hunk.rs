@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::lines::{self, Lines};
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 
 pub const START: &[u8] = b"@@ -";
 pub const REMAKE_HINT: &str = "make the patch again with `git diff` or `diff -u`";

@@ -2,7 +2,7 @@
 
 use mlstore_store::RelPath;
 
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// What follows `---` or `+++`.
 pub struct Label {

@@ -9,7 +9,7 @@ use clap::builder::{StringValueParser, TypedValueParser, ValueParserFactory};
 use url::Url;
 
 use super::aws;
-use crate::error::{Context, Error, Result, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::net::{Redacted, redacted};
 
 #[derive(Clone)]

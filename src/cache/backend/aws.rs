@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use url::Url;
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
+use crate::ini;
 use crate::net::Redacted;
 use crate::settings::{self, variable};
+use crate::text::Text;
 
 type Profile = BTreeMap<String, String>;
 
@@ -22,7 +24,7 @@ pub fn option(url: &Url, name: &str) -> Option<String> {
 pub fn configure(url: &Url, is_anonymous: bool) -> Result<AmazonS3Builder> {
     let in_address = option(url, "profile").filter(|_| !is_anonymous);
     let name = in_address.clone().or_else(|| variable("AWS_PROFILE"));
-    let profile = read_profile(name.as_deref().unwrap_or("default"));
+    let profile = read_profile(name.as_deref().unwrap_or("default"))?;
     if let Some(name) = name.as_ref().filter(|_| profile.is_empty()) {
         bail!("there is no AWS profile `{name}`"; "check `AWS_PROFILE` and `~/.aws/config`");
     }
@@ -122,36 +124,21 @@ fn is_of_container(key: &Key) -> bool {
     )
 }
 
-fn read_profile(name: &str) -> Profile {
+fn read_profile(name: &str) -> Result<Profile> {
     let mut values = BTreeMap::new();
     for (setting, file) in
         [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")]
     {
         let path = settings::path(setting).or_else(|| Some(settings::user_home()?.join(file)));
-        let text = path.and_then(|path| std::fs::read_to_string(path).ok()).unwrap_or_default();
-        let mut is_ours = false;
-        for line in text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.starts_with(['#', ';']))
-        {
-            match (line.strip_prefix('['), line.split_once('=')) {
-                (Some(title), _) => {
-                    is_ours = title
-                        .split(']')
-                        .next()
-                        .map(|title| title.trim_start_matches("profile ").trim())
-                        == Some(name)
-                }
-                (_, Some((key, value))) if is_ours => {
-                    drop(values.insert(key.trim().to_lowercase(), value.trim().into()))
-                }
-                _ => {}
+        let Some(text) = path.and_then(|path| Text::read(&path).ok()) else { continue };
+        let all = ini::parse(&text.content).context(|| format!("cannot read `{}`", text.name))?;
+        for ((section, key), value) in all {
+            if section.trim_start_matches("profile ").trim() == name {
+                values.insert(key.replace('-', "_"), value);
             }
         }
     }
-    values
+    Ok(values)
 }
 
 /// Single sign-on and roles are left to the `aws` program.

@@ -9,7 +9,7 @@ use reqwest::{Method, StatusCode, header};
 use url::Url;
 
 use super::contract::{Answer, Backend, Content, Object, ObjectKind, Query};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, WithContext};
 use crate::net::http::{self, Failure, Http};
 
 /// An upload gets the usual time, and more as if it went at this rate.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::keys::public_key;
 use super::push::Signing;
 use crate::cli::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock;
 use crate::realise::{self, publish};
-use crate::workspace::Workspace;
 
 /// Write packages, with all that they need to run, to one signed file
 #[derive(clap::Args)]
@@ -32,21 +32,21 @@ pub struct Import {
 }
 
 impl Export {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let Signing { specs, platform, key, allow_landlock } = &self.signing;
-        let key = publish::secret_key(workspace.settings, key.as_deref())?;
-        let plan = lock::plan(workspace, platform.request(specs))?;
-        let _hold = workspace.hold(&plan)?;
-        let upload = publish::upload(workspace, &plan, &plan.roots, *allow_landlock)?;
-        realise::export_bundle(workspace, &upload, &key, &self.to)
+        let key = publish::secret_key(context.settings, key.as_deref())?;
+        let plan = lock::plan(context, platform.request(specs))?;
+        let _hold = context.hold(&plan)?;
+        let upload = publish::upload(context, &plan, &plan.roots, *allow_landlock)?;
+        realise::export_bundle(context, &upload, &key, &self.to)
     }
 }
 
 impl Import {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let keys = self.trust.iter().map(|key| public_key(key)).collect::<Result<_>>()?;
-        for record in realise::import_bundle(workspace, &self.file, keys)? {
-            output::line(workspace.store.prefix(&record.prefix).display())?;
+        for record in realise::import_bundle(context, &self.file, keys)? {
+            output::line(context.store.prefix(&record.prefix).display())?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 use crate::cache::{self, Address, Cache, Policy};
 use crate::cli::output;
-use crate::error::{Context, Result};
+use crate::context::Context;
+use crate::error::{Result, WithContext};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Delete old and damaged packages from a cache, and the files that none needs
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ fn bytes(text: &str) -> Result<u64> {
 }
 
 impl Gc {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let [keep, drop, unpin] = [&self.keep, &self.drop, &self.unpin].map(Vec::clone);
         let policy = Policy {
             max_age_seconds: self.max_age,
@@ -80,16 +80,16 @@ impl Gc {
             dry_run: self.dry_run,
         };
         let collected = cache::collect(
-            &Cache::open(self.cache.clone(), workspace.settings, true),
+            &Cache::open(self.cache.clone(), context.settings, true),
             &policy,
-            workspace.reporter,
+            context.reporter,
         )?;
         collected.removed.iter().try_for_each(output::line)?;
         let verb = if self.dry_run { "would delete" } else { "deleted" };
         let count = words::count(collected.removed.len(), "package");
         let freed = words::size(collected.freed_bytes);
         let kept = words::size(collected.kept_bytes);
-        workspace
+        context
             .reporter
             .note(&format!("{verb} {count} ({freed}); {} kept ({kept})", collected.kept));
         Ok(())

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use crate::cache::{Address, PublicKey, SecretKey, Trust};
-use crate::catalogue::project_sources;
 use crate::cli::output;
+use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::workspace::Workspace;
+use crate::project::sources as project_sources;
 use crate::{realise, words};
 
 /// Write a new secret key to FILE, and print its public key
@@ -41,19 +41,19 @@ pub fn public_key(text: &str) -> Result<PublicKey> {
 }
 
 impl Keygen {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let key = SecretKey::generate()?;
         key.write_new(&self.file)?;
-        if let Some(project) = &workspace.project
+        if let Ok(project) = context.project()
             && project_sources::includes(&project.folder, &self.file).unwrap_or_default()
         {
-            workspace.reporter.warn(&format!(
+            context.reporter.warn(&format!(
                 "`{}` is among the project's files, which go into commits and packages\n\
                  hint: move it out of the project, or list it in `.gitignore`",
                 self.file.display()
             ));
         }
-        workspace.reporter.note(&format!(
+        context.reporter.note(&format!(
             "wrote the secret key to {}; give your team the public one:",
             self.file.display()
         ));
@@ -62,33 +62,33 @@ impl Keygen {
 }
 
 impl Accept {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
-        Trust::accept(&workspace.store, public_key(&self.key)?, &self.cache)?;
-        workspace.reporter.note(&format!("the key is trusted for {}", self.cache));
+    pub fn run(&self, context: &Context) -> Result<()> {
+        Trust::accept(&context.store, public_key(&self.key)?, &self.cache)?;
+        context.reporter.note(&format!("the key is trusted for {}", self.cache));
         if matches!(&self.cache, Address::Folder(folder) if !folder.exists()) {
-            workspace.reporter.warn("that folder does not exist yet; check its name");
+            context.reporter.warn("that folder does not exist yet; check its name");
         }
         Ok(())
     }
 }
 
 impl Revoke {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let key = public_key(&self.key)?;
-        Trust::forget(&workspace.store, key)?;
-        let revoked = realise::revoke(&workspace.store, key)?;
+        Trust::forget(&context.store, key)?;
+        let revoked = realise::revoke(&context.store, key)?;
         revoked.deleted.iter().try_for_each(|record| output::line(&record.spec))?;
-        workspace
+        context
             .reporter
             .note(&format!("deleted {}", words::count(revoked.deleted.len(), "package")));
         for spec in revoked.suspect.iter().map(|record| &record.spec) {
-            workspace.reporter.warn(&format!(
+            context.reporter.warn(&format!(
                 "{spec} was compiled with what this key vouched for; \
                  `mlstore build {spec} --check` shows whether it comes out the same without"
             ));
         }
-        if Trust::load(&workspace.store, workspace.settings)?.names(&key) {
-            workspace.reporter.warn(
+        if Trust::load(&context.store, context.settings)?.names(&key) {
+            context.reporter.warn(
                 "`MLSTORE_TRUSTED_KEYS` or `config.toml` still names the key; \
                  take it out there too",
             );

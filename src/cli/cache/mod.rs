@@ -6,8 +6,8 @@ mod keys;
 pub mod push;
 mod serve;
 
+use crate::context::Context;
 use crate::error::Result;
-use crate::workspace::Workspace;
 
 /// Share packages with a team
 #[derive(clap::Subcommand)]
@@ -23,14 +23,14 @@ pub enum Cache {
 }
 
 impl Cache {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         match self {
-            Self::Keygen(command) => command.run(workspace),
-            Self::Trust(command) => command.run(workspace),
-            Self::Untrust(command) => command.run(workspace),
-            Self::Push(command) => command.run(workspace),
-            Self::Serve(command) => command.run(workspace),
-            Self::Gc(command) => command.run(workspace),
+            Self::Keygen(command) => command.run(context),
+            Self::Trust(command) => command.run(context),
+            Self::Untrust(command) => command.run(context),
+            Self::Push(command) => command.run(context),
+            Self::Serve(command) => command.run(context),
+            Self::Gc(command) => command.run(context),
         }
     }
 }

@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use crate::cache::Address;
 use crate::cli::arguments::ForPlatform;
 use crate::cli::output;
+use crate::context::Context;
 use crate::error::Result;
 use crate::lock;
 use crate::model::Spec;
 use crate::realise::{BytecodePush, publish};
 use crate::words;
-use crate::workspace::Workspace;
 
 /// Sign packages and send them, with all that they need to run, to a cache
 #[derive(clap::Args)]
@@ -45,35 +45,35 @@ pub struct Signing {
 }
 
 impl Push {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let Signing { specs, platform, key, allow_landlock } = &self.signing;
-        let key = publish::secret_key(workspace.settings, key.as_deref())?;
-        let cache = publish::destination(workspace, self.to.clone())?;
-        let plan = lock::plan(workspace, platform.request(specs))?;
-        let _hold = workspace.hold(&plan)?;
+        let key = publish::secret_key(context.settings, key.as_deref())?;
+        let cache = publish::destination(context, self.to.clone())?;
+        let plan = lock::plan(context, platform.request(specs))?;
+        let _hold = context.hold(&plan)?;
         let mut upload = match self.with_sources {
-            true => publish::upload_with_sources(workspace, &plan, *allow_landlock)?,
-            false => publish::upload(workspace, &plan, &plan.roots, *allow_landlock)?,
+            true => publish::upload_with_sources(context, &plan, *allow_landlock)?,
+            false => publish::upload(context, &plan, &plan.roots, *allow_landlock)?,
         };
         upload.pin = self.pin.clone().map(|name| (name, plan.keys(&plan.roots)));
-        let pushed = publish::send(workspace, &cache, &upload, &key)?;
-        let plan_python = &|series: &str| lock::plan_python(workspace, series);
-        BytecodePush { workspace, plan: &plan, cache: &cache, key: &key, plan_python }
+        let pushed = publish::send(context, &cache, &upload, &key)?;
+        let plan_python = &|series: &str| lock::plan_python(context, series);
+        BytecodePush { context, plan: &plan, cache: &cache, key: &key, plan_python }
             .run(&plan.roots);
         if specs.is_empty() && platform.platform.is_none() {
-            note_other_platforms(workspace)?;
+            note_other_platforms(context)?;
         }
         pushed.iter().try_for_each(output::line)
     }
 }
 
-fn note_other_platforms(workspace: &Workspace) -> Result<()> {
-    let project = workspace.project()?;
-    let machine = workspace.settings.machine;
-    let mut others = project.platforms(project.environment(workspace.settings)?, machine);
+fn note_other_platforms(context: &Context) -> Result<()> {
+    let project = context.project()?;
+    let machine = context.settings.machine;
+    let mut others = project.platforms(project.environment(context.settings)?, machine);
     others.retain(|platform| *platform != machine);
     if !others.is_empty() {
-        workspace.reporter.note(&format!(
+        context.reporter.note(&format!(
             "the project is also for {}; give `--platform` to `build` and `cache push` for that",
             words::quoted(others)
         ));

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 
 use crate::cache::{self, Access, Trust};
 use crate::cli::output;
-use crate::error::{Context, Result, bail};
+use crate::context::Context;
+use crate::error::{Result, WithContext, bail};
 use crate::settings;
-use crate::workspace::Workspace;
 
 /// Serve a folder as a cache, over HTTP
 #[derive(clap::Args)]
@@ -26,23 +26,23 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn run(&self, workspace: &Workspace) -> Result<()> {
+    pub fn run(&self, context: &Context) -> Result<()> {
         let access = Access {
-            write_token: token(self.token_file.as_ref(), workspace.settings.cache_token.clone())?,
+            write_token: token(self.token_file.as_ref(), context.settings.cache_token.clone())?,
             read_token: token(
                 self.read_token_file.as_ref(),
                 settings::variable("MLSTORE_CACHE_READ_TOKEN"),
             )?,
-            signers: Trust::load(&workspace.store, workspace.settings)?.everywhere,
+            signers: Trust::load(&context.store, context.settings)?.everywhere,
         };
         mlstore_store::files::create_folder(&self.folder)?;
         let listener = TcpListener::bind(&self.listen)
             .context(|| format!("cannot listen on `{}`; try another `--listen`", self.listen))?;
         if access.write_token.is_none() {
-            workspace.reporter.note("there is no token, so the cache is read-only");
+            context.reporter.note("there is no token, so the cache is read-only");
         }
         output::line(format!("http://{}", listener.local_addr()?))?;
-        cache::serve(self.folder.clone(), listener, access, workspace.reporter)
+        cache::serve(self.folder.clone(), listener, access, context.reporter)
     }
 }
 

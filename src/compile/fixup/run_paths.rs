@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::subject::Subject;
 use crate::binary::{self, Image, Kind, Needed, leaf};
-use crate::error::{Context, Result, bail};
-use crate::model::{LINK_PATH, Os};
+use crate::error::{Result, WithContext, bail};
+use crate::model::{LINK_PATH, Os, PackageKind, Revision};
 
 pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> {
     let recipe = &subject.node.recipe;
@@ -19,10 +19,9 @@ pub fn set(subject: &Subject, tree: &mut Tree, staging: &Staging) -> Result<()> 
         path.parent().is_some_and(|folder| recipe.manifest.export.library_path.contains(&folder))
     };
     // The files of a conda set, or of a wheel, find each other as they are.
-    let is_self_contained = subject.build_folder.is_none()
-        && (!recipe.conda_pins().is_empty() || recipe.manifest.export.wheel.is_some());
+    let is_self_contained = matches!(recipe.kind(), PackageKind::CondaSet | PackageKind::Wheel);
     let drops_repeats = recipe.spec.platform.os == Os::Darwin
-        && recipe.pins.conda.as_ref().is_none_or(|pins| pins.single_run_paths);
+        && recipe.conda_revision().is_none_or(|revision| revision >= Revision::SINGLE_RUN_PATHS);
     let edit_of = |path: &RelPath| match loads.get(path) {
         Some(libraries) => Some(Edit::Link(libraries)),
         None if !is_self_contained || is_exported(path) => Some(Edit::Link(&[])),
@@ -279,9 +278,9 @@ fn in_store(path: &str) -> Option<(&str, &str)> {
 }
 
 fn relative(image: &Image, from: &str, to: &str) -> String {
-    let [from, to] =
-        [from, to].map(|path| path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>());
-    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
-    let steps = from[shared..].iter().map(|_| "..").chain(to[shared..].iter().copied());
-    [image.origin()].into_iter().chain(steps).collect::<Vec<_>>().join("/")
+    let [from, to] = [from, to].map(|path| std::path::Path::new("/").join(path));
+    match crate::paths::relative(&from, &to).as_str() {
+        "." => image.origin().into(),
+        way => format!("{}/{way}", image.origin()),
+    }
 }

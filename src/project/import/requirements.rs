@@ -7,7 +7,7 @@ use url::Url;
 use super::address::{split_before, without_login};
 use super::imported::{Imported, ItemKind};
 use super::place::{Folders, Placed};
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, Download, Platform, PythonIndex, Requirement};
 use crate::text::Text;
 

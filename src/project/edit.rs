@@ -2,9 +2,9 @@
 
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
+use super::file::{DEFAULT_ENVIRONMENT, List};
 use super::import::{Imported, ItemKind};
-use super::project::Project;
-use super::project_file::{DEFAULT_ENVIRONMENT, List};
+use super::open::Project;
 use super::pyproject::PyProject;
 use super::toml_list::{append, list_at, remove};
 use crate::error::{Error, Result, bail};

@@ -1,7 +1,7 @@
 //! A `pyproject.toml`. uv reads its dependencies; this only looks up the few keys that say how to
 //! hand it over, and edits its lists.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, files};
 use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
@@ -9,8 +9,9 @@ use toml::{Table, Value};
 use toml_edit::{Array, Item};
 
 use super::toml_list::list_at;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, PythonIndex, Requirement};
+use crate::paths::without_dots;
 use crate::text::Text;
 
 const FILE_NAME: &str = "pyproject.toml";
@@ -252,17 +253,4 @@ fn collect_strings<'a>(key: &'a str, value: &'a Value, found: &mut Vec<(&'a str,
         Value::Table(table) => table.iter().for_each(|(key, it)| collect_strings(key, it, found)),
         _ => {}
     }
-}
-
-/// `path` with its `.` and `..` worked out, and no link followed.
-pub fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            Component::CurDir => {}
-            _ => plain.push(part),
-        }
-    }
-    plain
 }

@@ -2,7 +2,7 @@
 
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
 
 /// The list under a dotted key. It and its tables are made if they are missing.
 pub fn list_at<'a>(document: &'a mut DocumentMut, key: &[&str]) -> Result<&'a mut Array> {

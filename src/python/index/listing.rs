@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use reqwest::StatusCode;
 use url::Url;
 
-use super::http::{self, Http};
-use super::index_page::{self, Link};
-use super::login::Login;
-use super::redacted::{Redacted, without_secrets};
-use crate::error::{Context, Error, Result};
+use super::page::{self, Link};
+use crate::error::{Error, Result, WithContext, bail};
+use crate::net::http::{self, Http};
+use crate::net::redacted::{Redacted, without_secrets};
+use crate::net::{Downloader, Login};
 use crate::settings;
 
 const ACCEPT: &str = "text/html, application/vnd.pypi.simple.v1+html, \
@@ -101,8 +101,17 @@ impl Index {
         })
     }
 
+    /// What it lists for `project`. A flat one lists the files of other projects too.
+    pub fn ask(&self, downloader: &Downloader, project: &str) -> Result<Vec<Link>> {
+        if downloader.settings.offline && self.local_path().is_none() {
+            bail!("mlstore is offline"; "run this once with a network");
+        }
+        let links = self.links(&downloader.http, project);
+        links.context(|| format!("cannot ask `{}` for `{project}`", self.public_address()))
+    }
+
     /// What it lists for `project`: nothing if it lacks that name, and all if it is flat.
-    pub(super) fn links(&self, http: &Http, project: &str) -> Result<Vec<Link>> {
+    fn links(&self, http: &Http, project: &str) -> Result<Vec<Link>> {
         let mut page = self.url.clone();
         if !self.is_flat {
             page.set_path(&format!("{}/{project}/", self.url.path().trim_end_matches('/')));
@@ -111,7 +120,7 @@ impl Index {
             return self.local_links(&page, &path);
         }
         match http.get_text(&self.with_login(page), ACCEPT) {
-            Ok((reached, text)) => index_page::links(&reached, &text),
+            Ok((reached, text)) => page::links(&reached, &text),
             Err(error) if http::status(&error) == Some(StatusCode::NOT_FOUND) => Ok(Vec::new()),
             Err(error) => Err(self.explain(error)),
         }
@@ -121,9 +130,12 @@ impl Index {
         if !path.try_exists()? {
             return Ok(Vec::new());
         } else if !self.is_flat {
-            return index_page::links(page, &fs_err::read_to_string(path.join("index.html"))?);
+            return page::links(
+                page,
+                &crate::text::decode(&fs_err::read(path.join("index.html"))?),
+            );
         } else if !path.is_dir() {
-            return index_page::links(page, &fs_err::read_to_string(path)?);
+            return page::links(page, &crate::text::decode(&fs_err::read(path)?));
         }
         let link = |path: PathBuf| {
             let file = path.file_name()?.to_str()?.into();

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::client_files;
-use super::python_index::Index;
+use super::listing::Index;
 use super::user_indexes::UserIndexes;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::settings;
+use crate::text::Text;
 
 /// The top of a `uv.toml`, or its `[pip]` table.
 #[derive(Default, Deserialize)]
@@ -65,7 +65,7 @@ fn named_index(text: &str) -> Result<Index> {
 pub fn in_files() -> Result<UserIndexes> {
     let mut all = UserIndexes::default();
     for path in files()? {
-        let Some(text) = client_files::read(&path)? else { continue };
+        let Some(text) = Text::read_if_any(&path)? else { continue };
         let mut top: Options = match toml::from_str(&text.content) {
             Ok(options) => options,
             // The parser's full report quotes the line, which may hold a password.
@@ -92,7 +92,7 @@ fn files() -> Result<Vec<PathBuf>> {
     let here = std::env::current_dir().unwrap_or_default();
     let nearest = here.ancestors().map(|folder| folder.join("uv.toml")).find(|path| path.is_file());
     let user = settings::config_folder().map(|folder| folder.join("uv/uv.toml"));
-    let folders = client_files::system_folders().chain(["/etc".into()]);
+    let folders = settings::system_config_folders().chain(["/etc".into()]);
     let system = folders.map(|folder| folder.join("uv/uv.toml")).find(|path| path.is_file());
     Ok([nearest, user, system].into_iter().flatten().collect())
 }

@@ -7,26 +7,30 @@ use mlstore_store::{Hold, Record, Store};
 
 use crate::binary::signature;
 use crate::cache::Caches;
-use crate::catalogue::{Catalogue, Project};
+use crate::catalogue::Catalogue;
 use crate::error::{Error, Result};
 use crate::model::{Id, Os};
-use crate::net::Downloader;
+use crate::net::{Downloader, Locator};
 use crate::plan::Plan;
+use crate::project::Project;
 use crate::report::Reporter;
 use crate::settings::Settings;
+use crate::{conda, python};
 
-pub struct Workspace<'a> {
+const LOCATORS: [Locator; 2] = [python::index::locate, conda::channel::locate];
+
+pub struct Context<'a> {
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
     pub store: Store,
     pub downloader: Downloader<'a>,
     pub caches: Arc<Caches<'a>>,
-    /// The project that the command was started in.
-    pub project: Option<Project>,
+    /// The project that the command was started in. A fault in it stops only those who ask for it.
+    project: Result<Option<Project>>,
     pub catalogue: Catalogue,
 }
 
-impl<'a> Workspace<'a> {
+impl<'a> Context<'a> {
     /// `folder` is where the search for a project starts.
     pub fn open(settings: &'a Settings, folder: &Path, reporter: &'a dyn Reporter) -> Result<Self> {
         let store = open_store(settings)?;
@@ -35,21 +39,26 @@ impl<'a> Workspace<'a> {
             reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
             None
         });
-        let project = project_folder.as_deref().map(Project::open).transpose()?;
+        let project = project_folder.as_deref().map(Project::open).transpose();
         let base = project_folder.as_deref().unwrap_or(folder);
 
         let mut manifest_folders = vec![base.join("manifests")];
         manifest_folders.extend(settings.manifests.clone());
         let catalogue = Catalogue::new(manifest_folders, store.home());
 
-        let proposed = project.as_ref().map_or(&[][..], |project| &project.file.cache);
+        let proposed =
+            project.iter().flatten().next().map_or(&[][..], |project| &project.file.cache);
         let caches = Arc::new(Caches::open(&store, settings, proposed, base, reporter)?);
-        let downloader = Downloader::new(settings, reporter, caches.clone());
+        let downloader = Downloader::new(settings, reporter, caches.clone(), &LOCATORS);
         Ok(Self { settings, reporter, store, downloader, caches, project, catalogue })
     }
 
+    pub fn project_if_any(&self) -> Result<Option<&Project>> {
+        self.project.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
     pub fn project(&self) -> Result<&Project> {
-        self.project.as_ref().ok_or_else(|| {
+        self.project_if_any()?.ok_or_else(|| {
             let from = Project::importable_in(Path::new(""));
             let from = from.map(|name| format!(" --from {name}")).unwrap_or_default();
             Error::new("there is no `mlstore.toml` to use in this folder or above it")

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::python_index::Index;
+use super::listing::Index;
 use crate::error::{Result, bail};
 
 #[derive(Clone, Default)]

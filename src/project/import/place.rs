@@ -1,12 +1,13 @@
 //! Requirements that name a folder, a file or an address in place of an index.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
 use super::address::split_before;
 use crate::error::Result;
 use crate::model::{Download, is_word};
+use crate::paths::{relative, without_dots};
 
 /// Where relative paths start, in the file that is read and in the project.
 pub struct Folders {
@@ -18,7 +19,7 @@ impl Folders {
     pub fn new(file: &Path, project: &Path) -> Result<Self> {
         let source = std::path::absolute(file)?.with_file_name("");
         let project = std::path::absolute(Path::new(".").join(project))?;
-        Ok(Self { source: normal(&source), project: normal(&project) })
+        Ok(Self { source: without_dots(&source), project: without_dots(&project) })
     }
 
     /// The full path that a path or a `file:` address stands for.
@@ -28,34 +29,17 @@ impl Folders {
             None => place.replace('\\', "/"),
         };
         // pip starts from where it is run, which is beside the file or else in the project.
-        let beside = normal(&self.source.join(&path));
-        let in_project = normal(&self.project.join(&path));
+        let beside = without_dots(&self.source.join(&path));
+        let in_project = without_dots(&self.project.join(&path));
         let is_dot = path.trim_end_matches('/') == ".";
         if is_dot || !beside.exists() && in_project.exists() { in_project } else { beside }
     }
 
     /// `path` as seen from the project: `.`, `./a` or `../a`.
     pub fn relative(&self, path: &Path) -> String {
-        let pairs = path.components().zip(self.project.components());
-        let shared = pairs.take_while(|(a, b)| a == b).count();
-        let up = self.project.components().count() - shared;
-        let start = if up == 0 { vec![Component::CurDir] } else { vec![Component::ParentDir; up] };
-        let parts = start.into_iter().chain(path.components().skip(shared));
-        parts.collect::<PathBuf>().display().to_string()
+        let way = relative(&self.project, path);
+        if way == "." || Path::new(&way).starts_with("..") { way } else { format!("./{way}") }
     }
-}
-
-/// `path` without `..`. It need not exist.
-fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            normal.pop();
-        } else {
-            normal.push(part);
-        }
-    }
-    normal
 }
 
 fn decoded(text: &str) -> String {

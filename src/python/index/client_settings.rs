@@ -1,16 +1,25 @@
 //! Reading the user's Python indexes from `config.toml`, and from the settings of uv and pip.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
-use super::python_index::Index;
+use super::listing::Index;
 use super::user_indexes::UserIndexes;
 use super::{pip_settings, uv_settings};
 use crate::error::Result;
+use crate::net::Downloader;
 use crate::report::Reporter;
 use crate::settings::Settings;
 
 impl UserIndexes {
-    pub(super) fn read(settings: &Settings, reporter: &dyn Reporter) -> Result<Self> {
+    /// They are read when they are first needed.
+    pub fn get(downloader: &Downloader) -> Result<&'static Self> {
+        static READ: OnceLock<Result<UserIndexes>> = OnceLock::new();
+        let read = || Self::read(downloader.settings, downloader.reporter);
+        READ.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    fn read(settings: &Settings, reporter: &dyn Reporter) -> Result<Self> {
         let mirrors = settings.mirrors.get("pypi").into_iter().flatten();
         let main = mirrors.map(|address| Index::new("", address, Path::new(".")));
         let ours = Self { main: main.collect::<Result<_>>()?, ..Self::default() };

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use crate::error::{Result, bail};
 use crate::model::overlay::{merge, take_platform, take_table, take_unset, unset};
 use crate::model::{
-    Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
+    Address, Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
     system_version, table,
 };
 use crate::settings::CacheEntry;
@@ -105,16 +105,10 @@ impl ProjectFile {
             );
         }
         let indexes = self.python.index.iter().map(|index| &index.url);
-        let has_login = |address: &&String| {
-            let url = url::Url::parse(address);
-            url.is_ok_and(|url| url.password().is_some() || url.path().starts_with("/t/"))
-        };
-        if indexes.clone().chain(&self.conda.channels).any(|address| has_login(&address)) {
-            bail!(
-                "the address of an index or channel is copied into the lock, and holds a login";
-                "put the login in `~/.netrc`"
-            );
-        } else if indexes.clone().any(String::is_empty) {
+        for address in indexes.clone().chain(&self.conda.channels) {
+            Address::of_server(address)?;
+        }
+        if indexes.clone().any(String::is_empty) {
             bail!("a `[[python.index]]` has no `url`");
         }
         self.host.check()

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use mlstore_store::files;
 use serde::Deserialize;
 
-use super::client_files;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::report::Reporter;
 use crate::settings;
+use crate::text::Text;
 
 /// These change where or how conda connects.
 const UNSUPPORTED: [&str; 9] = [
@@ -55,7 +55,7 @@ impl Condarc {
     pub fn read(reporter: &dyn Reporter) -> Result<Self> {
         let mut all = Self::default();
         for path in search_path() {
-            let Some(text) = client_files::read(&path)? else { continue };
+            let Some(text) = Text::read_if_any(&path)? else { continue };
             let file = parse(&text.content).context(|| format!("cannot read `{}`", text.name))?;
             let is_set = |key: &&str| file.others.get(*key).is_some_and(has_content);
             for key in UNSUPPORTED.into_iter().filter(is_set) {

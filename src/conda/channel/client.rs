@@ -10,9 +10,9 @@ use reqwest::{Request, Response};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use url::Url;
 
-use super::http;
-use super::login::Login;
 use crate::error::Result;
+use crate::net::Login;
+use crate::net::http;
 
 /// It sends the logins in `channels`, and those of `~/.netrc`. So rattler, which writes addresses
 /// into its cache and its messages, can be given addresses without them.

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use mlstore_store::Lock;
 use toml_edit::{Array, DocumentMut};
 
-use super::project_file::{DEFAULT_ENVIRONMENT, ProjectFile};
+use super::file::{DEFAULT_ENVIRONMENT, ProjectFile};
 use super::pyproject::PyProject;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::Platform;
 use crate::settings::Settings;
 use crate::text::{self, Text};

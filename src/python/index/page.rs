@@ -6,8 +6,8 @@ use mlstore_store::Digest;
 use serde::Deserialize;
 use url::Url;
 
-use super::login::Login;
-use crate::error::{Context, Result};
+use crate::error::{Result, WithContext};
+use crate::net::Login;
 
 /// One file of an index.
 pub struct Link {
@@ -20,7 +20,7 @@ pub struct Link {
 
 /// `page` is the address that `text` came from, after any redirects.
 pub fn links(page: &Url, text: &str) -> Result<Vec<Link>> {
-    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let text = text.trim_start();
     let links = if text.starts_with('{') { in_json(page, text) } else { in_html(page, text) };
     let mut links = links.context(|| "the index's page cannot be read")?;
     // A server has no business naming the files of this machine.

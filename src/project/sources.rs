@@ -9,11 +9,11 @@ use mlstore_store::relocate::Inspector;
 use mlstore_store::{Blob, Digest, Entry, RelPath, Staging, Tree, files};
 use rayon::prelude::*;
 
-use super::project::LOCK_NAME;
-use super::pyproject::without_dots;
-use crate::error::{Context, Result, bail};
+use super::open::LOCK_NAME;
+use crate::error::{Result, WithContext, bail};
 use crate::host;
 use crate::model::{Location, LockFile, ProjectFiles, Recipe, Source};
+use crate::paths::without_dots;
 
 /// Where a project's environments have their stable places.
 pub const PLACES_FOLDER: &str = ".mlstore";

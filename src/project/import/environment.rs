@@ -13,7 +13,7 @@ use super::imported::{Imported, ItemKind};
 use super::place::Folders;
 use super::requirements::{Reader, Source, without_comment};
 use super::selector;
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::model::{Os, Platform, Variable};
 
 const CONDA_FORGE: &str = "conda-forge";

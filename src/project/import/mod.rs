@@ -14,7 +14,7 @@ use std::path::Path;
 
 pub use imported::{Imported, Item, ItemKind};
 
-use crate::error::{Context, Result, bail};
+use crate::error::{Result, WithContext, bail};
 use crate::text::Text;
 
 impl Imported {

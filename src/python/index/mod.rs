@@ -1,0 +1,14 @@
+//! Python package indexes: which ones the user has set, and the files that each has.
+
+mod client_settings;
+mod listing;
+mod locate;
+mod page;
+mod pip_settings;
+mod user_indexes;
+mod uv_settings;
+
+pub use listing::Index;
+pub use locate::locate;
+pub use page::Link;
+pub use user_indexes::UserIndexes;
