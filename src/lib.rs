@@ -18,6 +18,7 @@ mod doctor;
 mod environment;
 mod error;
 mod gc;
+mod git;
 mod host;
 mod ini;
 mod lock;

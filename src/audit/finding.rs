@@ -56,13 +56,11 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = format!("{:?}", self.severity).to_lowercase();
         // In binaries the store's path is padded with slashes.
-        let problem = self
-            .problem
-            .split("///")
-            .filter(|part| !part.is_empty())
-            .map(|part| part.trim_start_matches('/'))
-            .collect::<Vec<_>>()
-            .join("/");
+        let mut parts = self.problem.split("///");
+        let mut problem = parts.next().unwrap_or_default().to_string();
+        for part in parts.map(|part| part.trim_start_matches('/')).filter(|it| !it.is_empty()) {
+            problem.extend(["/", part]);
+        }
         write!(f, "{severity}[{}] {}: {problem}", self.kind, self.file)?;
         let parts = [("you would see", &self.symptom), ("what to do", &self.remedy)];
         parts

@@ -32,7 +32,7 @@ pub use bundle::{export, import};
 pub use chain::{Caches, Offer};
 pub use collect::collect;
 pub use keys::{PublicKey, SecretKey};
-pub use leaks::refuse_secret_keys;
+pub use leaks::{refuse_secret_keys, refuse_secret_keys_in};
 pub use policy::Policy;
 pub use pull::{Admit, Pulled};
 pub use push::{Sources, Upload, has_whole_package, push};

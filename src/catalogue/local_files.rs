@@ -2,13 +2,14 @@
 
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::Inspector;
 use mlstore_store::{Blob, Entry, RelPath, Staging, Tree, files};
 
 use crate::error::{Result, bail};
 use crate::model::{Location, Recipe, Source};
+use crate::project::{Repository, Sources};
 
 /// macOS writes it into any folder that is opened in Finder.
 const FINDER_FILE: &str = ".DS_Store";
@@ -45,6 +46,25 @@ pub fn stage(recipe: &Recipe, path: &RelPath, staging: &Staging) -> Result<Tree>
         bail!("`{path}` changed since the recipe of `{}` was read", recipe.spec; "try again");
     }
     Ok(tree)
+}
+
+/// The folders among the recipe's sources, beside its manifest or in the project.
+pub fn folders(recipe: &Recipe) -> Result<Vec<Sources>> {
+    let beside = recipe.paths.keys().filter(|path| !recipe.files.contains_key(*path));
+    let beside = beside.filter_map(|path| Some(recipe.folder.as_ref()?.join(path)));
+    let in_project = recipe
+        .project_sources()
+        .filter_map(|source| Some(recipe.project.as_ref()?.folder.join(&source.path)));
+    beside.chain(in_project).filter(|top| top.is_dir()).map(|top| Sources::at(&top)).collect()
+}
+
+/// What else than the files beside the manifest says which of them count.
+pub fn watched(recipe: &Recipe) -> Vec<PathBuf> {
+    let is_folder =
+        |path: &RelPath| recipe.folder.as_ref().is_some_and(|it| it.join(path).is_dir());
+    let folder = recipe.folder.as_ref().filter(|_| recipe.paths.keys().any(is_folder));
+    let Some(repository) = folder.and_then(|it| Repository::around(it)) else { return Vec::new() };
+    [repository.state_files(), vec![repository.top.join(".gitignore")]].concat()
 }
 
 fn list(recipe: &Recipe, path: &RelPath, add: &AddBlob) -> Result<Tree> {
@@ -90,7 +110,10 @@ fn list_on_disk(recipe: &Recipe, folder: &Path, path: &RelPath, add: &AddBlob) -
     }
     let read = |file: &Path, executable| add(&mut fs_err::File::open(file)?, executable);
     let metadata = fs_err::metadata(&place)?;
-    if metadata.is_dir() {
+    if metadata.is_dir() && Repository::around(&place).is_some() {
+        return Sources::at(&place)?
+            .tree(|_| true, &|file, executable| Ok(read(file, executable)?));
+    } else if metadata.is_dir() {
         let mut tree = Tree::from_folder(&place, read)?;
         let paths = tree.iter().map(|(path, _)| path);
         for path in Vec::from_iter(paths.filter(|path| path.file_name() == FINDER_FILE).cloned()) {

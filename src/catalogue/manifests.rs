@@ -23,6 +23,10 @@ pub struct Catalogue {
     locks_in_home: PathBuf,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("there is no package `{0}`")]
+pub struct UnknownPackage(String);
+
 /// One manifest file.
 pub struct ManifestFile {
     pub name: String,
@@ -103,9 +107,8 @@ impl Catalogue {
                  a teammate's package needs their manifest or lock, even with a cache"
             ),
         };
-        Err(Error::new(format!("there is no package `{name}`")).hint(hint).hint(format!(
-            "a project takes one from PyPI with `mlstore add pypi:{name}`, and from conda-forge \
-             with `conda:{name}`"
+        Err(Error::from(UnknownPackage(name.clone())).hint(hint).hint(format!(
+            "if PyPI or conda-forge has it, a project takes it as `pypi:{name}` or `conda:{name}`"
         )))
     }
 

@@ -3,4 +3,4 @@
 pub mod local_files;
 mod manifests;
 
-pub use manifests::{Catalogue, ManifestFile, read_lock};
+pub use manifests::{Catalogue, ManifestFile, UnknownPackage, read_lock};

@@ -3,11 +3,13 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::output;
+use super::terminal::Terminal;
 use crate::audit::Severity;
 use crate::context::Context;
 use crate::doctor::{self, Examination};
 use crate::error::Result;
 use crate::model::Platform;
+use crate::report::Reporter;
 use crate::words;
 
 /// Say whether binaries will load, and if not, why; with no PATH, check this machine
@@ -30,12 +32,13 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn run(&self, context: &Context) -> Result<u8> {
+    pub fn run(&self, context: Result<Context>, terminal: &Terminal) -> Result<u8> {
         let is_machine = self.paths.is_empty();
-        let (findings, examined) = match is_machine {
-            true => (doctor::examine_machine(context), 0),
-            false => {
-                let min_os = self.min_os.clone();
+        let (findings, examined) = match context {
+            Ok(context) if is_machine => (doctor::examine_machine(&context), 0),
+            Err(error) if is_machine => (doctor::cannot_start(&error), 0),
+            context => {
+                let (context, min_os) = (&context?, self.min_os.clone());
                 Examination { context, platform: self.platform, min_os }.run(&self.paths)?
             }
         };
@@ -61,7 +64,7 @@ impl Doctor {
         }
         let what = if is_machine { "this machine".into() } else { words::count(examined, "file") };
         let counts = [words::count(errors, "error"), words::count(warnings, "warning")];
-        context.reporter.note(&format!("examined {what}: {}", counts.join(", ")));
+        terminal.note(&format!("examined {what}: {}", counts.join(", ")));
         Ok((errors > 0).into())
     }
 }

@@ -118,7 +118,10 @@ impl Entry {
             request: self.wanted.request(ForPlatform::default()),
             options: &|| self.wanted.options(settings),
         };
-        let folder = self.project.clone().map_or_else(super::current_folder, Ok)?;
+        let folder = self
+            .project
+            .as_ref()
+            .map_or_else(super::current_folder, |it| Ok(fs_err::canonicalize(it)?))?;
         let environment = environment::prepare(settings, &store, &folder, &wanted, terminal)?;
         let mut command = make_command(&environment, &store)?;
         let cause = environment::exec(&environment, &mut command, self.pure)?;

@@ -186,7 +186,7 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
             ..settings
         })
     };
-    let in_workspace = |run: &dyn Fn(&Context) -> Result<()>| {
+    let in_context = |run: &dyn Fn(&Context) -> Result<()>| {
         run(&open_context(&settings()?, terminal)?).map(|()| 0)
     };
     match &arguments.command {
@@ -195,33 +195,36 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
             output::bytes(&environment::activation(*dialect)?).map(|()| 0)
         }
         Command::Verify(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Doctor(command) => command.run(&open_context(&settings()?, terminal)?),
+        Command::Doctor(command) => match settings() {
+            Ok(settings) => command.run(open_context(&settings, terminal), terminal),
+            Err(error) => command.run(Err(error), terminal),
+        },
         Command::Debug(command) => command.run(&open_context(&settings()?, terminal)?),
-        Command::Build(command) => in_workspace(&|context| command.run(context)),
+        Command::Build(command) => in_context(&|context| command.run(context)),
         Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Env(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Init(command) => in_workspace(&|context| command.run(context)),
-        Command::Add(command) => in_workspace(&|context| command.run(context)),
-        Command::Remove(command) => in_workspace(&|context| command.run(context)),
-        Command::New(command) => in_workspace(&|context| command.run(context)),
-        Command::Lock(command) => in_workspace(&|context| command.run(context)),
-        Command::Update(command) => in_workspace(&|context| command.run(context)),
-        Command::Fetch(command) => in_workspace(&|context| command.run(context)),
-        Command::List(command) => in_workspace(&|context| command.run(context)),
-        Command::Search(command) => in_workspace(&|context| command.run(context)),
-        Command::Info(command) => in_workspace(&|context| command.run(context)),
-        Command::Why(command) => in_workspace(&|context| command.run(context)),
-        Command::Diff(command) => in_workspace(&|context| command.run(context)),
-        Command::Log(command) => in_workspace(&|context| command.run(context)),
-        Command::Cache(command) => in_workspace(&|context| command.run(context)),
-        Command::Export(command) => in_workspace(&|context| command.run(context)),
-        Command::Import(command) => in_workspace(&|context| command.run(context)),
-        Command::Builder => in_workspace(&realise::act_as_builder),
-        Command::Pack(command) => in_workspace(&|context| command.run(context)),
-        Command::Sbom(command) => in_workspace(&|context| command.run(context)),
+        Command::Init(command) => in_context(&|context| command.run(context)),
+        Command::Add(command) => in_context(&|context| command.run(context)),
+        Command::Remove(command) => in_context(&|context| command.run(context)),
+        Command::New(command) => in_context(&|context| command.run(context)),
+        Command::Lock(command) => in_context(&|context| command.run(context)),
+        Command::Update(command) => in_context(&|context| command.run(context)),
+        Command::Fetch(command) => in_context(&|context| command.run(context)),
+        Command::List(command) => in_context(&|context| command.run(context)),
+        Command::Search(command) => in_context(&|context| command.run(context)),
+        Command::Info(command) => in_context(&|context| command.run(context)),
+        Command::Why(command) => in_context(&|context| command.run(context)),
+        Command::Diff(command) => in_context(&|context| command.run(context)),
+        Command::Log(command) => in_context(&|context| command.run(context)),
+        Command::Cache(command) => in_context(&|context| command.run(context)),
+        Command::Export(command) => in_context(&|context| command.run(context)),
+        Command::Import(command) => in_context(&|context| command.run(context)),
+        Command::Builder => in_context(&realise::act_as_builder),
+        Command::Pack(command) => in_context(&|context| command.run(context)),
+        Command::Sbom(command) => in_context(&|context| command.run(context)),
         Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),
         Command::Man(command) => command.run(Arguments::command()).map(|()| 0),
-        Command::Gc(command) => in_workspace(&|context| command.run(context)),
+        Command::Gc(command) => in_context(&|context| command.run(context)),
     }
 }

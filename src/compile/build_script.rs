@@ -16,7 +16,7 @@ use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Fetched, Script};
 use crate::plan::Node;
 use crate::sandbox::{Job, Mount};
-use crate::settings;
+use crate::{python, settings};
 
 /// What becomes of a failed build's work folder.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,7 +121,11 @@ fn run<'a>(
         return Err(hints::for_failed_build(node, sources).into_iter().fold(error, Error::hint));
     }
     let staging = runner.context.store.stage()?;
-    let tree = take_output(node, work, &runner.seen_store()?, &staging)?;
+    let mut tree = take_output(node, work, &runner.seen_store()?, &staging)?;
+    let wheel = node.recipe.manifest.export.wheel.as_ref();
+    if let Some(wheel) = wheel.filter(|_| node.recipe.is_editable()) {
+        python::keep_only_built(&mut tree, wheel.as_str(), sources, &staging)?;
+    }
     let dependencies = runner.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
     let needed = node.needs(&Edge::SEEN_BY_BUILDS).into_iter().map(|id| &runner.plan[id]);
     let compilers = needed.filter(|other| other.recipe.manifest.export.env.contains_key("CC"));

@@ -5,16 +5,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
-use mlstore_store::{Entry, RelPath, Staging, Tree};
+use mlstore_store::{Entry, RelPath, Staging, Tree, files};
 
 use super::runner::Runner;
 use crate::archive::{self, Unpacker, patch};
 use crate::catalogue::local_files;
 use crate::error::{Result, WithContext, bail};
-use crate::model::{Download, Edge, Location, Source};
+use crate::model::{Download, Edge, Location, Recipe, Source};
 use crate::net::{CONNECTIONS, Downloader};
-use crate::plan::{Node, Plan};
-use crate::project::sources as project_sources;
+use crate::plan::{Node, NodeId, Plan};
+use crate::project::{Sources, inputs};
+use crate::report::Reporter;
 use crate::{conda, parallel};
 
 /// A package's files as they came out of its sources or its script, before the fix-up.
@@ -66,14 +67,9 @@ pub fn assemble(
 
     let read = |source: &Source| {
         let download = match &source.location {
-            Location::Path(path) => {
-                let listed = local_files::stage(recipe, path, staging)?;
-                let place = recipe.folder.as_ref().map(|folder| folder.join(path));
+            Location::Path(_) | Location::Project(_) => {
+                let (listed, place) = stage_local(recipe, source, staging, downloader.reporter)?;
                 return read_local(source, listed, place, staging);
-            }
-            Location::Project { .. } => {
-                let (top, listed) = project_sources::stage(recipe, source, staging)?;
-                return read_local(source, listed, Some(top), staging);
             }
             Location::Remote(_) | Location::Published(_) | Location::Git(_) => {
                 recipe.download_of(source).context(|| "a source has no hash")?
@@ -100,6 +96,49 @@ pub fn assemble(
         }
     }
     Ok(tree)
+}
+
+/// The files of a source that lies beside the manifest or in the project, and that place.
+pub fn stage_local(
+    recipe: &Recipe,
+    source: &Source,
+    staging: &Staging,
+    reporter: &dyn Reporter,
+) -> Result<(Tree, Option<PathBuf>)> {
+    if let Some(folder) = &recipe.copies {
+        let number = recipe.manifest.source.iter().position(|other| other == source);
+        let folder = folder.join(number.unwrap_or_default().to_string());
+        let top = files::list(&folder)?.pop().context(|| "its sources were not sent")?;
+        let add = |path: &Path, executable| staging.add(fs_err::File::open(path)?, executable);
+        return Ok((Tree::from_folder(if top.is_dir() { &top } else { &folder }, add)?, Some(top)));
+    }
+    match (&source.location, &recipe.project) {
+        (Location::Path(path), _) => {
+            let place = recipe.folder.as_ref().map(|folder| folder.join(path));
+            Ok((local_files::stage(recipe, path, staging)?, place))
+        }
+        (Location::Project(source), Some(project)) => {
+            let (mut sources, tree) = inputs::stage(project, source, staging)?;
+            sources.data.retain(|path| !path.ends_with("mlstore.toml"));
+            if !sources.data.is_empty() {
+                reporter.note(&format!(
+                    "{} is made without {}; only `git add` makes such files count",
+                    recipe.spec,
+                    sources.names(&sources.data)
+                ));
+            }
+            Ok((tree, Some(sources.top)))
+        }
+        _ => bail!("`{}` needs the files of its project", recipe.spec; "build it in that project"),
+    }
+}
+
+/// Fails if `start`, or anything that it is made with, has sources that a clone would lack.
+pub fn refuse_untracked(plan: &Plan, start: &[NodeId]) -> Result<()> {
+    for id in plan.closure(start, &Edge::ALL) {
+        local_files::folders(&plan[id].recipe)?.iter().try_for_each(Sources::refuse_untracked)?;
+    }
+    Ok(())
 }
 
 /// Where a file of the source lies in the joined tree.

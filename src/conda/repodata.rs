@@ -53,7 +53,7 @@ fn mirrors_of(channel: &str, downloader: &Downloader) -> Result<Vec<Url>> {
     if addresses.is_empty() {
         bail!(
             "they are not locked yet, and mlstore is offline";
-            "run `mlstore lock` with a network"
+            "run this once with a network"
         );
     }
     let url = |it: &Redacted| it.join("/").checked_url().context(|| format!("the channel `{it}`"));

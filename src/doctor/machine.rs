@@ -56,15 +56,35 @@ pub fn examine_machine(context: &Context) -> Vec<Finding> {
             Err(error) => failed(&server, &error),
         });
     }
-    let user_home = settings::user_home().filter(|home| home.parent().is_some());
-    let user_home = user_home.map(|home| format!("{}/", home.display()).replace("//", "/"));
     for Finding { file, problem, remedy, .. } in &mut findings {
-        for text in [file, problem, remedy] {
-            *text = without_paths_of_addresses(text);
-            user_home.iter().for_each(|home| *text = text.replace(home, "~/"));
-        }
+        [file, problem, remedy].into_iter().for_each(|text| *text = fit_to_share(text));
     }
     findings
+}
+
+/// The report for a machine on which mlstore cannot even open its home.
+pub fn cannot_start(error: &Error) -> Vec<Finding> {
+    let Finding { problem, remedy, .. } = failed("mlstore", error);
+    let finding = Finding::error(FindingKind::Machine, "mlstore", fit_to_share(&problem));
+    vec![finding.remedy(fit_to_share(&remedy))]
+}
+
+/// `text` without the user's name, the paths of addresses, and any line that it quotes from a file
+/// of settings.
+fn fit_to_share(text: &str) -> String {
+    let is_quoted = |line: &&str| {
+        line.split_once(" | ").is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok())
+            || line.ends_with('^')
+    };
+    let lines = Vec::from_iter(text.lines().filter(|line| !is_quoted(line)));
+    let mut text = without_paths_of_addresses(&lines.join("\n"));
+    if let Some(home) = settings::user_home().filter(|home| home.parent().is_some()) {
+        text = text.replace(&format!("{}/", home.display()).replace("//", "/"), "~/");
+    }
+    for name in ["USER", "LOGNAME"].into_iter().filter_map(settings::variable) {
+        text = text.replace(&format!("/{name}/"), "/USER/");
+    }
+    text
 }
 
 fn well(subject: &str, text: impl ToString) -> Finding {

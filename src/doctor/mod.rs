@@ -5,4 +5,4 @@ mod machine;
 mod servers;
 
 pub use files::Examination;
-pub use machine::examine_machine;
+pub use machine::{cannot_start, examine_machine};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, Hold, Origin, Record, Store, files};
 
-use super::{cargo, cmake, place};
+use super::{built_links, cargo, cmake, place};
 use crate::audit::{self, Severity};
 use crate::conda::activation::{self, Set};
 use crate::context::Context;
@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::lock::Request;
 use crate::model::{LINK_PATH, OWN_CONDA, PackageKind, Variables};
 use crate::plan::Plan;
-use crate::project::{Project, sources as project_sources};
+use crate::project::{Project, locate};
 use crate::python::{self, Purpose};
 use crate::realise::{self, Options};
 use crate::settings::Settings;
@@ -78,8 +78,8 @@ impl Environment {
     ) -> Result<Self> {
         let Context { store, settings, reporter, .. } = context;
         records.iter_mut().for_each(|record| export_lib64(record, store));
-        let joined =
-            python::join(&mut records, Purpose::User(&editable_folders(plan)?), store, *reporter)?;
+        let editable = editable_folders(plan)?;
+        let joined = python::join(&mut records, Purpose::User(&editable), store, *reporter)?;
         let python = records.first().filter(|_| joined.is_some()).cloned();
         for warning in python.iter().flat_map(|record| python::warnings(record, store)) {
             reporter.warn(&warning);
@@ -105,6 +105,7 @@ impl Environment {
             let python = python.map(|record| store.prefix(&record.prefix));
             let place = place::Place::of(project, settings)?;
             place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
+            built_links::update(&project.folder, &environment.records, &editable, store)?;
         }
         warn_of_duplicate_libraries(context, &environment.variables);
         Ok(environment)
@@ -216,9 +217,9 @@ fn export_lib64(record: &mut Record, store: &Store) {
 fn editable_folders(plan: &Plan) -> Result<BTreeMap<Digest, PathBuf>> {
     let mut folders = BTreeMap::new();
     for node in plan.root_nodes() {
-        let path = node.recipe.project_paths().find(|(_, editable)| *editable);
-        if let Some(((path, _), project)) = path.zip(node.recipe.project.as_ref()) {
-            folders.insert(node.key, project_sources::locate(&project.folder, path)?);
+        let path = node.recipe.project_sources().find(|source| source.editable);
+        if let Some((source, project)) = path.zip(node.recipe.project.as_ref()) {
+            folders.insert(node.key, locate(&project.folder, &source.path)?);
         }
     }
     Ok(folders)

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use mlstore_store::{Hold, Store};
 
 use super::assemble::{Environment, Wanted, check_machine};
-use super::place::Place;
+use super::place::{Place, RUNNING_VARIABLE};
 use super::stamp::Stamp;
 use super::{inputs, stale_builds};
 use crate::context::Context;
@@ -106,7 +106,7 @@ pub fn exec(
         let callers = std::env::var_os(name).filter(|_| !pure);
         callers.or((name == "PATH").then(|| SYSTEM_PATH.into()))
     };
-    command.envs(environment.variables.over(inherited));
+    command.env_remove(RUNNING_VARIABLE).envs(environment.variables.over(inherited));
     environment.holds.iter().try_for_each(Hold::keep_across_exec)?;
     open_files::restore_limit();
     Ok(command.exec())

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::catalogue::local_files;
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::project::{Project, sources as project_sources};
+use crate::project::{Project, inputs};
 use crate::python;
 use crate::settings::Settings;
 
@@ -24,10 +25,10 @@ pub fn of_folder(project: &Path, settings: &Settings) -> Vec<PathBuf> {
 pub fn of_plan(project: &Project, plan: &Plan) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for recipe in plan.nodes().iter().map(|node| &node.recipe) {
-        for (path, editable) in recipe.project_paths() {
-            let top = project_sources::locate(&project.folder, path)?;
-            paths.extend(project_sources::inputs(&top, editable)?);
+        for source in recipe.project_sources() {
+            paths.extend(inputs::watched(&project.folder, source)?);
         }
+        paths.extend(local_files::watched(recipe));
         if recipe.is_own() {
             paths.extend(recipe.paths.keys().map(|path| project.folder.join(path)));
             paths.extend(python::folder_inputs(recipe)?);

@@ -1,6 +1,7 @@
 //! Packages, their Python and their variables as one value, and the ways to enter it.
 
 mod assemble;
+mod built_links;
 mod cargo;
 mod cmake;
 mod enter;

@@ -10,14 +10,17 @@ use mlstore_store::files;
 use super::syntax::Dialect;
 use crate::error::{Result, bail};
 use crate::model::{Os, Variables};
+use crate::project::PLACES_FOLDER;
 use crate::project::Project;
-use crate::project::sources::PLACES_FOLDER;
 use crate::settings::Settings;
 
 /// The first argument with which the place's Python has mlstore enter its environment.
 pub const PYTHON_COMMAND: &str = "__python";
 /// Names the place's Python to the real one.
 const PYTHON_VARIABLE: &str = "MLSTORE_PYTHON";
+/// A running Python names itself here, so that its workers get its packages and not a newer lock's.
+/// The path follows the id of the Jupyter server, if any, so that a new kernel does get those.
+pub const RUNNING_VARIABLE: &str = "MLSTORE_RUNNING_PYTHON";
 const LAUNCHERS: [&str; 2] = ["python", "python3"];
 /// macOS takes no script as the interpreter of a `#!` line, which is where tools write
 /// `sys.executable`. So on a Mac each launcher is a copy of mlstore, which only starts this script.
@@ -85,7 +88,7 @@ impl<'a> Place<'a> {
         };
         let is_mac = settings.machine.os == Os::Darwin;
         let scripts = if is_mac { &hidden_script[..] } else { &launchers };
-        let text = self.launcher(&python.join("bin/python"), &scripts[0], variables, settings)?;
+        let text = self.launcher(&python.join("bin/python"), variables, settings)?;
         for path in scripts {
             let changed = |path: &Path| path.metadata().and_then(|found| found.modified()).ok();
             let is_older = changed(path) < changed(&self.project.lock_path());
@@ -97,19 +100,16 @@ impl<'a> Place<'a> {
     }
 
     /// Outside the environment it goes through mlstore, and so has the variables and the current
-    /// lock.
+    /// lock. It finds its project from its own place, which a copy of the project has too.
     fn launcher(
         &self,
         python: &Path,
-        script: &Path,
         variables: &Variables,
         settings: &Settings,
     ) -> Result<Vec<u8>> {
         let quote = |path: &Path| String::from_utf8(Dialect::Bash.quote(path));
-        let own = quote(&self.folder.join("bin/python"))?;
-        let script = quote(script)?;
         let python = quote(python)?;
-        let lock = quote(&self.project.lock_path())?;
+        let programs = quote(&self.folder.join("bin"))?;
         let program = quote(&std::env::current_exe()?)?;
         let home = quote(&std::path::absolute(&settings.home)?)?;
         let project = quote(&self.project.folder)?;
@@ -122,13 +122,17 @@ impl<'a> Place<'a> {
         let name = self.name;
         let script = format!(
             "#!/bin/sh\n\
-             if [ \"${{{PYTHON_VARIABLE}-}}\" = {own} ] && [ -x {python} ] \
-             && ! [ {lock} -nt {script} ]; then\n  \
+             bin=${{0%/*}}; project=$bin/../../..\n\
+             [ -e \"$bin/../../../mlstore.toml\" ] || {{ bin={programs}; project={project}; }}\n\
+             if [ \"${{{PYTHON_VARIABLE}-}}\" -ef \"$bin/python\" ]; then\n  \
+             running=${{{RUNNING_VARIABLE}-}}; running=${{running#\"${{JPY_PARENT_PID-}}:\"}}\n  \
+             [ ! -x \"$running\" ] || {restore}exec \"$running\" \"$@\"\n  \
+             [ ! -x {python} ] || [ \"$project/mlstore.lock\" -nt \"$0\" ] || \
              {restore}exec {python} \"$@\"\n\
              fi\n\
              program={program}\n\
              [ -x \"$program\" ] || program=mlstore\n\
-             MLSTORE_HOME={home} exec \"$program\" {PYTHON_COMMAND} {project} {name} \"$@\"\n"
+             MLSTORE_HOME={home} exec \"$program\" {PYTHON_COMMAND} \"$project\" {name} \"$@\"\n"
         );
         Ok(script.into())
     }

@@ -9,15 +9,15 @@ use crate::catalogue::read_lock;
 use crate::derived;
 use crate::error::Result;
 use crate::plan::{self, Plan};
-use crate::project::sources as project_sources;
+use crate::project::inputs;
 
 /// The plan of all that the lock at `path` holds. `None` once that file is gone.
 pub fn plan_of(path: &Path) -> Result<Option<Plan>> {
     let read = || {
-        let Some(mut lock) = read_lock(path)? else { return Ok(None) };
+        let Some(lock) = read_lock(path)? else { return Ok(None) };
         // Files that are gone give no package that could be kept.
-        let _ = project_sources::attach(&mut lock, path.parent());
-        plan::of_whole_lock(&lock, &[]).map(Some)
+        let files = inputs::hash_sources(&lock, path.parent()).unwrap_or_default();
+        plan::of_whole_lock(&lock, &files, &[]).map(Some)
     };
     read().map_err(|error| {
         let error = error.context(format!("cannot tell what `{}` needs", path.display()));

@@ -30,7 +30,7 @@ pub fn warn(context: &Context, lock: &LockFile) {
             {
                 let platform = behind.spec.platform;
                 hints.insert(format!(
-                    "`host.min-os = \"{system}\"` under `[platform.{platform}]` would end that"
+                    "`host.min-os = \"{system}\"` under `[platform.{platform}]` may end that"
                 ));
             }
         }

@@ -52,5 +52,5 @@ pub(super) fn plan_all_platforms(
     let roots = resolver.add_project(project)?;
     let own = roots.iter().filter(|((_, platform), _)| *platform == context.settings.machine);
     let own: Vec<_> = own.flat_map(|(_, ids)| ids).cloned().collect();
-    Ok((plan::of_whole_lock(&resolver.new, &own)?, resolver.new, roots))
+    Ok((plan::of_whole_lock(&resolver.new, &Default::default(), &own)?, resolver.new, roots))
 }

@@ -7,6 +7,7 @@ use mlstore_store::files;
 use super::edit::{save, write_project};
 use super::files::ProjectEdit;
 use super::planning::{Request, plan};
+use crate::catalogue::UnknownPackage;
 use crate::context::Context;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{CondaPin, Edge, Os, Platform, python_series};
@@ -49,6 +50,10 @@ impl Start<'_> {
             others.retain(|other| Os::of_version(other) != Os::of_version(&version));
             let command = Start { min_os: &others, ..*self }.command(&["--min-os", &version]);
             return error.without_hints().hint(format!("run `{command}`"));
+        }
+        // Written into a project, such a name would stop every later command.
+        if error.find::<UnknownPackage>().is_some() {
+            return error;
         }
         let command = self.command(&["--no-lock"]);
         error.hint(format!("to change the project first, `{command}` writes its `mlstore.toml`"))

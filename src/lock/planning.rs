@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Id, LockFile, Platform, Recipe, Spec};
 use crate::plan::{self, Plan};
-use crate::project::{DEFAULT_ENVIRONMENT, Project, sources as project_sources};
+use crate::project::{DEFAULT_ENVIRONMENT, Project, inputs};
 use crate::words;
 
 #[derive(Clone, Copy)]
@@ -129,7 +129,7 @@ fn write_stale_lock(
     let start = if edit.old == old { solved } else { edit.old.clone().unwrap_or_default() };
     let (plan, new) = plan_project(context, resolver(context, &start), &edit.project, request)?;
     // A lock that cannot be planned for another platform would stop `gc`, and the teammates there.
-    plan::of_whole_lock(&new, &[])?;
+    plan::of_whole_lock(&new, &Default::default(), &[])?;
     edit.finish(context, &new)?;
     Ok(plan)
 }
@@ -167,24 +167,17 @@ fn plan_project(
 
 fn plan_here(context: &Context, request: Request, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
     let has_builder = request.has_builder || context.settings.builder.is_some();
-    let plan_of = |lock: &LockFile| plan_with_project_files(context, lock, roots);
     let installed = request.installs_own.then(|| {
         let mut lock = lock.clone();
         lock.recipes_mut().iter_mut().for_each(Recipe::stop_being_editable);
         lock
     });
-    let choice = native::Choice { context, has_builder, locked: request.locked, plan_of: &plan_of };
-    choice.plan(installed.as_ref().unwrap_or(lock))
-}
-
-fn plan_with_project_files(context: &Context, lock: &LockFile, roots: &[Id]) -> Result<Plan> {
-    if !lock.recipes().iter().any(Recipe::reads_project) {
-        return plan::of_lock(lock, roots);
-    }
-    let mut lock = lock.clone();
+    let lock = installed.as_ref().unwrap_or(lock);
     let folder = context.project_if_any()?.map(|project| project.folder.as_path());
-    project_sources::attach(&mut lock, folder)?;
-    plan::of_lock(&lock, roots)
+    let files = inputs::hash_sources(lock, folder)?;
+    let plan_of = |lock: &LockFile| plan::of_project(lock, &files, roots);
+    let choice = native::Choice { context, has_builder, locked: request.locked, plan_of: &plan_of };
+    choice.plan(lock)
 }
 
 /// The key that `word` names: the start of a key, a prefix, or else a spec.

@@ -123,7 +123,7 @@ table! {
 }
 
 impl Script {
-    /// Tells the Python build tools that would ask git for the version. A build sees no repository.
+    /// Tells the Python build tools that would ask git for the version.
     pub fn pretend_version(&mut self, version: &str) -> Result<()> {
         for name in ["SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"] {
             self.env.entry(name.parse()?).or_insert(version.into());

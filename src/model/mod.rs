@@ -41,7 +41,7 @@ pub use python_pin::{GitOrigin, PinOrigin, PythonPin};
 pub use recipe::{OWN_CONDA, OWN_PYTHON, PackageKind, ProjectFiles, Recipe};
 pub use requirement::{Distribution, Requirement};
 pub use revision::Revision;
-pub use source::{Download, FileMetadata, Location, Published, Source};
+pub use source::{Download, FileMetadata, InProject, Location, Published, Source};
 pub use spec::{Id, Spec, compare_versions, is_word};
 pub(crate) use table::{is_default, table};
 pub use target::{Target, system_version};

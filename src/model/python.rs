@@ -93,6 +93,10 @@ table! {
         cargo_locks: BTreeMap<RelPath, String>,
         /// The hash of the Cargo files that those were made from.
         cargo_files: Option<Digest>,
+        /// Its build asks git for a version, or for a list of files.
+        git: bool,
+        /// For a folder whose build reads outside it: the top of its repository, from the project.
+        top: Option<String>,
         /// It has no code to compile, so its build gets no compiler.
         pure: bool,
     }

@@ -11,7 +11,7 @@ use super::pins::{CondaPin, Pins};
 use super::platform::Platform;
 use super::python_pin::PythonPin;
 use super::revision::Revision;
-use super::source::{Download, Location, Source};
+use super::source::{Download, InProject, Location, Source};
 use super::spec::Id;
 use super::table::is_default;
 use super::target::Target;
@@ -43,6 +43,9 @@ pub struct Recipe {
     /// Where the manifest lies on this machine.
     #[serde(skip)]
     pub folder: Option<PathBuf>,
+    /// On a builder: the folder with the copies of its local sources, each under its number.
+    #[serde(skip)]
+    pub copies: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,18 +73,24 @@ impl PackageKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProjectFiles {
     pub folder: PathBuf,
-    /// The hash of each source's path.
+    /// The hash of each source, under its label.
     pub digests: BTreeMap<String, Digest>,
-    /// `folder` holds no project, but the copies of its sources that a builder was sent.
-    #[serde(skip)]
-    pub is_copy: bool,
 }
 
 /// What is of this machine is left out, so that a recipe equals what a lock has stored of it.
 impl PartialEq for Recipe {
     fn eq(&self, other: &Self) -> bool {
-        let Self { spec, build_platform, manifest, paths, files, pins, project: _, folder: _ } =
-            self;
+        let Self {
+            spec,
+            build_platform,
+            manifest,
+            paths,
+            files,
+            pins,
+            project: _,
+            folder: _,
+            copies: _,
+        } = self;
         *spec == other.spec
             && *build_platform == other.build_platform
             && *manifest == other.manifest
@@ -102,6 +111,7 @@ impl Recipe {
             pins: Pins::default(),
             project: None,
             folder: None,
+            copies: None,
         }
     }
 
@@ -160,7 +170,7 @@ impl Recipe {
 
     pub fn kind(&self) -> PackageKind {
         match (self.manifest.build.is_some(), self.manifest.export.wheel.is_some()) {
-            _ if self.project_paths().any(|(_, editable)| editable) => PackageKind::Editable,
+            _ if self.project_sources().any(|source| source.editable) => PackageKind::Editable,
             (true, true) => PackageKind::CompiledWheel,
             (true, false) => PackageKind::Compiled,
             _ if !self.conda_pins().is_empty() => PackageKind::CondaSet,
@@ -191,16 +201,15 @@ impl Recipe {
         sources.chain(self.conda_pins().iter().map(CondaPin::download)).collect()
     }
 
-    /// The sources that lie in the project, each with whether it is editable.
-    pub fn project_paths(&self) -> impl Iterator<Item = (&str, bool)> {
+    pub fn project_sources(&self) -> impl Iterator<Item = &InProject> {
         self.manifest.source.iter().filter_map(|source| match &source.location {
-            Location::Project { path, editable } => Some((path.as_str(), *editable)),
+            Location::Project(source) => Some(source),
             _ => None,
         })
     }
 
     pub fn reads_project(&self) -> bool {
-        self.project_paths().next().is_some()
+        self.project_sources().next().is_some()
     }
 
     /// Whether a source is in the project or beside the manifest.
@@ -215,7 +224,7 @@ impl Recipe {
 
     pub fn stop_being_editable(&mut self) {
         for source in &mut self.manifest.source {
-            if let Location::Project { editable, .. } = &mut source.location {
+            if let Location::Project(InProject { editable, .. }) = &mut source.location {
                 *editable = false;
             }
         }

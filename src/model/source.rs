@@ -106,12 +106,27 @@ pub enum Location {
     Git(Commit),
     /// A file or folder beside the manifest.
     Path(RelPath),
-    /// Files of the project, from its folder.
-    Project {
-        path: String,
-        /// They are a Python package whose code is read where it lies.
-        editable: bool,
-    },
+    Project(InProject),
+}
+
+/// Files of the project.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InProject {
+    /// From the project's folder.
+    pub path: String,
+    /// They are a Python package whose code is read where it lies.
+    pub editable: bool,
+    /// They are a repository, and come with as much of its `.git` as gives a version.
+    pub history: bool,
+}
+
+impl InProject {
+    /// Tells apart the ways in which one path is hashed.
+    pub fn label(&self) -> String {
+        let marks = [(self.editable, " (editable)"), (self.history, " (history)")];
+        let marks = marks.into_iter().filter_map(|(is_so, mark)| is_so.then_some(mark));
+        [self.path.as_str()].into_iter().chain(marks).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -201,6 +216,7 @@ struct Written {
     rev: Option<String>,
     path: Option<WrittenPath>,
     editable: Option<bool>,
+    history: Option<bool>,
     sha256: Option<Digest>,
     #[serde(rename = "sha256-url")]
     checksums: Option<String>,
@@ -246,7 +262,8 @@ impl Written {
             },
             (None, Some(WrittenPath::Beside(path)), None) => Location::Path(path),
             (None, Some(WrittenPath::InProject(path)), None) => {
-                Location::Project { path, editable: self.editable.unwrap_or_default() }
+                let [editable, history] = [self.editable, self.history].map(|it| it == Some(true));
+                Location::Project(InProject { path, editable, history })
             }
             (None, Some(_), Some(_)) => bail!("a source with a `path` takes no `sha256`"),
             _ => bail!("a source needs one of `url`, `git` and `path`"),
@@ -286,9 +303,10 @@ impl From<Source> for Written {
             Location::Path(path) => {
                 Self { path: Some(WrittenPath::Beside(path)), ..Self::default() }
             }
-            Location::Project { path, editable } => Self {
+            Location::Project(InProject { path, editable, history }) => Self {
                 path: Some(WrittenPath::InProject(path)),
                 editable: editable.then_some(true),
+                history: history.then_some(true),
                 ..Self::default()
             },
         };

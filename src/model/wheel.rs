@@ -6,7 +6,7 @@ use super::manifest::Manifest;
 use super::platform::Platform;
 use super::python_pin::{PinOrigin, PythonPin};
 use super::recipe::Recipe;
-use super::source::{Location, Source};
+use super::source::{InProject, Location, Source};
 use super::spec::Id;
 use crate::error::Result;
 
@@ -42,7 +42,8 @@ impl PythonPin {
             PinOrigin::Folder { path, .. } => path.clone(),
             _ => String::new(),
         };
-        let in_project = Location::Project { path, editable: self.is_editable() };
+        let in_project =
+            Location::Project(InProject { path, editable: self.is_editable(), history: false });
         Source::at(self.download().map_or(in_project, Location::Remote))
     }
 

@@ -21,6 +21,8 @@ pub struct Contents {
     pub store: String,
     pub parts: Vec<Part>,
     pub variables: Variables,
+    /// Where the project's files lie, if they are shipped as they are.
+    pub working_folder: Option<String>,
 }
 
 pub struct Packing<'a> {
@@ -73,12 +75,20 @@ impl Packing<'_> {
                 }
             }
         }
-        let variables = self.variables(joined.as_ref().map(|joined| joined.prefix.as_str()));
+        let variables =
+            self.variables(platform, joined.as_ref().map(|joined| joined.prefix.as_str()));
         if let Some(python::Joined { prefix, rest, .. }) = joined {
             // It lists the wheels, and so changes with any of them.
             parts.push(self.part(derived::Kind::Python.name(), prefix.as_str(), rest, true));
         }
-        Ok(Contents { name: self.name(&records), platform, store: self.store, parts, variables })
+        Ok(Contents {
+            name: self.name(&records),
+            platform,
+            store: self.store,
+            parts,
+            variables,
+            working_folder: None,
+        })
     }
 
     fn part(&self, name: &str, prefix: &str, tree: Tree, is_own: bool) -> Part {
@@ -99,7 +109,7 @@ impl Packing<'_> {
 
     /// The environment's, with the paths that they have once shipped. `joined` is the name that
     /// the joined Python has there.
-    fn variables(&self, joined: Option<&str>) -> Variables {
+    fn variables(&self, platform: Platform, joined: Option<&str>) -> Variables {
         let Context { store, reporter, .. } = self.context;
         let project = self.context.project().ok();
         let mut renamed = Vec::new();
@@ -114,7 +124,16 @@ impl Packing<'_> {
         let own_folders =
             own_folders.chain(settings::user_home()).filter(|it| it.parent().is_some());
         let own_folders = Vec::from_iter(own_folders.map(|folder| folder.display().to_string()));
+        let settled = project.iter().flat_map(|project| {
+            let name = project.environment(self.context.settings).ok()?;
+            Some(project.resolve(name, platform).ok()?.env.into_keys().map(String::from))
+        });
+        let settled = Vec::from_iter(settled.flatten());
         let moved = |name: &str, value: &str| {
+            // What `[env]` spells out is taken from there, and not from its value here.
+            if settled.iter().any(|other| other == name) {
+                return None;
+            }
             let value = value.replace(store.path(), PLACEHOLDER);
             if let Some(folder) = own_folders.iter().find(|folder| names_folder(&value, folder)) {
                 reporter

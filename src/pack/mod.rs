@@ -6,6 +6,7 @@ mod contents;
 mod layer;
 mod oci;
 mod output;
+mod own_code;
 mod system;
 mod write;
 

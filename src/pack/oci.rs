@@ -56,6 +56,9 @@ impl Image<'_> {
             config["config"] = json!({});
         }
         config["config"]["Env"] = json!(variables(&config["config"]["Env"], contents));
+        if let Some(folder) = &contents.working_folder {
+            config["config"]["WorkingDir"] = json!(folder);
+        }
         if !command.is_empty() {
             config["config"]["Cmd"] = json!(command);
             // The command would otherwise be only its arguments.

@@ -13,16 +13,17 @@ use super::base::Base;
 use super::contents::{Contents, Packing};
 use super::layer::{Archive, Part};
 use super::oci::{Image, TAG};
-use super::output;
 use super::system::System;
+use super::{output, own_code};
 use crate::cache;
+use crate::compile::sources;
 use crate::context::Context;
 use crate::environment::{Dialect, Environment, Wanted};
 use crate::error::{Error, Result, WithContext, bail};
 use crate::lock::{self, Request};
 use crate::model::{Os, Platform, Spec};
 use crate::plan::{Node, Plan};
-use crate::project::sources as project_sources;
+use crate::project::Sources;
 use crate::realise::realise;
 
 /// The package that is the system of an image with no `--base`.
@@ -63,6 +64,9 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let request = Request { installs_own: true, ..order.wanted.request };
     let plan = lock::plan(context, request)?;
     let platform = check_platform(&plan, request.platform, settings.machine, order.format)?;
+    let to = std::path::absolute(order.to)?;
+    own_code::refuse_own_output(&plan, None, &to)?;
+    sources::refuse_untracked(&plan, &plan.roots)?;
     let staging = store.stage()?;
     let base = order.base.map(|path| Base::open(path, platform, &staging)).transpose()?;
 
@@ -80,6 +84,30 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     for record in records.iter().filter(|record| local.contains(&record.key)) {
         cache::refuse_secret_keys(store, record)?;
     }
+    let built = Vec::from_iter(records.iter().filter(|record| own.contains(&record.key)));
+    let mut shipped = own_code::trees_of(&built, store)?;
+    let mut settled = None;
+    let mut loose = None;
+    if let Some(project) = context.project_if_any()?.filter(|_| request.specs.is_empty()) {
+        let file = project.resolve(project.environment(settings)?, platform)?;
+        if let Some(sources) = own_code::loose_files(project, &file, order.command, &shipped)? {
+            own_code::refuse_own_output(&plan, Some(&sources), &to)?;
+            if !sources.data.is_empty() {
+                let names = sources.names(&sources.data);
+                reporter.note(&format!("packing the project's files without {names}"));
+            }
+            let mut tree = sources.stage(&staging)?;
+            cache::refuse_secret_keys_in("the project", &tree, &|blob| Ok(staging.read(blob)?))?;
+            let whole = tree.clone();
+            own_code::link_installed(&mut tree, &built, &shipped)?;
+            shipped.push(whole);
+            loose = Some(tree);
+        }
+        if !shipped.is_empty() {
+            own_code::refuse_ignored_modules(&Sources::at(&project.folder)?, &shipped)?;
+        }
+        settled = Some(file.env);
+    }
     let environment = Environment::of_records(context, &plan, request, records)?;
 
     let has_own_base = order.format == Format::Oci && base.is_none();
@@ -94,9 +122,17 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let packing =
         Packing { context, environment: &environment, own: &own, staging: &staging, store };
     let mut contents = packing.contents(platform, python.as_deref())?;
+    let folder = format!("{prefix}/project");
+    for (name, value) in settled.unwrap_or_default() {
+        contents.variables.values.insert(name.into(), value.replace("{project}", &folder));
+    }
+    if let Some(tree) = loose {
+        let place = folder.trim_start_matches('/').into();
+        contents.parts.push(Part { name: "the project's files".into(), place, tree, is_own: true });
+        contents.working_folder = Some(folder);
+    }
     contents.parts.extend(own_base.map(|(part, _)| part));
 
-    let to = std::path::absolute(order.to)?;
     let write = |file: &File| {
         let _task = reporter.start(&format!("writing {}", order.to.display()), None);
         let output = BufWriter::with_capacity(1 << 16, file);
@@ -112,12 +148,6 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
         Ok(())
     };
     output::replace(&to, write).context(|| format!("cannot write `{}`", order.to.display()))?;
-    if let Some(project) = context.project_if_any()?.filter(|_| !own.is_empty())
-        && project_sources::includes(&project.folder, &to)?
-    {
-        let name = order.to.display();
-        reporter.warn(&format!("`{name}` is now among the project's sources: have git ignore it"));
-    }
     Ok(format!("{}:{TAG}", contents.name))
 }
 
@@ -198,6 +228,7 @@ impl Supply<'_> {
             .context(|| "the project's own package is built for this machine")?;
         let is_own_wheel = |node: &Node| is_own(&node) && node.recipe.kind().is_wheel();
         plan.roots = plan.roots.iter().copied().filter(|&id| is_own_wheel(&plan[id])).collect();
+        sources::refuse_untracked(&plan, &plan.roots)?;
         let mut records = self.closure(&plan)?;
         records.truncate(plan.roots.len());
         for record in &records {

@@ -4,25 +4,31 @@ use std::collections::BTreeMap;
 
 use super::graph::{NodeId, Plan};
 use crate::error::{Result, WithContext, bail};
-use crate::model::{Edge, Id, LockFile, PythonPin, Recipe, Spec};
+use crate::model::{Edge, Id, LockFile, ProjectFiles, PythonPin, Recipe, Spec};
 use crate::python;
 
 /// Far above real use, and far below what the stack holds.
 const MAX_DEPTH: usize = 1000;
 
-/// The plan of `roots`, with all that they need.
-pub fn of_lock(lock: &LockFile, roots: &[Id]) -> Result<Plan> {
-    let mut builder = Builder::new(lock);
+/// The plan of `roots`, with all that they need. A key follows from these three values alone.
+pub fn of_project(lock: &LockFile, files: &ProjectFiles, roots: &[Id]) -> Result<Plan> {
+    let (plan, added, chain) = Default::default();
+    let mut builder = Builder { lock, files, plan, added, chain };
     let roots = roots.iter().map(|id| builder.add(id)).collect::<Result<_>>()?;
     builder.plan.roots = roots;
     Ok(builder.plan)
 }
 
-/// As `of_lock`, with a node for each of the lock's other packages too.
-pub fn of_whole_lock(lock: &LockFile, roots: &[Id]) -> Result<Plan> {
+/// As `of_project`, for those who build nothing from a project's files.
+pub fn of_lock(lock: &LockFile, roots: &[Id]) -> Result<Plan> {
+    of_project(lock, &ProjectFiles::default(), roots)
+}
+
+/// As `of_project`, with a node for each of the lock's other packages too.
+pub fn of_whole_lock(lock: &LockFile, files: &ProjectFiles, roots: &[Id]) -> Result<Plan> {
     let others = lock.recipes().iter().map(|recipe| &recipe.spec);
     let all: Vec<_> = roots.iter().chain(others).cloned().collect();
-    let mut plan = of_lock(lock, &all)?;
+    let mut plan = of_project(lock, files, &all)?;
     plan.roots.truncate(roots.len());
     Ok(plan)
 }
@@ -55,16 +61,13 @@ impl Chain {
 
 struct Builder<'a> {
     lock: &'a LockFile,
+    files: &'a ProjectFiles,
     plan: Plan,
     added: BTreeMap<&'a Id, NodeId>,
     chain: Chain,
 }
 
 impl<'a> Builder<'a> {
-    fn new(lock: &'a LockFile) -> Self {
-        Self { lock, plan: Plan::default(), added: BTreeMap::new(), chain: Chain::default() }
-    }
-
     fn add(&mut self, id: &Id) -> Result<NodeId> {
         if let Some(&node) = self.added.get(id) {
             return Ok(node);
@@ -81,7 +84,9 @@ impl<'a> Builder<'a> {
     /// Not inlined, so that a recipe's copy takes no room in each level of the recursion.
     #[inline(never)]
     fn push(&mut self, recipe: &Recipe, edges: Vec<(Edge, NodeId)>) -> Result<NodeId> {
-        self.plan.push(recipe.clone(), edges)
+        let is_known = recipe.reads_project() && !self.files.digests.is_empty();
+        self.plan
+            .push(Recipe { project: is_known.then(|| self.files.clone()), ..recipe.clone() }, edges)
     }
 
     fn add_spec(&mut self, spec: &Spec) -> Result<NodeId> {

@@ -45,9 +45,12 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
         let mut add = |name: &str, value| add(&format!("{}: {name}", source_name(index)), value);
         match &source.location {
             Location::Path(path) => add("content", json!(recipe.paths.get(path))),
-            Location::Project { path, editable } => {
-                let digest = recipe.project.as_ref().and_then(|project| project.digests.get(path));
-                add(if *editable { "build inputs" } else { "content" }, json!(digest));
+            Location::Project(source) => {
+                let digest = recipe.project.as_ref().and_then(|it| it.digests.get(&source.label()));
+                add(
+                    if source.editable { "what its build reads" } else { "content" },
+                    json!(digest),
+                );
             }
             Location::Published(file) => add("publisher's hash of", json!(file.checksums_key())),
             Location::Git(commit) => add("commit", json!(commit.rev)),
@@ -107,7 +110,7 @@ pub fn label(name: &str, recipe: &Recipe) -> String {
     let with_path = |(index, source): (usize, &Source)| {
         let path = match &source.location {
             Location::Path(path) => path.to_string(),
-            Location::Project { path, .. } => path.to_string(),
+            Location::Project(source) => source.path.clone(),
             _ => return None,
         };
         let source = source_name(index);

@@ -7,7 +7,7 @@ mod inputs;
 mod saved;
 mod why;
 
-pub use build::{Chain, of_lock, of_whole_lock};
+pub use build::{Chain, of_lock, of_project, of_whole_lock};
 pub use diff::{Lookup, explain};
 pub use graph::{Node, NodeId, Plan};
 pub use saved::{SavedNode, load, load_latest, load_recipe, save};

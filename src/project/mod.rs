@@ -3,15 +3,22 @@
 
 mod edit;
 mod file;
+pub mod file_kinds;
 #[cfg(test)]
 mod fuzz;
 mod import;
+pub mod inputs;
 mod open;
 mod pyproject;
-pub mod sources;
+mod python_build;
+mod repository;
+mod sources;
 mod toml_list;
 
 pub use file::{DEFAULT_ENVIRONMENT, ProjectFile};
 pub use import::{Imported, ItemKind};
 pub use open::Project;
 pub use pyproject::PyProject;
+pub use python_build::{BuildFiles, reaches_out};
+pub use repository::Repository;
+pub use sources::{LINK_MARK, PLACES_FOLDER, Sources, is_link_to_build, locate};

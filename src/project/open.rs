@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::text::{self, Text};
 use crate::words;
 
-const FILE_NAME: &str = "mlstore.toml";
+pub const FILE_NAME: &str = "mlstore.toml";
 pub const LOCK_NAME: &str = "mlstore.lock";
 
 pub struct Project {

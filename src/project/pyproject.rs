@@ -27,6 +27,12 @@ const DEPENDENCY_KEYS: [&str; 9] = [
     "tool.uv",
     "tool.poetry",
 ];
+/// Where build back ends are told which files list the dependencies.
+const LIST_TABLES: [&str; 3] = [
+    "tool.setuptools.dynamic.dependencies",
+    "tool.setuptools.dynamic.optional-dependencies",
+    "tool.hatch.metadata.hooks",
+];
 
 #[derive(Clone)]
 pub struct PyProject {
@@ -181,8 +187,33 @@ impl PyProject {
                 ["setup.", "requirements"].iter().any(|start| files::name(path).starts_with(start))
             };
             paths.extend(beside.filter(is_read).chain(below).filter(|path| path.is_file()));
+            self.add_named_lists(&mut paths);
         }
         paths
+    }
+
+    /// Adds the lists of requirements that this file names, or that one of `paths` does.
+    fn add_named_lists(&self, paths: &mut Vec<PathBuf>) {
+        let mut strings = Vec::new();
+        for table in LIST_TABLES.iter().filter_map(|key| self.get(key)) {
+            collect_strings("", table, &mut strings);
+        }
+        let mut pending = Vec::from_iter(strings.iter().map(|(_, name)| self.folder.join(name)));
+        let mut read = 0;
+        while read < paths.len() || !pending.is_empty() {
+            if let Some(path) = pending.pop().map(|path| without_dots(&path)) {
+                paths.extend((path.is_file() && !paths.contains(&path)).then_some(path));
+                continue;
+            }
+            let text = Text::read(&paths[read]).map(|text| text.content).unwrap_or_default();
+            let words = text.split(|c: char| c.is_whitespace() || "\"',:=()[]".contains(c));
+            let is_list = |word: &&str| {
+                let name = word.rsplit('/').next().unwrap_or(word);
+                word.ends_with(".txt") && name.starts_with(char::is_lowercase)
+            };
+            pending.extend(words.filter(is_list).map(|word| paths[read].with_file_name(word)));
+            read += 1;
+        }
     }
 
     /// Changes when a solution may. Comments, and the settings of other tools, leave it as it is.

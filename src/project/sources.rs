@@ -1,134 +1,276 @@
-//! A project's own files as the source of a package: all that git does not ignore.
+//! Which files below a folder are the user's own code. Keys, builds, the stamp, locking, push and
+//! pack all go by this.
 //!
-//! Their hash is in the package's key, and never in the lock, or each edit would change that.
+//! What git tracks always counts, and what it ignores never does. An untracked file counts too, so
+//! that new code runs before it is added, unless it is data beside the code.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::Inspector;
-use mlstore_store::{Blob, Digest, Entry, RelPath, Staging, Tree, files};
+use mlstore_store::{Blob, Entry, RelPath, Staging, Tree, files};
 use rayon::prelude::*;
 
-use super::open::LOCK_NAME;
+use super::file_kinds as kinds;
+use super::open::{FILE_NAME, LOCK_NAME};
+use super::repository::Repository;
 use crate::error::{Result, WithContext, bail};
-use crate::host;
-use crate::model::{Location, LockFile, ProjectFiles, Recipe, Source};
+use crate::model::LockFile;
 use crate::paths::without_dots;
+use crate::words;
 
 /// Where a project's environments have their stable places.
 pub const PLACES_FOLDER: &str = ".mlstore";
+/// It leads nowhere else, and tells the links that mlstore makes among a project's files.
+pub const LINK_MARK: &str = "/././";
 /// Tools make these in any folder.
 const NEVER_SOURCES: [&str; 5] = [".git", PLACES_FOLDER, LOCK_NAME, "__pycache__", ".DS_Store"];
-const COMPILED_ENDINGS: [&str; 11] =
-    ["c", "cc", "cpp", "cxx", "cu", "m", "mm", "pyx", "rs", "f", "f90"];
-/// What else the build of a Python package goes by.
-const BUILD_ENDINGS: [&str; 8] = ["h", "hh", "hpp", "hxx", "cuh", "pxd", "pxi", "cmake"];
-const BUILD_FILES: [&str; 8] = [
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "MANIFEST.in",
-    "CMakeLists.txt",
-    "meson.build",
-    "Cargo.toml",
-    "Cargo.lock",
-];
+/// A folder with one of these is worked in, so it may have data too. Any other was named as a source.
+const WORKED_IN: [&str; 4] = [".git", FILE_NAME, "pyproject.toml", "setup.py"];
+/// With no word from git, a folder that has more files than this, and is no package, is a data set.
+const MOST_LOOSE_FILES: usize = 1000;
+/// How many folders with no sources are watched for the first one.
+const WATCHED_FOLDERS: usize = 64;
 
-/// The files, links and folders below `top`, sorted, and `top` itself first.
-pub fn walk(top: &Path) -> Result<Vec<PathBuf>> {
-    let is_in_repository = top.ancestors().any(|folder| folder.join(".git").exists());
+/// All paths here are absolute.
+#[derive(Default)]
+pub struct Sources {
+    /// A folder, or the one file.
+    pub top: PathBuf,
+    pub files: BTreeSet<PathBuf>,
+    /// Those of `files` that a clone would lack.
+    pub untracked: Vec<PathBuf>,
+    /// The submodules in its Python packages that are not checked out.
+    lacking: Vec<PathBuf>,
+    /// What is neither among `files` nor ignored.
+    pub data: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+    pub repository: Option<Repository>,
+}
+
+pub type AddFile<'a> = dyn Fn(&Path, bool) -> Result<Blob> + Sync + 'a;
+
+impl Sources {
+    /// Those at `path`, from the project's folder.
+    pub fn in_project(project: &Path, path: &str) -> Result<Self> {
+        Self::at(&locate(project, path)?)
+    }
+
+    pub fn at(top: &Path) -> Result<Self> {
+        let top = without_dots(top);
+        if !fs_err::metadata(&top)?.is_dir() {
+            return Ok(Self { files: [top.clone()].into(), top, ..Self::default() });
+        }
+        let top = fs_err::canonicalize(top)?;
+        let mut repository = Repository::around(&top);
+        let tracked = repository.as_ref().map(|it| it.tracked(&top)).transpose()?;
+        let mut files = tracked.unwrap_or_default();
+        // A repository that ignores it all, as one of a home's settings may, has no say.
+        repository.take_if(|it| files.is_empty() && it.top != top && it.ignores(&top));
+        let empty_submodules =
+            Vec::from_iter(files.iter().filter(|it| it.is_dir() && !it.is_symlink()).cloned());
+        let is_there = |path: &Path| path.symlink_metadata().is_ok_and(|found| !found.is_dir());
+        files.retain(|path| is_there(path) && !is_generated(path.strip_prefix(&top).ok(), path));
+        let (folders, mut others) = walk(&top, repository.is_some())?;
+        others.retain(|path| !files.contains(path));
+        let is_worked_in = WORKED_IN.iter().any(|name| top.join(name).exists());
+        let layout = Layout::of(&top, &files, &others);
+        let (lacking, aside): (Vec<_>, Vec<_>) =
+            empty_submodules.into_iter().partition(|it| layout.is_in_package(it));
+        let (mut untracked, mut data): (Vec<_>, Vec<_>) =
+            others.iter().cloned().partition(|path| !is_worked_in || layout.counts(path));
+        data.extend(aside);
+        files.extend(untracked.iter().cloned());
+        untracked.retain(|_| repository.is_some());
+        Ok(Self { top, files, untracked, lacking, data, folders, repository })
+    }
+
+    /// The files that `is_wanted` picks, by their paths from the top. It has no empty folder, since
+    /// a fresh checkout has none.
+    pub fn tree(&self, is_wanted: impl Fn(&Path) -> bool + Sync, add: &AddFile) -> Result<Tree> {
+        let entry = |path: &PathBuf| -> Result<(RelPath, Entry)> {
+            let is_top = *path == self.top;
+            let found = if is_top { path.metadata() } else { path.symlink_metadata() }?;
+            let entry = match found.file_type() {
+                kind if kind.is_symlink() => {
+                    Entry::Link(fs_err::read_link(path)?.display().to_string())
+                }
+                kind if kind.is_file() => {
+                    Entry::File(add(path, found.permissions().mode() & 0o100 != 0)?)
+                }
+                _ => return Err(mlstore_store::Error::SpecialFile(path.clone()).into()),
+            };
+            let name = if is_top { files::name(path).as_ref() } else { self.inner(path) };
+            Ok((RelPath::from_path(name)?, entry))
+        };
+        let wanted = self.files.par_iter().filter(|path| is_wanted(path));
+        let mut tree = Tree::default();
+        for (path, entry) in wanted.map(entry).collect::<Result<Vec<_>>>()? {
+            tree.insert(path, entry)?;
+        }
+        Ok(tree)
+    }
+
+    pub fn hash(&self, is_wanted: impl Fn(&Path) -> bool + Sync) -> Result<Tree> {
+        self.tree(is_wanted, &|path, executable| Ok(Inspector::of_file(path, executable)?))
+    }
+
+    pub fn stage(&self, staging: &Staging) -> Result<Tree> {
+        self.tree(|_| true, &|path, executable| {
+            Ok(staging.add(fs_err::File::open(path)?, executable)?)
+        })
+    }
+
+    pub fn inner<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.top).unwrap_or(path)
+    }
+
+    /// What changes whenever the list of files does.
+    pub fn listed_from(&self) -> Vec<PathBuf> {
+        let with_files = self.files.iter().flat_map(|path| path.ancestors().skip(1));
+        let mut paths = BTreeSet::from_iter(with_files.filter(|it| it.starts_with(&self.top)));
+        let mut others = Vec::from_iter(self.folders.iter().filter(|it| !paths.contains(&***it)));
+        others.sort_by_key(|folder| folder.components().count());
+        paths.extend(others.into_iter().take(WATCHED_FOLDERS).map(PathBuf::as_path));
+        let rules = self.files.iter().chain(&self.data).filter(|path| path.ends_with(".gitignore"));
+        let of_git = self.repository.iter().flat_map(Repository::state_files);
+        paths.into_iter().map(PathBuf::from).chain(rules.cloned()).chain(of_git).collect()
+    }
+
+    /// The first few of `paths`, for a message.
+    pub fn names(&self, paths: &[PathBuf]) -> String {
+        let first = words::quoted(paths.iter().take(5).map(|path| self.inner(path).display()));
+        if paths.len() > 5 { format!("{first} and {} more", paths.len() - 5) } else { first }
+    }
+
+    /// Before they leave this machine.
+    pub fn refuse_untracked(&self) -> Result<()> {
+        if !self.untracked.is_empty() {
+            bail!(
+                "git does not track {} in `{}`, and only what a teammate's clone would have may \
+                 leave this machine", self.names(&self.untracked), self.top.display();
+                "`git add` what belongs to the project, and list the rest in `.gitignore`"
+            );
+        } else if !self.lacking.is_empty() {
+            bail!(
+                "the submodule {} is not checked out", self.names(&self.lacking);
+                "run `git submodule update --init --recursive`"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// What tells a new part of the code from data beside it.
+struct Layout<'a> {
+    top: &'a Path,
+    has_tracked: bool,
+    packages: HashSet<&'a Path>,
+    with_native_code: HashSet<&'a Path>,
+    /// How many untracked files lie in each folder at the top.
+    sizes: HashMap<&'a Path, usize>,
+}
+
+impl<'a> Layout<'a> {
+    fn of(top: &'a Path, tracked: &'a BTreeSet<PathBuf>, others: &'a [PathBuf]) -> Self {
+        let folders_of = |is_mark: fn(&Path) -> bool| {
+            let marks = tracked.iter().chain(others).filter(|path| is_mark(path));
+            marks.filter_map(|path| path.parent()).filter(|folder| *folder != top).collect()
+        };
+        let mut sizes = HashMap::new();
+        others.iter().for_each(|path| *sizes.entry(outermost(top, path)).or_default() += 1);
+        Self {
+            top,
+            has_tracked: !tracked.is_empty(),
+            packages: folders_of(|path| path.ends_with("__init__.py")),
+            with_native_code: folders_of(kinds::is_compiled),
+            sizes,
+        }
+    }
+
+    fn is_in_package(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.packages.contains(above))
+    }
+
+    /// For a file that git neither tracks nor ignores.
+    fn counts(&self, path: &Path) -> bool {
+        let folder = path.parent().unwrap_or(path);
+        if path.strip_prefix(self.top).ok().and_then(Path::to_str).is_none() {
+            false
+        } else if kinds::is_code(path) {
+            true
+        } else if kinds::is_secret(path) || kinds::is_data(path) {
+            false
+        } else if self.with_native_code.contains(folder) || self.is_in_package(path) {
+            true
+        } else if self.has_tracked {
+            folder == self.top && kinds::is_description(path)
+        } else {
+            self.sizes[outermost(self.top, path)] <= MOST_LOOSE_FILES
+        }
+    }
+}
+
+fn outermost<'a>(top: &Path, path: &'a Path) -> &'a Path {
+    path.ancestors().find(|above| above.parent() == Some(top)).unwrap_or(path)
+}
+
+/// The folders, and the files and links, that git does not ignore. The user's own rules count
+/// here, as they do for `git status`, so a checkout that looks clean has only tracked files.
+fn walk(top: &Path, is_in_repository: bool) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let is_wanted = |item: &ignore::DirEntry| {
-        let name = files::name(item.path());
+        let path = item.path();
         // A virtual environment and a tool's cache say what they are.
-        let has = |mark| item.path().join(mark).exists();
-        let is_generated = item.file_type().is_some_and(|kind| kind.is_dir())
-            && (name.ends_with(".egg-info") || has("pyvenv.cfg") || has("CACHEDIR.TAG"));
-        !NEVER_SOURCES.contains(&name) && !is_generated && !is_manifest_lock(item.path())
+        let has = |mark| path.join(mark).exists();
+        let is_made = item.file_type().is_some_and(|kind| match kind.is_dir() {
+            true => has("pyvenv.cfg") || has("CACHEDIR.TAG") || has("CMakeCache.txt"),
+            false if kind.is_symlink() => is_link_to_build(path),
+            false => !kind.is_file(),
+        });
+        !is_made && !is_generated(path.file_name().map(Path::new), path)
     };
     let items = ignore::WalkBuilder::new(top)
         .hidden(false)
         .ignore(false)
         .require_git(is_in_repository)
         .parents(is_in_repository)
+        .git_global(is_in_repository)
         .filter_entry(is_wanted)
-        .sort_by_file_name(Ord::cmp)
         .build();
-    items.map(|item| Ok(item?.into_path())).collect()
+    let (mut folders, mut others) = (Vec::new(), Vec::new());
+    for item in items {
+        let item = match item {
+            // Such as a database's, which a container has written.
+            Err(error) if error.io_error().is_some() && error.depth() > Some(0) => continue,
+            item => item?,
+        };
+        let is_folder = item.file_type().is_some_and(|kind| kind.is_dir());
+        if is_folder { &mut folders } else { &mut others }.push(item.into_path());
+    }
+    others.sort();
+    Ok((folders, others))
 }
 
-/// Whether `file` is among the sources below `top`.
-pub fn includes(top: &Path, file: &Path) -> Result<bool> {
-    Ok(walk(top)?.contains(&fs_err::canonicalize(file)?))
+/// `inner` is the end of `path` whose names count.
+fn is_generated(inner: Option<&Path>, path: &Path) -> bool {
+    let mut names = inner.into_iter().flatten().filter_map(|name| name.to_str());
+    names.any(|name| NEVER_SOURCES.contains(&name) || name.ends_with(".egg-info"))
+        || is_manifest_lock(path)
 }
 
 /// Whether it is the `VERSION.lock` beside a manifest. That records keys, so it cannot be in one.
 fn is_manifest_lock(path: &Path) -> bool {
     // By its content, since `Cargo.lock` lies beside a `Cargo.toml` too.
-    has_ending(path, &["lock"])
+    path.extension().is_some_and(|ending| ending == "lock")
         && path.with_extension("toml").is_file()
         && path.is_file()
         && std::fs::read(path).is_ok_and(|bytes| bytes.starts_with(LockFile::HEADER.as_bytes()))
 }
 
-fn has_ending(path: &Path, endings: &[&str]) -> bool {
-    let ending = path.extension().and_then(|ending| ending.to_str());
-    ending.is_some_and(|ending| endings.contains(&&*ending.to_lowercase()))
-}
-
-pub fn is_compiled(path: &Path) -> bool {
-    has_ending(path, &COMPILED_ENDINGS)
-}
-
-/// Whether a Python package that is installed editable must be built again when this file changes.
-fn is_build_input(path: &Path) -> bool {
-    is_compiled(path)
-        || has_ending(path, &BUILD_ENDINGS)
-        || BUILD_FILES.contains(&files::name(path))
-}
-
-/// The paths on which the hash of the files below `top` depends.
-pub fn inputs(top: &Path, editable: bool) -> Result<Vec<PathBuf>> {
-    let mut paths = walk(top)?;
-    paths.retain(|path| !editable || is_build_input(path));
-    Ok(paths)
-}
-
-pub fn digest(top: &Path, editable: bool) -> Result<Digest> {
-    Ok(list(top, editable)?.digest())
-}
-
-/// The `inputs`, with their hashes.
-pub fn list(top: &Path, editable: bool) -> Result<Tree> {
-    let inspect = |path: &Path, executable| Ok(Inspector::of_file(path, executable)?);
-    tree_of(top, &inputs(top, editable)?, &inspect)
-}
-
-type AddFile<'a> = dyn Fn(&Path, bool) -> Result<Blob> + Sync + 'a;
-
-/// It has no empty folder, since a fresh checkout has none.
-fn tree_of(top: &Path, paths: &[PathBuf], add: &AddFile) -> Result<Tree> {
-    let entry = |path: &PathBuf| -> Result<Option<(RelPath, Entry)>> {
-        let found = if path == top { path.metadata() } else { path.symlink_metadata() }?;
-        let entry = match found.file_type() {
-            kind if kind.is_dir() => return Ok(None),
-            kind if kind.is_symlink() => {
-                Entry::Link(fs_err::read_link(path)?.display().to_string())
-            }
-            kind if kind.is_file() => {
-                Entry::File(add(path, found.permissions().mode() & 0o100 != 0)?)
-            }
-            _ => return Err(mlstore_store::Error::SpecialFile(path.clone()).into()),
-        };
-        let name = if path == top { files::name(path).as_ref() } else { path.strip_prefix(top)? };
-        Ok(Some((RelPath::from_path(name)?, entry)))
-    };
-    let mut tree = Tree::default();
-    for (path, entry) in
-        paths.par_iter().map(entry).collect::<Result<Vec<_>>>()?.into_iter().flatten()
-    {
-        tree.insert(path, entry)?;
-    }
-    Ok(tree)
+/// Whether it is a link with which mlstore shows a built file in an editable package's folder.
+pub fn is_link_to_build(path: &Path) -> bool {
+    std::fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains(LINK_MARK))
 }
 
 /// The folder or file that `path`, as a source has it, names.
@@ -138,101 +280,24 @@ pub fn locate(project: &Path, path: &str) -> Result<PathBuf> {
         fs_err::canonicalize(&place).ok().context(|| format!("the project has no `{path}`"))?;
     // Otherwise a project could take any of the user's files into a package that is then pushed.
     let is_distribution = real.extension().is_some_and(|ending| ending == "whl")
-        || ["pyproject.toml", "setup.py"].iter().any(|name| real.join(name).exists());
+        || [".git", "pyproject.toml", "setup.py"].iter().any(|name| real.join(name).exists());
     if !real.starts_with(fs_err::canonicalize(project)?) && !is_distribution {
         bail!("`{path}` leads outside the project"; "copy it into the project");
     }
     Ok(place)
 }
 
-/// Gives each recipe that is made from the files of the project in `folder` their hash.
-pub fn attach(lock: &mut LockFile, folder: Option<&Path>) -> Result<()> {
-    for recipe in lock.recipes_mut().iter_mut().filter(|recipe| recipe.reads_project()) {
-        let Some(folder) = folder else {
-            bail!(
-                "`{}` is made from a project's files, and there is no project here", recipe.spec;
-                "run `mlstore init` in the folder that has them"
-            );
-        };
-        let mut found = ProjectFiles { folder: folder.into(), ..ProjectFiles::default() };
-        for (path, editable) in recipe.project_paths() {
-            let top = locate(folder, path)?;
-            found.digests.insert(path.into(), digest(&top, editable)?);
-        }
-        let takes_version_from_git =
-            recipe.manifest.export.wheel.is_some() && recipe.spec.version == "0";
-        if let Some(build) = recipe.manifest.build.as_mut().filter(|_| takes_version_from_git) {
-            build.pretend_version(&last_tag(folder).unwrap_or("0".into()))?;
-        }
-        recipe.project = Some(found);
-    }
-    Ok(())
-}
-
-/// The version that git's last tag stands for.
-fn last_tag(folder: &Path) -> Option<String> {
-    let arguments = ["-C", folder.to_str()?, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*"];
-    let tag = host::ask("git", &arguments)?;
-    Some(tag.trim_start_matches(|c: char| !c.is_ascii_digit()).into())
-}
-
-/// The files of the source, as they were when the key was made.
-pub fn stage(recipe: &Recipe, source: &Source, staging: &Staging) -> Result<(PathBuf, Tree)> {
-    let (Location::Project { path, editable }, Some(found)) = (&source.location, &recipe.project)
-    else {
-        bail!("`{}` needs the files of its project", recipe.spec; "build it in that project");
+#[test]
+fn untracked_code_counts_and_data_beside_it_does_not() {
+    let top = Path::new("/p");
+    let counted = |tracked: &[&str], others: &[&str]| {
+        let tracked = tracked.iter().map(|name| top.join(name)).collect();
+        let paths = Vec::from_iter(others.iter().map(|name| top.join(name)));
+        let layout = Layout::of(top, &tracked, &paths);
+        Vec::from_iter(others.iter().copied().filter(|it| layout.counts(&top.join(it)))).join(" ")
     };
-    let (top, paths) = if found.is_copy {
-        list_copy(&found.folder.join(folder_of_copy(path)))?
-    } else {
-        let top = locate(&found.folder, path)?;
-        (top.clone(), walk(&top)?)
-    };
-    let tree = stage_paths(&top, &paths, staging)?;
-    let now = if *editable { digest(&top, true)? } else { tree.digest() };
-    if found.digests.get(path) != Some(&now) {
-        bail!(
-            "`{}` changed since the key of `{}` was made", top.display(), recipe.spec;
-            "try again"
-        );
-    }
-    Ok((top, tree))
-}
-
-pub fn stage_all(top: &Path, staging: &Staging) -> Result<Tree> {
-    stage_paths(top, &walk(top)?, staging)
-}
-
-fn stage_paths(top: &Path, paths: &[PathBuf], staging: &Staging) -> Result<Tree> {
-    let add = |path: &Path, executable| Ok(staging.add(fs_err::File::open(path)?, executable)?);
-    tree_of(top, paths, &add)
-}
-
-/// What a builder needs of the project: each item's name in the copy, and its place here.
-pub fn to_copy(recipe: &Recipe) -> Result<Vec<(PathBuf, PathBuf)>> {
-    let Some(project) = &recipe.project else { return Ok(Vec::new()) };
-    let mut items = Vec::new();
-    // An editable package is never built elsewhere.
-    for (path, _) in recipe.project_paths().filter(|(_, editable)| !editable) {
-        let top = locate(&project.folder, path)?;
-        let copy = folder_of_copy(path).join(top.file_name().unwrap_or("top".as_ref()));
-        // The top may be a link, and stands for what that leads to.
-        items.push((copy.clone(), fs_err::canonicalize(&top)?));
-        for place in walk(&top)?.into_iter().filter(|place| *place != top) {
-            items.push((copy.join(place.strip_prefix(&top)?), place));
-        }
-    }
-    Ok(items)
-}
-
-/// It holds one item, the source's top. It is not named by `path`, which may start with `..`.
-fn folder_of_copy(path: &str) -> PathBuf {
-    Digest::of(path).short().into()
-}
-
-/// The top and all its paths. The sender has chosen them, so this machine's git has no say.
-fn list_copy(folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
-    let top = files::list(folder)?.pop().context(|| "the project's files were not sent")?;
-    let paths = walkdir::WalkDir::new(&top).into_iter().map(|item| Ok(item?.into_path()));
-    Ok((top, paths.collect::<Result<_>>()?))
+    let new = ["a/page.html", "a/run.log", "c/table.txt", "data/x.jpg", "new.c", "notes", ".env"];
+    assert_eq!(counted(&["a/__init__.py", "c/a.c"], &new), "a/page.html c/table.txt new.c");
+    assert_eq!(counted(&[], &new), "a/page.html c/table.txt data/x.jpg new.c notes");
+    assert_eq!(counted(&[], &["data/x.jpg"; MOST_LOOSE_FILES + 1]), "");
 }

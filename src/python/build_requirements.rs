@@ -4,13 +4,14 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Entry, Staging, Tree};
 
 use super::packages::sdist_template;
-use super::places::Places;
+use super::places::{Places, outer_top};
 use super::solve::{Problem, Solver, read_answer};
 use super::uv::Question;
 use crate::archive::Unpacker;
 use crate::error::{Result, WithContext};
-use crate::model::{Manifest, PinOrigin, PythonPin, Revision, SdistPins};
-use crate::project::{PyProject, sources as project_sources};
+use crate::model::{Manifest, PinOrigin, PythonPin, Requirement, Revision, SdistPins};
+use crate::paths::relative;
+use crate::project::{BuildFiles, PyProject, Sources, file_kinds};
 
 /// Asks the build back end what it needs beyond what the sdist declares.
 const ASK_BACK_END: &str = r#"uv venv --quiet --python "$(command -v python3)" tools
@@ -18,6 +19,19 @@ uv pip install --quiet --python tools --requirements wanted.txt
 exec tools/bin/python -c 'import build, sys
 asked = build.ProjectBuilder(sys.argv[1]).get_requires_for_build("wheel")
 open("asked.txt", "w").write("\n".join(sorted(asked)))' "$@""#;
+
+/// The sources of a distribution that is built.
+struct Unpacked {
+    tree: Tree,
+    /// The folder in `tree` that it is built in.
+    inner: String,
+    /// Where `tree` lies, from the project, if that is above the distribution's folder.
+    top: Option<String>,
+}
+
+fn is_own_code(pin: &PythonPin) -> bool {
+    matches!(pin.origin, PinOrigin::Folder { .. } | PinOrigin::Git(_))
+}
 
 impl Solver<'_> {
     pub(super) fn build_requirements(
@@ -27,8 +41,18 @@ impl Solver<'_> {
     ) -> Result<SdistPins> {
         let Problem { recipe, provided, earlier, .. } = self.problem;
         let staging = self.store.stage()?;
-        let tree = self.sources_of(sdist, &staging)?;
-        let mut pins = self.compilers_for(sdist, &tree);
+        let Unpacked { tree, inner, top } = self.sources_of(sdist, &staging)?;
+        let read = |name: &str| match tree.resolve(&format!("{inner}/{name}")) {
+            Some((_, Entry::File(blob))) => staging.read(blob).ok(),
+            _ => None,
+        };
+        let declared = read("pyproject.toml").map(|text| PyProject::build_requirements(&text));
+        let declared = declared.transpose()?.unwrap_or_default();
+        let build_files = BuildFiles::of(read);
+        let mut pins =
+            SdistPins { top, ..self.compilers_for(sdist, &tree, &build_files, &declared)? };
+        // A published sdist has its version and its files settled.
+        pins.git = is_own_code(sdist) && build_files.asks_git();
         if pins.rust {
             self.pin_crates(sdist, &tree, &staging, &mut pins)?;
         }
@@ -38,7 +62,8 @@ impl Solver<'_> {
         let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
         let ours = template.python.requirements.iter().chain(extra);
         let mut wanted: Vec<_> = ours.map(ToString::to_string).collect();
-        wanted.extend(self.declared_and_asked(sdist, &tree, &staging, &template, &wanted)?);
+        wanted.extend(declared);
+        wanted.extend(self.asked(sdist, (&tree, &inner), &staging, &template, &wanted)?);
 
         // It is compiled against the versions that it will run with, if it accepts them.
         let is_from_index = |pin: &&PythonPin| pin.is_wheel() && pin.is_from_index();
@@ -64,63 +89,68 @@ impl Solver<'_> {
     }
 
     /// Pins with no requirements yet, which say what compilers its build gets.
-    fn compilers_for(&self, sdist: &PythonPin, tree: &Tree) -> SdistPins {
-        let Problem { recipe, earlier, .. } = self.problem;
-        let name = &sdist.name;
-        if recipe.manifest.python.sdist.get(name).is_some_and(|settings| settings.pure) {
-            return SdistPins { pure: true, ..SdistPins::default() };
-        }
-        let paths = || tree.files().map(|(path, _)| path);
-        let code = paths().find(|path| project_sources::is_compiled(path.as_ref()));
-        let is_folder = matches!(sdist.origin, PinOrigin::Folder { .. });
-        let had_compiler = earlier.sdist.get(name).is_some_and(|pins| !pins.pure);
-        // A repository often has native code that is no part of its Python package.
-        if let Some(path) = code.filter(|_| is_folder && !had_compiler) {
-            self.downloader.reporter.note(&format!(
-                "the build of {name} gets a compiler for {}, because of `{path}`; if it compiles \
-                 nothing, set `pure = true` under `[python.sdist.{name}]`",
-                recipe.spec.platform
-            ));
-        }
-        let is_published = !is_folder && !matches!(sdist.origin, PinOrigin::Git(_));
-        SdistPins {
-            rust: paths().any(|path| path.file_name() == "Cargo.toml"),
-            pure: !is_published && code.is_none(),
-            ..SdistPins::default()
-        }
-    }
-
-    fn sources_of(&self, pin: &PythonPin, staging: &Staging) -> Result<Tree> {
-        if let PinOrigin::Folder { path, .. } = &pin.origin {
-            let project = self.problem.recipe.folder.clone().unwrap_or_default();
-            return project_sources::stage_all(&project_sources::locate(&project, path)?, staging);
-        }
-        let download = pin.download().context(|| "it has no address")?;
-        let file = self.downloader.fetch(&download, None)?;
-        Unpacker::unpack(&file, &download.name, staging, 1, &|_| true)?
-            .context(|| "it is no archive")
-    }
-
-    /// What its `pyproject.toml` declares, and what its back end then asks for.
-    fn declared_and_asked(
+    fn compilers_for(
         &self,
         sdist: &PythonPin,
         tree: &Tree,
+        build_files: &BuildFiles,
+        declared: &[String],
+    ) -> Result<SdistPins> {
+        let recipe = self.problem.recipe;
+        let pure = SdistPins { pure: true, ..SdistPins::default() };
+        let template =
+            sdist_template(self.catalogue, recipe.spec.platform, &pure, Revision::NEWEST)?;
+        let compiles_nothing = |text: &String| {
+            let listed = &template.python.constraints;
+            text.parse()
+                .is_ok_and(|it: Requirement| listed.iter().any(|other| other.name == it.name))
+        };
+        let paths = || tree.files().map(|(path, _)| path);
+        // A repository often has native code that is no part of its Python package.
+        let may_compile = paths().any(|path| file_kinds::is_compiled(path.as_ref()))
+            && (build_files.has_own_steps() || !declared.iter().all(compiles_nothing));
+        let is_set = recipe.manifest.python.sdist.get(&sdist.name).is_some_and(|it| it.pure);
+        if is_set || is_own_code(sdist) && !may_compile {
+            return Ok(pure);
+        }
+        let rust = paths().any(|path| path.file_name() == "Cargo.toml");
+        Ok(SdistPins { rust, ..SdistPins::default() })
+    }
+
+    fn sources_of(&self, pin: &PythonPin, staging: &Staging) -> Result<Unpacked> {
+        let mut inner = ".".to_string();
+        if let PinOrigin::Folder { path, .. } = &pin.origin {
+            let project = self.problem.recipe.folder.clone().unwrap_or_default();
+            let mut sources = Sources::in_project(&project, path)?;
+            let outer = outer_top(&sources, BuildFiles::in_folder(&sources.top).asks_git());
+            if let Some(outer) = &outer {
+                inner = relative(outer, &sources.top);
+                sources = Sources::at(outer)?;
+            }
+            let project = fs_err::canonicalize(project)?;
+            let top = outer.map(|outer| relative(&project, &outer));
+            return Ok(Unpacked { tree: sources.stage(staging)?, inner, top });
+        } else if let PinOrigin::Git(git) = &pin.origin {
+            inner = git.folder.clone();
+        }
+        let download = pin.download().context(|| "it has no address")?;
+        let file = self.downloader.fetch(&download, None)?;
+        let tree = Unpacker::unpack(&file, &download.name, staging, 1, &|_| true)?;
+        Ok(Unpacked { tree: tree.context(|| "it is no archive")?, inner, top: None })
+    }
+
+    /// What its back end asks for, once it has what is `wanted`.
+    fn asked(
+        &self,
+        sdist: &PythonPin,
+        (tree, inner): (&Tree, &str),
         staging: &Staging,
         template: &Manifest,
-        ours: &[String],
+        wanted: &[String],
     ) -> Result<Vec<String>> {
-        let inner = match &sdist.origin {
-            PinOrigin::Git(git) => git.folder.as_str(),
-            _ => ".",
-        };
-        let mut declared = match tree.resolve(&format!("{inner}/pyproject.toml")) {
-            Some((_, Entry::File(blob))) => PyProject::build_requirements(&staging.read(blob)?)?,
-            _ => Vec::new(),
-        };
         let (mut run, folder, _) = self.start_run(ASK_BACK_END)?;
         staging.check_out(tree, &folder.join("sdist"), PLACEHOLDER)?;
-        fs_err::write(folder.join("wanted.txt"), [ours, &declared].concat().join("\n"))?;
+        fs_err::write(folder.join("wanted.txt"), wanted.join("\n"))?;
         let python = &self.problem.recipe.manifest.python;
         let mut script = template.build.clone().unwrap_or_default();
         if let Some(settings) = python.sdist.get(&sdist.name) {
@@ -132,7 +162,9 @@ impl Solver<'_> {
         run.env.extend(day.map(|day| ("UV_EXCLUDE_NEWER".into(), format!("{day}T23:59:59Z"))));
         run.arguments.push(format!("sdist/{inner}"));
         match self.uv.run(run)? {
-            Ok(()) => declared.extend(read_answer(&folder, "asked.txt")?.lines().map(String::from)),
+            Ok(()) => {
+                return Ok(read_answer(&folder, "asked.txt")?.lines().map(String::from).collect());
+            }
             Err(output) => self.downloader.reporter.warn(&format!(
                 "the build back end of {} could not say what it needs, so only what is declared is \
                  locked\n  | {}\nhint: it may be too old for this Python; if it only lacks a \
@@ -142,7 +174,7 @@ impl Solver<'_> {
                 sdist.name,
             )),
         }
-        Ok(declared)
+        Ok(Vec::new())
     }
 }
 

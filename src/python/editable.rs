@@ -1,84 +1,222 @@
 //! Installing a wheel so that its code is read from the folder that it was built from.
 //!
-//! The wheel is an ordinary one, so this works with any build back end, and the build writes
-//! nothing into the project. What the folder lacks, such as compiled modules, stays in the store.
+//! The wheel is an ordinary one, so this works with any build back end. Its package keeps only what
+//! the build has made, and a note of where the rest lies.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Entry, PrefixName, Staging};
+use mlstore_store::{Entry, Record, RelPath, Staging, Store, Tree};
 
 use super::wheel::Files;
 use crate::error::Result;
 use crate::model::Distribution;
-use crate::project::sources as project_sources;
+use crate::paths::{relative, without_dots};
+use crate::project::LINK_MARK;
 
 const FINDER: &str = include_str!("mlstore_editable.py");
+/// It lies beside the wheel's folder, and holds `Origins`.
+const ORIGINS: &str = "mlstore-editable.json";
 
-pub struct Editable<'a> {
-    pub name: &'a Distribution,
-    pub folder: &'a Path,
-    pub site_packages: &'a str,
-    /// The prefix that it is installed in.
-    pub prefix: &'a PrefixName,
+/// A path in the wheel → the folder or file of the sources that it comes from. Most are at the
+/// wheel's top. One below another is for what a build has copied in from elsewhere.
+type Origins = BTreeMap<String, String>;
+
+/// Takes out of the built `tree` what its `sources` have. The wheel lies in the folder `wheel`.
+pub fn keep_only_built(
+    tree: &mut Tree,
+    wheel: &str,
+    sources: &Tree,
+    staging: &Staging,
+) -> Result<()> {
+    let origins = origins(tree, wheel, sources);
+    let is_copy = |(path, inner): &(&RelPath, &str)| {
+        // By this copy, Python tells whether a module that is compiled from Python is current.
+        let is_compiled = path.as_str().strip_suffix("py").is_some_and(|stem| {
+            let siblings = tree.under(path.as_str().rsplit_once('/').map_or("", |it| it.0));
+            siblings.map(|it| it.0.as_str()).any(|it| it.starts_with(stem) && it.ends_with(".so"))
+        });
+        !is_compiled && place_of(inner, &origins).is_some_and(|it| sources.resolve(&it).is_some())
+    };
+    for path in Vec::from_iter(installed(tree, wheel).filter(is_copy).map(|it| it.0.clone())) {
+        tree.remove(&path);
+    }
+    // An empty folder would be taken for a namespace package.
+    let is_empty = |path: &&RelPath| tree.under(path.as_str()).all(|(_, it)| *it == Entry::Folder);
+    let folders = tree.iter().filter(|(_, entry)| **entry == Entry::Folder).map(|(path, _)| path);
+    for folder in Vec::from_iter(folders.filter(is_empty).cloned()) {
+        tree.remove(&folder);
+    }
+    let note = staging.add_bytes(&serde_json::to_vec(&origins)?, false)?;
+    Ok(tree.insert(ORIGINS.parse()?, Entry::File(note)).map(drop)?)
 }
 
-impl Editable<'_> {
-    /// Takes out of `files` what the folder has, and points Python there. Returns the packages that
-    /// were not found in the folder.
-    pub fn redirect(&self, files: &mut Files, staging: &Staging) -> Result<BTreeSet<String>> {
-        let site_packages = self.site_packages;
-        let sources: BTreeSet<_> = project_sources::walk(self.folder)?.into_iter().collect();
-        let mut by_top = BTreeMap::<_, Vec<_>>::new();
-        for inner in files.keys().filter_map(|path| path.below(site_packages)) {
-            let top = inner.split('/').next().unwrap_or(inner);
-            if !top.ends_with(".dist-info") && !top.ends_with(".pth") {
-                by_top.entry(top.to_string()).or_default().push(inner.to_string());
+/// The wheel's files that go to `site-packages`, each also with its path there.
+fn installed<'a>(tree: &'a Tree, wheel: &'a str) -> impl Iterator<Item = (&'a RelPath, &'a str)> {
+    let is_code = |inner: &&str| !inner.contains(".dist-info/") && !inner.contains(".data/");
+    tree.files().filter_map(move |(path, _)| Some((path, path.below(wheel).filter(is_code)?)))
+}
+
+/// `a`, `a/b` and `a/b/c`, for `a/b/c`.
+fn starts(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    path.match_indices('/').map(|(at, _)| &path[..at]).chain([path])
+}
+
+/// Where a path of the wheel belongs among the sources.
+fn place_of(inner: &str, origins: &Origins) -> Option<String> {
+    starts(inner).rev().find_map(|start| Some(origins.get(start)?.clone() + &inner[start.len()..]))
+}
+
+fn origins(tree: &Tree, wheel: &str, sources: &Tree) -> Origins {
+    let modules = installed(tree, wheel).filter(|(_, inner)| inner.ends_with(".py"));
+    let tops = modules.filter_map(|(path, inner)| Some((path, inner, starts(inner).next()?)));
+    let mut origins = vote(tops, tree, sources);
+    let lacks =
+        |start: &&str| place_of(start, &origins).is_some_and(|it| sources.resolve(&it).is_none());
+    let others = installed(tree, wheel)
+        .filter_map(|(path, inner)| Some((path, inner, starts(inner).find(lacks)?)));
+    origins.append(&mut vote(others, tree, sources));
+    origins
+}
+
+/// For the start of each file's path, the place that has most of its files, byte for byte.
+fn vote<'a>(
+    files: impl Iterator<Item = (&'a RelPath, &'a str, &'a str)>,
+    tree: &Tree,
+    sources: &Tree,
+) -> Origins {
+    let mut by_content = BTreeMap::<_, Vec<_>>::new();
+    sources.files().for_each(|(path, blob)| by_content.entry(blob.digest).or_default().push(path));
+    let is_namesake =
+        |place: &str, start| Path::new(place).file_name() == Path::new(start).file_name();
+    let mut votes = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for (path, inner, start) in files {
+        let Some(Entry::File(blob)) = tree.get(path.as_str()) else { continue };
+        let rest = &inner[start.len()..];
+        for source in by_content.get(&blob.digest).into_iter().flatten() {
+            let is_at_top = rest.strip_prefix('/') == Some(source.as_str());
+            let place = if is_at_top { Some(".") } else { source.as_str().strip_suffix(rest) };
+            // An empty file tells nothing of a folder with another name.
+            if let Some(place) = place.filter(|it| blob.size > 0 || is_namesake(it, start)) {
+                *votes.entry(start).or_default().entry(place).or_default() += 1;
             }
         }
-        let stem = format!("{site_packages}/__editable__.{}", self.name);
-        let mut roots = BTreeSet::new();
-        let mut lost = BTreeSet::new();
-        for (top, paths) in by_top {
-            let Some(root) = root_of(&top, &paths, &sources) else {
-                lost.extend(paths.iter().any(|path| path.ends_with(".py")).then_some(top));
-                continue;
-            };
-            for inner in paths {
-                let entry = files.remove(format!("{site_packages}/{inner}").as_str());
-                if let Some(entry) = entry.filter(|_| !sources.contains(&root.join(&inner))) {
-                    files.insert(format!("{stem}/{inner}").parse()?, entry);
+    }
+    let best = |(start, places): (&'a str, BTreeMap<&str, usize>)| {
+        let rank = |(place, count): &(&str, usize)| {
+            let is_aside = ["test", "doc", "example"].iter().any(|it| place.starts_with(it));
+            let height = std::cmp::Reverse(place.matches('/').count());
+            (*count, is_namesake(place, start), !is_aside, height, place.starts_with("src/"))
+        };
+        Some((start.into(), places.into_iter().max_by_key(rank)?.0.into()))
+    };
+    votes.into_iter().filter_map(best).collect()
+}
+
+/// An editable package in the store.
+pub struct Editable<'a> {
+    record: &'a Record,
+    tree: Tree,
+    wheel: &'a str,
+    folder: &'a Path,
+    origins: Origins,
+}
+
+impl<'a> Editable<'a> {
+    /// `folder` has its sources.
+    pub fn open(record: &'a Record, folder: &'a Path, store: &Store) -> Result<Self> {
+        let note = fs_err::read(store.prefix(&record.prefix).join(ORIGINS))?;
+        let wheel = record.exports.python.wheel.as_deref().unwrap_or_default();
+        let (tree, origins) = (store.tree(&record.tree)?, serde_json::from_slice(&note)?);
+        Ok(Self { record, tree, wheel, folder, origins })
+    }
+
+    fn whole(&self, place: &str) -> PathBuf {
+        without_dots(&self.folder.join(place))
+    }
+
+    /// Takes out of `files` the packages that the folder has, and points Python there.
+    pub(super) fn redirect(
+        &self,
+        name: &Distribution,
+        files: &mut Files,
+        site_packages: &str,
+        staging: &Staging,
+    ) -> Result<()> {
+        let top_of =
+            |path: &'_ RelPath| Some(path.below(site_packages)?.split('/').next()?.to_string());
+        files.retain(|path, _| top_of(path).is_none_or(|top| !self.origins.contains_key(&top)));
+        let mut lines = BTreeSet::new();
+        for (top, place) in self.origins.iter().filter(|(start, _)| !start.contains('/')) {
+            let place = self.whole(place);
+            match place.parent().filter(|_| place.ends_with(top)) {
+                Some(root) => drop(lines.insert(path_line(root))),
+                None => {
+                    let link = Entry::Link(place.display().to_string());
+                    files.insert(format!("{site_packages}/{top}").parse()?, link);
                 }
             }
-            roots.insert(root);
         }
-        let mut lines: String = roots.iter().map(|root| format!("{}\n", root.display())).collect();
-        if files.keys().any(|path| path.below(&stem).is_some()) {
-            let code = FINDER.replace("@BUILT@", &format!("{PLACEHOLDER}/{}/{stem}", self.prefix));
-            lines += &format!("import sys; exec({}, {{}})\n", serde_json::to_string(&code)?);
+        let mut text = String::from_iter(lines);
+        if installed(&self.tree, self.wheel).next().is_some() {
+            let built = format!("{PLACEHOLDER}/{}/{}", self.record.prefix, self.wheel);
+            let code = serde_json::to_string(&FINDER.replace("@BUILT@", &built))?;
+            text += &format!("import sys; exec({code}, {{}})\n");
         }
-        let blob = staging.add_bytes(lines.as_bytes(), false)?;
-        files.insert(format!("{stem}.pth").parse()?, Entry::File(blob));
-        Ok(lost)
+        let path = format!("{site_packages}/__editable__.{name}.pth").parse()?;
+        files.insert(path, Entry::File(staging.add_bytes(text.as_bytes(), false)?));
+        Ok(())
+    }
+
+    /// The links that show in the folder all that the wheel has: each one's place and its target.
+    pub fn links(&self, store: &Store) -> Vec<(PathBuf, PathBuf)> {
+        let prefix = store.prefix(&self.record.prefix).display().to_string();
+        let built = installed(&self.tree, self.wheel).filter_map(|(path, inner)| {
+            Some((
+                self.whole(&place_of(inner, &self.origins)?),
+                format!("{prefix}{LINK_MARK}{path}"),
+            ))
+        });
+        let copied = self.origins.iter().filter_map(|(start, place)| {
+            let (above, name) = start.rsplit_once('/')?;
+            let folder = self.whole(&place_of(above, &self.origins)?);
+            Some((
+                folder.join(name),
+                format!(".{LINK_MARK}{}", relative(&folder, &self.whole(place))),
+            ))
+        });
+        built.chain(copied).map(|(link, target)| (link, target.into())).collect()
     }
 }
 
-/// The folder that has most of `paths`, which all start with `top`. Of two, the higher one.
-fn root_of(top: &str, paths: &[String], sources: &BTreeSet<PathBuf>) -> Option<PathBuf> {
-    let roots =
-        sources.iter().skip(1).filter(|path| path.ends_with(top)).filter_map(|path| path.parent());
-    let count =
-        |root: &Path| paths.iter().filter(|path| sources.contains(&root.join(path))).count();
-    let score = |root: &&Path| (count(root), std::cmp::Reverse(root.components().count()));
-    roots.filter(|root| count(root) > 0).max_by_key(score).map(PathBuf::from)
+/// The line of a `.pth` file that adds `folder` to Python's path. Editors read only plain ones.
+fn path_line(folder: &Path) -> String {
+    match folder.to_str().filter(|text| text.bytes().all(|it| it.is_ascii_graphic())) {
+        Some(plain) => format!("{plain}\n"),
+        None => {
+            let bytes = hex::encode(folder.as_os_str().as_bytes());
+            format!("import os, sys; sys.path.append(os.fsdecode(bytes.fromhex('{bytes}')))\n")
+        }
+    }
 }
 
 #[test]
-fn the_root_is_the_folder_that_has_the_wheels_files() {
+fn a_package_is_found_by_its_content_under_any_name() {
+    let tree = |files: &[(&str, &str)]| {
+        let mut tree = Tree::default();
+        for (path, text) in files {
+            let mut content = mlstore_store::relocate::Inspector::default();
+            content.update(text.as_bytes());
+            tree.insert(path.parse().unwrap(), Entry::File(content.finish(false))).unwrap();
+        }
+        tree
+    };
+    let built =
+        [("w/a/__init__.py", ""), ("w/a/x/y", "y"), ("w/b/c.py", "c"), ("w/z/__init__.py", "")];
     let sources =
-        ["/a", "/a/docs/a", "/a/src/a", "/a/src/a/b.py", "/a/tests/old/a", "/a/tests/old/a/b.py"];
-    let sources = sources.map(PathBuf::from).into();
-    assert_eq!(root_of("a", &["a/b.py".into(), "a/c.so".into()], &sources), Some("/a/src".into()));
-    assert_eq!(root_of("a", &["a/other.py".into()], &sources), None);
+        [("tests/a/__init__.py", ""), ("src/a/__init__.py", ""), ("lib/c.py", "c"), ("d/y", "y")];
+    let found = origins(&tree(&built), "w", &tree(&sources));
+    assert_eq!(format!("{found:?}"), r#"{"a": "src/a", "a/x": "d", "b": "lib"}"#);
 }

@@ -79,7 +79,7 @@ impl<'a> Indexes<'a> {
         if self.downloader.settings.offline && (needs_public_index || used.iter().any(is_remote)) {
             bail!(
                 "they are not locked yet, and mlstore is offline";
-                "run `mlstore lock` with a network"
+                "run this once with a network"
             );
         }
         for index in used {

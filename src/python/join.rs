@@ -67,7 +67,6 @@ struct Placed {
     version: String,
     /// An error counts only if the wheel is used.
     files: Result<Files>,
-    warnings: Vec<String>,
 }
 
 struct Drafted {
@@ -244,7 +243,7 @@ impl<'a> Joining<'a> {
         let mut clashes = Clashes::default();
         let placed = self.wheels.par_iter().map(|record| self.place(record, draft));
         for (record, placed) in self.wheels.iter().zip(placed.collect::<Result<Vec<_>>>()?) {
-            let Placed { name, version, files, warnings } = placed;
+            let Placed { name, version, files } = placed;
             if let Some(first) = installed.get(&name) {
                 draft.warnings.extend((*first != version).then(|| {
                     format!(
@@ -254,7 +253,6 @@ impl<'a> Joining<'a> {
                 }));
                 continue;
             }
-            draft.warnings.extend(warnings);
             for (path, entry) in files? {
                 match (draft.tree.get(path.as_str()), draft.owners.get(&path)) {
                     (Some(first), Some((winner, _))) if *first != entry => {
@@ -280,11 +278,10 @@ impl<'a> Joining<'a> {
         };
         let (name, version) =
             wheel.identity().context(|| format!("`{}` is no wheel", record.spec))?;
-        let mut warnings = Vec::new();
         let files = self
-            .files_of(&wheel, &name, record, draft, &mut warnings)
+            .files_of(&wheel, &name, record, draft)
             .context(|| format!("cannot install `{}`", record.spec));
-        Ok(Placed { name, version: version.into(), files, warnings })
+        Ok(Placed { name, version: version.into(), files })
     }
 
     fn files_of(
@@ -293,21 +290,13 @@ impl<'a> Joining<'a> {
         name: &Distribution,
         record: &Record,
         draft: &Draft,
-        warnings: &mut Vec<String>,
     ) -> Result<Files> {
         let mut files = wheel.files(&draft.scheme, draft.staging)?;
         let Purpose::User(editable) = self.purpose else { return Ok(files) };
         let mut origin = None;
         if let Some(folder) = editable.get(&record.key) {
-            let site_packages = draft.base.site_packages;
-            let editable = Editable { name, folder, site_packages, prefix: draft.prefix };
-            for lost in editable.redirect(&mut files, draft.staging)? {
-                warnings.push(format!(
-                    "`{lost}` lies under another name in `{}`, so edits to it do not show; give \
-                     its folder the name of the package",
-                    folder.display()
-                ));
-            }
+            let editable = Editable::open(record, folder, draft.staging.store())?;
+            editable.redirect(name, &mut files, draft.base.site_packages, draft.staging)?;
             let url = url::Url::from_file_path(folder).ok().map(String::from);
             let description = serde_json::json!({ "url": url, "dir_info": { "editable": true } });
             origin = Some(description.to_string());

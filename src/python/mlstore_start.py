@@ -78,4 +78,6 @@ if (
     and sys.executable.startswith(prefix)
     and os.path.realpath(os.path.join(os.path.dirname(stable), "../lib")) == prefix + "lib"
 ):
+    server = os.environ.get("JPY_PARENT_PID", "")
+    os.environ["MLSTORE_RUNNING_PYTHON"] = f"{server}:{sys.executable}"
     sys.executable = stable

@@ -27,6 +27,7 @@ mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
 pub use compile::compile_bytecode;
+pub use editable::{Editable, keep_only_built};
 pub use failure::NeedsNewerSystem;
 pub use indexes::Indexes;
 pub use join::{Joined, Purpose, SYSTEM_LIBRARIES, join, join_for_shipping, two_pythons, warnings};

@@ -10,6 +10,7 @@ use crate::model::{
     Edge, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Revision, Sdist,
     SdistPins, Source, Spec,
 };
+use crate::paths::{relative, without_dots};
 
 /// The manifest that every sdist's recipe is made from.
 const SDIST_TEMPLATE: &str = "sdist";
@@ -93,15 +94,37 @@ pub fn sdist_recipe(
         ..sdist_template(catalogue, owner.spec.platform, &pins, revision)?
     };
     let strip = usize::from(pin.download().is_some());
-    manifest.source.insert(0, Source { strip, patches: settings.patches, ..pin.source() });
+    let mut source = Source { strip, patches: settings.patches, ..pin.source() };
+    let mut inner = None;
+    if let Location::Project(source) = &mut source.location {
+        source.history = pins.git;
+        if let Some(top) = &pins.top {
+            let project = owner.folder.clone().unwrap_or_default();
+            let [outer, own] = [top, &source.path].map(|path| without_dots(&project.join(path)));
+            inner = Some(relative(&outer, &own));
+            source.path = top.clone();
+        }
+    } else if let PinOrigin::Git(git) = &pin.origin {
+        inner = Some(git.folder.clone());
+    }
+    manifest.source.insert(0, source);
     manifest.deps.build.extend(settings.deps.build);
     manifest.deps.run.specs.push(interpreter.clone().into());
     manifest.deps.run.extend(settings.deps.run);
     if let Some(build) = &mut manifest.build {
         build.env.extend(settings.env);
-        if let PinOrigin::Git(git) = &pin.origin {
-            build.script = format!("cd {}\n{}", shlex::try_quote(&git.folder)?, build.script);
+        if let Some(folder) = inner {
+            build.script = format!("cd {}\n{}", shlex::try_quote(&folder)?, build.script);
+        }
+        if let PinOrigin::Git(_) = &pin.origin {
             build.pretend_version(&pin.version)?;
+        }
+        if pins.git {
+            let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
+            let with_git = file.manifest(owner.spec.platform, &["git".into()].into())?;
+            build.script.insert_str(0, &with_git.build.unwrap_or_default().script);
+            manifest.deps.build.extend(with_git.deps.build);
+            manifest.host.tools.extend(with_git.host.tools);
         }
     }
     manifest.audit.excuse.extend(settings.audit.excuse);

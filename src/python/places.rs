@@ -14,8 +14,8 @@ use crate::model::{
     Requirement, Revision, SdistPins,
 };
 use crate::net::Downloader;
-use crate::paths::without_dots;
-use crate::project::{PyProject, sources as project_sources};
+use crate::paths::{relative, without_dots};
+use crate::project::{self, BuildFiles, PyProject, Sources, file_kinds};
 
 /// A larger file is data, which no package's metadata depends on.
 const MAX_COPIED_BYTES: u64 = 4 << 20;
@@ -48,7 +48,7 @@ impl Places {
         } else if let Ok(url) = url::Url::parse(place) {
             self.absolute.extend(url.to_file_path().ok().filter(|_| url.scheme() == "file"));
         } else {
-            let path = project_sources::locate(from, place)?;
+            let path = project::locate(from, place)?;
             if path.is_file() {
                 self.local.insert(path);
             } else if !self.local.contains(&path) {
@@ -82,13 +82,26 @@ impl Places {
         run: &mut UvRun,
     ) -> Result<()> {
         for top in &self.local {
-            for path in project_sources::walk(top)?.into_iter().filter(|path| path.is_file()) {
-                let is_archive = Download::names_archive(files::name(&path));
+            let is_git_asked = BuildFiles::in_folder(top).asks_git();
+            let mut sources = Sources::at(top)?;
+            let mut from = top.clone();
+            if let Some(outer) = outer_top(&sources, is_git_asked) {
+                from = without_dots(&top.join(relative(&sources.top, &outer)));
+                sources = Sources::at(&outer)?;
+            }
+            if let Some(repository) = sources.repository.as_ref().filter(|_| is_git_asked)
+                && !copy_of(&from, folder).join(".git").exists()
+            {
+                repository.copy_history(&copy_of(&from, folder))?;
+                run.needs_git = true;
+            }
+            for path in sources.files.iter().filter(|path| path.is_file()) {
+                let is_archive = Download::names_archive(files::name(path));
                 if is_archive || path.metadata()?.len() <= MAX_COPIED_BYTES {
-                    let copy = copy_of(&path, folder);
+                    let copy = copy_of(&without_dots(&from.join(sources.inner(path))), folder);
                     files::create_folder(&copy.with_file_name(""))?;
                     files::remove(&copy)?;
-                    fs_err::copy(&path, copy)?;
+                    fs_err::copy(path, copy)?;
                 }
             }
         }
@@ -131,18 +144,45 @@ fn repository_of(address: &str) -> &str {
     address[path_start..].find('@').map_or(address, |at| &address[..path_start + at])
 }
 
+/// The top of the repository, if the package lies below that and its build looks beyond itself.
+pub fn outer_top(package: &Sources, is_git_asked: bool) -> Option<PathBuf> {
+    let top = &package.repository.as_ref()?.top;
+    (*top != package.top && (is_git_asked || project::reaches_out(package))).then(|| top.clone())
+}
+
+/// Whether a folder's build still needs what `pins` give it.
+fn has_same_needs(
+    project: &Path,
+    top: &Path,
+    pins: &SdistPins,
+    revision: Revision,
+) -> Result<bool> {
+    let is_git_asked = BuildFiles::in_folder(top).asks_git();
+    if is_git_asked != pins.git || revision < Revision::REPOSITORY {
+        return Ok(is_git_asked == pins.git);
+    }
+    // With no repository, as in an image's build, what was found in one still holds.
+    let sources = Sources::at(top)?;
+    let has_same_top = sources.repository.is_none()
+        || outer_top(&sources, is_git_asked).is_some() == pins.top.is_some();
+    let outer = pins.top.as_ref().filter(|_| pins.rust);
+    let sources = outer.map_or(Ok(sources), |outer| Sources::in_project(project, outer))?;
+    let cargo_files = sources.hash(|path| pins.rust && files::name(path).starts_with("Cargo."))?;
+    Ok(has_same_top && digest_of_cargo_files(&cargo_files) == pins.cargo_files)
+}
+
 /// What a pin has for a folder's hash: that of its files, or for an editable one, of what decides
 /// its requirements and how it is built.
 pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> Result<Digest> {
+    let sources = Sources::at(top)?;
     if !editable {
-        return project_sources::digest(top, false);
+        return Ok(sources.hash(|_| true)?.digest());
     }
     let file = match edited.filter(|file| file.folder == top) {
         Some(file) => file.clone(),
         None => PyProject::read(top)?,
     };
-    let has_code =
-        project_sources::walk(top)?.iter().any(|path| project_sources::is_compiled(path));
+    let has_code = sources.files.iter().any(|path| file_kinds::is_compiled(path));
     Ok(Digest::of(format!("{} {:?} {has_code}", file.dependency_digest()?, file.version())))
 }
 
@@ -153,14 +193,19 @@ pub fn changed_folder(
     edited: Option<&PyProject>,
 ) -> Option<Distribution> {
     let is_current = |(pin, top): &(&PythonPin, PathBuf)| {
-        let has_same_crates = |sdist: &SdistPins| {
-            let is_same = |tree| digest_of_cargo_files(&tree) == sdist.cargo_files;
-            !sdist.rust
-                || pins.revision < Revision::REPOSITORY
-                || project_sources::list(top, true).is_ok_and(is_same)
+        let is_same = |sdist: &SdistPins| {
+            let project = recipe.folder.clone().unwrap_or_default();
+            let is_set = recipe.manifest.python.sdist.get(&pin.name).is_some_and(|it| it.pure);
+            let has_code = || {
+                Sources::at(top)
+                    .is_ok_and(|it| it.files.iter().any(|it| file_kinds::is_compiled(it)))
+            };
+            let lacks_compiler =
+                sdist.pure && !is_set && BuildFiles::in_folder(top).has_own_steps() && has_code();
+            !lacks_compiler && has_same_needs(&project, top, sdist, pins.revision).unwrap_or(false)
         };
         folder_digest(top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
-            && pins.sdist.get(&pin.name).is_none_or(has_same_crates)
+            && pins.sdist.get(&pin.name).is_none_or(is_same)
     };
     folders(recipe, &pins.files).find(|folder| !is_current(folder)).map(|(pin, _)| pin.name.clone())
 }

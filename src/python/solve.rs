@@ -22,6 +22,14 @@ use crate::paths::{relative, without_dots};
 use crate::project::PyProject;
 
 const COMPILE: &str = r#"cd "$1" && shift
+# Unless it is told so, git takes no branch from a shallow clone.
+if git=$(command -v git); then
+  mkdir -p ~/bin
+  printf '#!/bin/sh\n[ "$1" != fetch ] || { shift; set -- fetch --update-shallow "$@"; }
+    exec "%s" "$@"' "$git" > ~/bin/git
+  chmod +x ~/bin/git
+  PATH=~/bin:$PATH
+fi
 exec uv pip compile --quiet --python "$(command -v python3)" "$@""#;
 /// The manifest that names the distributions whose major version is that of their CUDA.
 const CUDA_WHEELS: &str = "cuda-wheels";

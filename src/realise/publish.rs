@@ -8,6 +8,7 @@ use super::bytecode_push::{BytecodePush, PlanPython};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
+use crate::compile::sources;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Edge, Fetched};
@@ -57,6 +58,7 @@ pub fn upload(
     let mut nodes = nodes.to_vec();
     nodes.retain(|&id| !plan[id].recipe.is_editable());
     let nodes = &nodes;
+    sources::refuse_untracked(plan, nodes)?;
     let mut records = Vec::new();
     // From the top, so that the error names what was asked for.
     for id in plan.closure(nodes, &[Edge::Run]).into_iter().rev() {

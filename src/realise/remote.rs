@@ -6,30 +6,27 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::str::FromStr;
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Digest, Record, files};
+use mlstore_store::{Digest, Record, Tree, files};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::cache::{self, Admit, SecretKey};
-use crate::compile::log;
+use crate::catalogue::local_files;
+use crate::compile::{log, sources};
 use crate::context::Context;
 use crate::error::{Error, Result, WithContext, bail};
-use crate::model::Edge;
-use crate::net::Downloader;
+use crate::model::{Edge, Location};
 use crate::plan::{Node, NodeId, Plan, SavedNode};
-use crate::project::sources as project_sources;
 use crate::{archive, settings};
 
 /// The first argument that makes mlstore a builder.
 pub const BUILDER_COMMAND: &str = "__builder";
-const VERSION: u32 = 1;
-/// In a request's tar, it has a folder for each package that is made from a project's files.
-const PROJECTS: &str = "projects";
+const VERSION: u32 = 2;
 /// A command that ssh starts has a short `PATH`.
 const USUAL_FOLDERS: &str = "$HOME/.cargo/bin:$HOME/.local/bin:/opt/homebrew/bin:/usr/local/bin";
 const ONE_VERSION: &str = "use one version of mlstore on both machines";
@@ -77,7 +74,7 @@ impl Builder {
         let key = SecretKey::generate()?;
         let scratch = context.store.scratch()?;
         let mut sources = tempfile::tempfile_in(scratch.path())?;
-        let nodes = pack_sources(&context.downloader, plan, id, &mut sources)?;
+        let nodes = pack_sources(context, plan, id, &mut sources)?;
         let tar_bytes = sources.stream_position()?;
         sources.rewind()?;
         let request = Request {
@@ -177,11 +174,16 @@ impl Builder {
 /// Writes a tar of what the builder cannot download: files beside manifests, each package's under
 /// its key, the project's files, those with `file:` addresses, and commits, which may need a login.
 fn pack_sources(
-    downloader: &Downloader,
+    context: &Context,
     plan: &Plan,
     root: NodeId,
     output: impl Write,
 ) -> Result<Vec<SavedNode>> {
+    let Context { store, downloader, reporter, .. } = context;
+    sources::refuse_untracked(plan, &[root])?;
+    let (staging, scratch) = (store.stage()?, store.scratch()?);
+    let copies = scratch.path().join("copies");
+    files::create_folder(&copies)?;
     let mut archive = tar::Builder::new(output);
     archive.follow_symlinks(false);
     archive.sparse(false);
@@ -189,24 +191,22 @@ fn pack_sources(
     for id in plan.closure(&[root], &Edge::ALL) {
         let node = &plan[id];
         let mut saved = SavedNode::of(plan, id);
-        if let Some(folder) = &node.recipe.folder {
-            saved.folder = Some(node.key.to_string().into());
-            for path in node.recipe.paths.keys().filter(|it| !node.recipe.files.contains_key(*it)) {
-                let place = fs_err::canonicalize(folder.join(path))?;
-                let name = format!("{}/{path}", node.key);
-                match place.is_dir() {
-                    true => archive.append_dir_all(name, place)?,
-                    false => archive.append_path_with_name(place, name)?,
-                }
+        let recipe = &node.recipe;
+        let folder = copies.join(node.key.to_string());
+        let put = |tree: &Tree, place: PathBuf| staging.check_out(tree, &place, PLACEHOLDER);
+        saved.folder = Some(node.key.to_string().into());
+        for (number, source) in recipe.manifest.source.iter().enumerate() {
+            for patch in source.patches.iter().filter(|_| recipe.folder.is_some()) {
+                let place = folder.join("patches").join(patch).with_file_name("");
+                put(&local_files::stage(recipe, patch, &staging)?, place)?;
+            }
+            if matches!(source.location, Location::Path(_) | Location::Project(_)) {
+                let (tree, top) = sources::stage_local(recipe, source, &staging, *reporter)?;
+                let inner = if top.is_some_and(|top| top.is_file()) { "" } else { "top" };
+                put(&tree, folder.join(number.to_string()).join(inner))?;
             }
         }
-        for (name, place) in project_sources::to_copy(&node.recipe)? {
-            let folder = Path::new(PROJECTS).join(node.key.to_string());
-            archive.append_path_with_name(place, folder.join(name))?;
-        }
-        if let Some(project) = &mut saved.recipe.project {
-            project.folder = node.key.to_string().into();
-        }
+        saved.recipe.project.iter_mut().for_each(|project| project.folder.clear());
         downloader.pin_commits(&mut saved.recipe, true)?;
         for file in saved.recipe.downloads().into_iter().chain(node.fetched_files()) {
             let is_ours = |url: &String| url.starts_with("file:") || url.starts_with("git+");
@@ -217,6 +217,7 @@ fn pack_sources(
         }
         nodes.push(saved);
     }
+    archive.append_dir_all("copies", copies)?;
     archive.finish()?;
     Ok(nodes)
 }
@@ -248,11 +249,9 @@ pub(super) fn receive_request(
     let mut plan = Plan::default();
     let mut by_key = HashMap::new();
     for mut node in request.nodes {
-        node.folder = node.folder.map(|name| sources.join(files::name(&name)));
-        if let Some(project) = &mut node.recipe.project {
-            project.folder = sources.join(PROJECTS).join(files::name(&project.folder));
-            project.is_copy = true;
-        }
+        let copies = node.folder.map(|name| sources.join("copies").join(files::name(&name)));
+        node.folder = copies.as_ref().map(|folder| folder.join("patches"));
+        node.recipe.copies = copies;
         node.add_to(&mut plan, &mut by_key)?;
     }
     if plan.keys(&plan.roots) != [request.key] {

@@ -54,7 +54,8 @@ fn statuses(site: &Site) -> Vec<[String; 3]> {
 
 #[test]
 fn what_has_been_made_is_locked_and_has_its_tree_recorded() {
-    let site = Site::new();
+    // A Mac would plan its own builds in place of the cross builds that are recorded.
+    let site = Site::new().with("MLSTORE_TEST_MACHINE", "linux-x86_64");
     let is_made = |[_, _, status]: &[String; 3]| status != "never built";
     let unrecorded = statuses(&site).into_iter().filter(is_made).filter(|[spec, platform, _]| {
         let info = site

@@ -73,6 +73,15 @@ fn doctor_reports_a_broken_compiler_and_not_the_users_name() {
 }
 
 #[test]
+fn doctor_quotes_no_line_of_settings_and_hides_the_user_also_when_it_cannot_start() {
+    let site = Site::warm().with("USER", "tester");
+    site.write("mlstore.toml", "env.TOKEN = secret");
+    let place = format!("{}/mlstore.toml:1", site.folder.display());
+    site.fails("mlstore doctor --offline").says(&place).never_says("secret");
+    site.fails("MLSTORE_HOME='/srv/tester/a b' mlstore doctor").says("/USER/").never_says("tester");
+}
+
+#[test]
 fn with_no_sandbox_prebuilt_packages_install_and_owe_their_checks() {
     let site = Site::warm();
     site.plain("a", &[("bin/a", "#!/bin/sh\necho a")], "[check]\nscript = 'a'");

@@ -18,6 +18,8 @@ mod cross;
 mod crowds;
 mod downloads;
 #[cfg(target_os = "linux")]
+mod editable;
+#[cfg(target_os = "linux")]
 mod environments;
 mod faults;
 #[cfg(target_os = "linux")]
@@ -37,6 +39,8 @@ mod mirrors;
 #[cfg(target_os = "macos")]
 mod on_a_mac;
 mod output;
+#[cfg(target_os = "linux")]
+mod own_code;
 mod ownership;
 #[cfg(target_os = "linux")]
 mod pack;

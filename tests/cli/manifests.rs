@@ -21,7 +21,7 @@ fn unknown_packages_and_versions_list_the_near_ones() {
     site.sh("mlstore biuld").exits(2).says("'build'").never_says("__");
     site.sh("mlstore install numpy").exits(2).says("'add'");
     site.sh("mlstore cache install").exits(2).never_says("'add'");
-    site.fails("mlstore build polars").says("mlstore add pypi:polars");
+    site.fails("mlstore build polars").says("`pypi:polars`");
     site.fails("mlstore info libtorch-linux-arm64").says("linux-arm64 has `libtorch@2.10.0`");
     site.sh("mlstore run conda:jq -- jq").exits(2).says("mlstore add conda:jq");
     site.sh("mlstore build 'a b'").exits(2).says("not a spec");

@@ -326,7 +326,7 @@ fn errors() {
     $ mlstore build apq
     ! error: there is no package `apq`
     ! hint: did you mean `app@1.0`, `app@2.0`?
-    ! hint: a project takes one from PyPI with `mlstore add pypi:apq`, and from conda-forge with `conda:apq`
+    ! hint: if PyPI or conda-forge has it, a project takes it as `pypi:apq` or `conda:apq`
     [exit 1]
     $ mlstore build app@3
     ! error: `app` has no version `3`

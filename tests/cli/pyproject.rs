@@ -85,8 +85,10 @@ fn native_code_is_compiled_in_the_sandbox_and_again_after_an_edit() {
     site.ok(&format!("sed -i s/one/two/ src/demo/__init__.py; {ask}"))
         .prints("first\ntwo")
         .never_says("build script");
-    site.ok(&format!("sed -i s/first/again/ src/demo/fast.c; {ask}; find src -name '*.so'"))
-        .prints("again\ntwo");
+    site.ok(&format!(
+        "sed -i s/first/again/ src/demo/fast.c; {ask}; find src -type f -name '*.so'"
+    ))
+    .prints("again\ntwo");
 }
 
 #[test]
@@ -341,10 +343,11 @@ fn a_newcomers_slips_each_get_the_next_step() {
 fn native_code_beside_a_pure_package_need_not_bring_a_compiler() {
     let site = Site::warm();
     write_project(&site, "", "");
-    site.ok("mlstore init --from pyproject.toml").never_says("compiler");
+    site.ok("mlstore init --from pyproject.toml");
     site.write("native/a.cpp", "int a;");
-    site.ok("mlstore lock").says("because of `native/a.cpp`").says("`[python.sdist.demo]`");
-    site.ok("mlstore why clang; mlstore add pypi:attrs").never_says("gets a compiler");
+    site.fails("mlstore lock; mlstore why clang").says("clang");
+    site.write("setup.py", "import setuptools; setuptools.setup()");
+    site.ok("mlstore lock; mlstore why clang");
     site.ok("printf '[python.sdist.demo]\\npure = true' >> mlstore.toml; mlstore run -- demo")
         .prints("one");
     site.fails("mlstore why clang");

@@ -1,8 +1,6 @@
 //! `[python]`: solving, joining and compiling.
 
-use std::io::Write;
-
-use crate::support::{Index, Site, tar_of, wheel, zip_of};
+use crate::support::{Index, Site, wheel, zip_of};
 
 /// A site whose only Python index is a server of its own.
 fn indexed() -> (Site, Index) {
@@ -154,8 +152,13 @@ fn an_environment_has_one_python_and_takes_the_packages_own_code() {
     site.fails("mlstore init pypi:attrs").says("python-numpy@3.9");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn an_sdist_is_compiled_in_the_sandbox_with_what_the_project_gives_it() {
+    use std::io::Write;
+
+    use crate::support::tar_of;
+
     let site = Site::warm();
     let index = Index::start(&site);
     let site = site.with("PIP_EXTRA_INDEX_URL", &index.url);

@@ -78,9 +78,8 @@ fn a_fetched_commit_needs_no_repository() {
     let read = "cat $(mlstore build a --offline)/src/inner/deep.txt";
     site.ok(read).prints("deep");
     site.another_home("two").ok(&format!("mlstore fetch a --offline --from usb; {read}"));
-    // The home's copy of the repository has the commit, but not its submodule.
-    site.ok("rm $MLSTORE_HOME/downloads/*");
-    site.fails("mlstore fetch a --offline").says("submodule").says("offline");
+    // The home's copy of the repository has the commit, and so has that of its submodule.
+    site.ok("rm $MLSTORE_HOME/downloads/*; mlstore fetch a --offline");
     assert_eq!(server.requests(), requests);
 }
 
@@ -132,7 +131,7 @@ fn the_key_follows_the_projects_files_and_not_its_locks() {
 #[test]
 fn a_builder_is_sent_commits_and_the_projects_files() {
     let (site, commit) = site_with_repositories();
-    let site = with_builder(&site);
+    let site = with_builder(&site).with_git();
     site.write(".gitignore", "*.git\nignored\n");
     site.write("tools/say", "#!/bin/sh\necho said\n");
     let sources = git_source(&site, "lib.git", &commit)
@@ -140,7 +139,7 @@ fn a_builder_is_sent_commits_and_the_projects_files() {
            [[source]]\npath = '{project}/tools/say'";
     let script = "test ! -e all/ignored; { ./say; all/link; cat src/inner/deep.txt; } > $out/a";
     site.scripted("a", &sources, script);
-    site.ok("git init -q; echo > ignored; ln -s tools/say link; mlstore init a");
+    site.ok("git init -q; echo > ignored; ln -s tools/say link; mlstore init a; git add -A");
     site.ok("cat $(mlstore build --builder ssh://localhost)/a")
         .says("building a")
         .prints("said\nsaid\ndeep");

@@ -136,7 +136,7 @@ fn usage_error(command: &str) -> Option<String> {
     let words = shlex::split(&command.replace(" KEY", &format!(" {public_key}")))?;
     let site = Site::new().with("MLSTORE_OFFLINE", "unreadable");
     let output = site.command(site.program("mlstore")).args(&words[1..]).output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (!said.contains("`MLSTORE_OFFLINE` is")).then(|| format!("`{command}` is no command: {said}"))
 }
 

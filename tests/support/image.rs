@@ -38,8 +38,10 @@ impl Site {
         }
         let [variables, command] = [variables, command]
             .map(|words| shlex::try_join(words.iter().map(|it| &**it)).unwrap());
+        let folder = config["WorkingDir"].as_str().unwrap_or("/");
         self.sh(&format!(
-            "env -i {variables} /usr/bin/unshare -r --root {root} {before} {command} {arguments}"
+            "env -i {variables} /usr/bin/unshare -r --root {root} --wd {folder} {before} {command} \
+             {arguments}"
         ))
     }
 }

@@ -162,6 +162,15 @@ impl Site {
         site
     }
 
+    /// With a name to commit under, in a working folder that git takes for the user's own.
+    pub fn with_git(&self) -> Self {
+        chown(&self.folder, self.user, self.user).unwrap();
+        ["AUTHOR", "COMMITTER"].iter().fold(self.clone(), |site, role| {
+            site.with(&format!("GIT_{role}_NAME"), "Tester")
+                .with(&format!("GIT_{role}_EMAIL"), "tester@example.org")
+        })
+    }
+
     /// The same user and home, working in a subfolder.
     pub fn within(&self, name: &str) -> Self {
         Self { folder: self.path(name), ..self.clone() }

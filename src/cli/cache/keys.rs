@@ -6,7 +6,7 @@ use crate::cache::{Address, PublicKey, SecretKey, Trust};
 use crate::cli::output;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::project::sources as project_sources;
+use crate::project::Sources;
 use crate::{realise, words};
 
 /// Write a new secret key to FILE, and print its public key
@@ -45,7 +45,9 @@ impl Keygen {
         let key = SecretKey::generate()?;
         key.write_new(&self.file)?;
         if let Ok(project) = context.project()
-            && project_sources::includes(&project.folder, &self.file).unwrap_or_default()
+            && let Ok(sources) = Sources::at(&project.folder)
+            && let Ok(file) = self.file.canonicalize()
+            && (sources.files.contains(&file) || sources.data.contains(&file))
         {
             context.reporter.warn(&format!(
                 "`{}` is among the project's files, which go into commits and packages\n\

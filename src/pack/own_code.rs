@@ -1,0 +1,125 @@
+//! What is shipped of the project's own files, and what must not be.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Entry, Record, Store, Tree, files};
+
+use crate::catalogue::local_files;
+use crate::error::{Result, bail};
+use crate::paths::without_dots;
+use crate::plan::Plan;
+use crate::project::{Project, ProjectFile, Sources, file_kinds, is_link_to_build};
+
+/// The project's files, if the image needs them as they lie: it is an application that is no
+/// package, or its variables or command name them. `packages` are made from its files.
+pub fn loose_files(
+    project: &Project,
+    file: &ProjectFile,
+    command: &[String],
+    packages: &[Tree],
+) -> Result<Option<Sources>> {
+    let names_own = |word: &String| {
+        // A path, or a module as in `app.main:server`.
+        let module = word.split(['.', ':']).next().unwrap_or_default();
+        let is_installed = packages.iter().any(|tree| {
+            ["", ".py"].iter().any(|ending| tree.get(&format!("wheel/{module}{ending}")).is_some())
+        });
+        let has = |name: &str| Path::new(name).is_relative() && project.folder.join(name).exists();
+        has(word) && word.contains(['.', '/'])
+            || !module.is_empty() && !is_installed && (has(module) || has(&format!("{module}.py")))
+    };
+    let is_needed = project.pyproject(file)?.is_some_and(|it| !it.is_package())
+        || file.env.values().any(|value| value.contains("{project}"))
+        || command.iter().skip(1).any(names_own);
+    let sources = is_needed.then(|| Sources::at(&project.folder)).transpose()?;
+    let Some(sources) = sources else { return Ok(None) };
+    sources.refuse_untracked()?;
+    let is_left_out = |word: &&String| {
+        let path = without_dots(&sources.top.join(word));
+        Path::new(word).is_relative() && path.is_file() && !sources.files.contains(&path)
+    };
+    if let Some(word) = command.iter().find(is_left_out) {
+        bail!(
+            "the command names `{word}`, which git does not track, and so is not packed";
+            "`git add --force` it, or give the path at which the container gets it"
+        );
+    }
+    Ok(Some(sources))
+}
+
+/// Python looks first in the folder that it starts in, where a package lacks its built files. So
+/// each package there gives way to a link to the installed one.
+pub fn link_installed(loose: &mut Tree, records: &[&Record], trees: &[Tree]) -> Result<()> {
+    for (record, tree) in records.iter().zip(trees) {
+        for (path, _) in tree.under("wheel") {
+            let Some(name) = path.below("wheel").filter(|it| !it.contains('/')) else { continue };
+            if !loose.remove(&name.parse()?).is_empty() {
+                let target = format!("{PLACEHOLDER}/{}/{path}", record.prefix);
+                loose.insert(name.parse()?, Entry::Link(target))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the file `to` would be among the sources of the next image.
+pub fn refuse_own_output(plan: &Plan, loose: Option<&Sources>, to: &Path) -> Result<()> {
+    let is_new = !to.exists() && std::fs::File::create_new(to).is_ok();
+    let path = to.canonicalize().unwrap_or_default();
+    let of_packages = plan.nodes().iter().map(|node| local_files::folders(&node.recipe));
+    let all = of_packages.chain(loose.map(|it| Ok(vec![Sources::at(&it.top)?])));
+    let all = all.collect::<Result<Vec<_>>>();
+    if is_new {
+        files::remove(to)?;
+    }
+    if all?.iter().flatten().any(|sources| sources.files.contains(&path)) {
+        bail!(
+            "`{}` would lie among the sources of what is packed", to.display();
+            "write it to another folder, or list it in `.gitignore`"
+        );
+    }
+    Ok(())
+}
+
+/// Fails if a package that is shipped has a module here that it would lack there.
+pub fn refuse_ignored_modules(sources: &Sources, shipped: &[Tree]) -> Result<()> {
+    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+    for (path, _) in shipped.iter().flat_map(Tree::files) {
+        let mut names = path.as_str().rsplit('/');
+        let name = names.next();
+        by_folder.entry(names.next().unwrap_or_default()).or_default().extend(name);
+    }
+    let mut missing: Vec<PathBuf> = Vec::new();
+    for folder in
+        sources.files.iter().filter(|it| it.ends_with("__init__.py")).flat_map(|it| it.parent())
+    {
+        let Some(names) = by_folder.get(files::name(folder)) else { continue };
+        let is_missing = |path: &PathBuf| {
+            file_kinds::is_python(path)
+                && !sources.files.contains(path)
+                && !is_link_to_build(path)
+                && !names.contains(&files::name(path))
+        };
+        let is_missing_package = |path: &PathBuf| {
+            let start = path.join("__init__.py");
+            start.exists()
+                && !sources.files.contains(&start)
+                && !by_folder.contains_key(files::name(path))
+        };
+        let paths = files::list(folder)?.into_iter();
+        missing.extend(paths.filter(|path| is_missing(path) || is_missing_package(path)));
+    }
+    if !missing.is_empty() {
+        bail!(
+            "git ignores {}, so what is packed would lack code that runs here", sources.names(&missing);
+            "`git add --force` those modules, or have the package's build make them"
+        );
+    }
+    Ok(())
+}
+
+pub fn trees_of(records: &[&Record], store: &Store) -> Result<Vec<Tree>> {
+    records.iter().map(|record| Ok(store.tree(&record.tree)?)).collect()
+}
