@@ -3,6 +3,7 @@
 #![allow(clippy::print_stdout, reason = "the figures are the output")]
 
 mod alone;
+mod beside_data;
 mod channel;
 mod daily;
 mod measure;
@@ -11,11 +12,12 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("python", || race::run("python-numpy", "3.9", 1.0)),
     ("tensorflow", || race::run("tensorflow-cpu", "2.8.0", 0.7)),
     ("wheels", daily::wheels),
     ("conda", daily::conda),
+    ("data", beside_data::run),
     ("goals", alone::goals),
     ("scale", scale::run),
     ("many-wheels", scale::wheels),
