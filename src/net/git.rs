@@ -27,11 +27,16 @@ fn text_of(path: &Path) -> Result<&str> {
 }
 
 impl Downloader<'_> {
+    fn lock_git_folder(&self, folder: &Path) -> Result<Lock> {
+        let locks = self.settings.home.join(Folder::Locks.name());
+        Ok(Lock::exclusive(&locks.join(format!("git-{}", files::name(folder))), || ())?)
+    }
+
     /// The home's bare copy of the repository. It is brought up to date unless it has `commit`.
     fn mirror(&self, url: &str, commit: Option<&str>) -> Result<(PathBuf, Lock)> {
         let folder = self.settings.home.join(Folder::Git.name()).join(Digest::of(url).short());
         files::create_folder(&folder)?;
-        let lock = Lock::exclusive(&folder, || ())?;
+        let lock = self.lock_git_folder(&folder)?;
         // No git runs here now, so any lock of git's own is left from one that was killed.
         let items = walkdir::WalkDir::new(&folder).into_iter().flatten();
         for item in items.filter(|item| files::name(item.path()).ends_with(".lock")) {
@@ -110,7 +115,7 @@ impl Downloader<'_> {
         let folder = self.settings.home.join(Folder::Git.name()).join(Digest::of(address).short());
         files::create_folder(&folder)?;
         // The lock keeps others out, and what a killed process left goes here.
-        let _lock = Lock::exclusive(&folder, || ())?;
+        let _lock = self.lock_git_folder(&folder)?;
         let (source, archive) = (folder.join("source"), folder.join("source.tar"));
         files::remove(&source)?;
         self.check_out(url, commit, &source, 0)?;

@@ -24,11 +24,11 @@
 //! - `locks/gc`, for a moment, to start a hold or to register a project ([`Store::pause_gc`]);
 //! - a file in `roots/`, and `locks/downloads`, for as long as a hold lasts ([`Store::hold`]);
 //! - `locks/blobs`, while new files are staged ([`Store::stage`]);
-//! - each scratch folder while it is used, and their parent for a moment while one is made.
+//! - each scratch folder while it is used, and `locks/scratch` for a moment while one is made.
 //!
 //! `gc` first waits until it has `locks/gc` exclusively ([`Store::start_gc`]). After that it only
-//! tries the other locks, and leaves alone whatever a busy one guards. The exception is the parent
-//! of the scratch folders, which any sweep waits to have exclusively. Its holders wait for nothing.
+//! tries the other locks, and leaves alone whatever a busy one guards. The exception is
+//! `locks/scratch`, which any sweep waits to have exclusively. Its holders wait for nothing.
 
 use std::io;
 use std::path::{Path, PathBuf};
