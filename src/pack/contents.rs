@@ -1,7 +1,6 @@
 //! What is shipped of an environment: its packages' trees and its variables, for another place.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Digest, Entry, Record, Staging, Tree};
@@ -36,7 +35,11 @@ pub struct Packing<'a> {
 
 impl Packing<'_> {
     /// `python` runs on this machine, and has the version of the environment's.
-    pub fn contents(self, platform: Platform, python: Option<&Path>) -> Result<Contents> {
+    pub fn contents(
+        self,
+        platform: Platform,
+        python: Option<&python::Compiler>,
+    ) -> Result<Contents> {
         let Self { context, environment, staging, .. } = self;
         let records = environment.records.iter().filter(|record| !derived::is_derived(record));
         let records = Vec::from_iter(records.cloned());

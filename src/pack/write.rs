@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::write::GzEncoder;
 use mlstore_store::relocate::PLACEHOLDER;
@@ -24,7 +24,9 @@ use crate::lock::{self, Request};
 use crate::model::{Os, Platform, Spec};
 use crate::plan::{Node, Plan};
 use crate::project::Sources;
+use crate::python::Compiler;
 use crate::realise::realise;
+use crate::sandbox::Backend;
 
 /// The package that is the system of an image with no `--base`.
 const OWN_BASE: &str = "image-base";
@@ -121,7 +123,7 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let python = supply.python_for_bytecode(&environment, platform)?;
     let packing =
         Packing { context, environment: &environment, own: &own, staging: &staging, store };
-    let mut contents = packing.contents(platform, python.as_deref())?;
+    let mut contents = packing.contents(platform, python.as_ref())?;
     let folder = format!("{prefix}/project");
     for (name, value) in settled.unwrap_or_default() {
         contents.variables.values.insert(name.into(), value.replace("{project}", &folder));
@@ -250,7 +252,7 @@ impl Supply<'_> {
         &mut self,
         environment: &Environment,
         platform: Platform,
-    ) -> Result<Option<PathBuf>> {
+    ) -> Result<Option<Compiler>> {
         let Context { settings, store, catalogue, reporter, .. } = self.context;
         let mut records = environment.records.iter();
         let own = records.find_map(|it| Some((it, it.exports.python.interpreter.as_ref()?)));
@@ -264,7 +266,12 @@ impl Supply<'_> {
             reporter.warn(&format!("there is no `{spec}`, so the wheels get no bytecode"));
             return Ok(None);
         };
-        Ok(Some(store.prefix(&prefix).join(format!("bin/python{version}"))))
+        let python = store.prefix(&prefix).join(format!("bin/python{version}"));
+        let backend = Backend::choose(settings, store.scratch()?.path());
+        if let Err(error) = &backend {
+            reporter.warn(&format!("the wheels get no bytecode: {error}"));
+        }
+        Ok(backend.ok().map(|backend| Compiler { python, backend }))
     }
 }
 

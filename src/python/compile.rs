@@ -1,18 +1,24 @@
 //! Bytecode that is made ahead of time, by a Python that runs none of the sources.
 
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
 
-use mlstore_store::{Blob, Mark, RelPath, Scratch, Staging, Tree};
+use mlstore_store::{Blob, Mark, RelPath, Scratch, Staging, Tree, files};
 
-use crate::error::{Result, WithContext, bail};
+use crate::error::{Result, bail};
+use crate::sandbox::{self, Backend, Job, Mount};
 
 const SCRIPT: &str = include_str!("mlstore_compile.py");
+
+/// A Python of the store. It is a package's code, so it runs in a sandbox.
+pub struct Compiler {
+    pub python: PathBuf,
+    pub backend: Backend,
+}
 
 /// The files to add to `tree`, for its modules that have no bytecode.
 pub fn compile_bytecode(
     tree: &Tree,
-    python: &Path,
+    compiler: &Compiler,
     staging: &Staging,
 ) -> Result<Vec<(RelPath, Blob)>> {
     let compiled = tree.files().filter_map(|(path, _)| {
@@ -32,44 +38,80 @@ pub fn compile_bytecode(
     }
 
     let listed = Vec::from_iter(sources.iter().map(|(path, blob)| (path.as_str(), *blob)));
-    let (scratch, tag) = run_compiler(SCRIPT, &listed, python, staging)?;
+    let output = compiler.run(SCRIPT, &listed, staging)?;
+    let tag = String::from_utf8(output.read("tag")?.unwrap_or_default())?;
     let mut added = Vec::new();
     for (number, (path, _)) in sources.iter().enumerate() {
-        let file = scratch.path().join(number.to_string());
-        if let Some((folder, name)) = path.as_str().rsplit_once('/').filter(|_| file.exists()) {
+        if let Some((folder, name)) = path.as_str().rsplit_once('/')
+            && let Some(bytecode) = output.read(&number.to_string())?
+        {
             let module = name.strip_suffix(".py").unwrap_or(name);
-            let path = format!("{folder}/__pycache__/{module}.{}.pyc", tag.trim());
-            added.push((path.parse()?, staging.add(fs_err::File::open(file)?, false)?));
+            let path = format!("{folder}/__pycache__/{module}.{tag}.pyc");
+            added.push((path.parse()?, staging.add_bytes(&bytecode, false)?));
         }
     }
     Ok(added)
 }
 
-/// Runs `script` in a folder whose file `sources` lists each source's file and name. Returns that
-/// folder, and what the script printed.
-pub(super) fn run_compiler(
-    script: &str,
-    sources: &[(&str, &Blob)],
-    python: &Path,
-    staging: &Staging,
-) -> Result<(Scratch, String)> {
-    let scratch = staging.store().scratch()?;
-    // Opening a file checks its hash.
-    let listed =
-        sources.iter().map(|(name, blob)| Ok((staging.open(blob)?.path().to_owned(), name)));
-    let listed = listed.collect::<Result<Vec<_>>>()?;
-    fs_err::write(scratch.path().join("sources"), serde_json::to_vec(&listed)?)?;
-    let output = Command::new(python)
-        .args(["-S", "-B", "-W", "ignore", "-c", script])
-        .env_clear()
-        .env("PYTHONHASHSEED", "0")
-        .current_dir(scratch.path())
-        .stdin(Stdio::null())
-        .output()
-        .context(|| format!("cannot start `{}`", python.display()))?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        bail!("cannot compile bytecode: {}", said.lines().last().unwrap_or("Python was stopped"));
+impl Compiler {
+    /// Runs `script` in a folder whose file `sources` lists each source's file and name.
+    pub(super) fn run(
+        &self,
+        script: &str,
+        sources: &[(&str, &Blob)],
+        staging: &Staging,
+    ) -> Result<Output> {
+        let store = staging.store();
+        let output = Output(store.scratch()?);
+        let folder = output.folder();
+        files::create_folder(&folder)?;
+        let mut listed = Vec::new();
+        for (number, (name, blob)) in sources.iter().enumerate() {
+            let file = format!("{number}.py");
+            fs_err::write(folder.join(&file), staging.read(blob)?)?;
+            listed.push((file, name));
+        }
+        fs_err::write(folder.join("sources"), serde_json::to_vec(&listed)?)?;
+        let python = self.python.display().to_string();
+        let mut job = Job {
+            backend: self.backend,
+            mounts: vec![Mount { source: folder.clone(), target: folder.clone(), writable: true }],
+            command: [&python, "-S", "-B", "-W", "ignore", "-c", script].map(String::from).into(),
+            env: [("PYTHONHASHSEED".into(), "0".into())].into(),
+            folder,
+            system: None,
+            usual_paths: false,
+            system_libraries: Vec::new(),
+            network: false,
+            interactive: false,
+        };
+        job.show(Path::new(store.path()));
+        sandbox::show_host_system(&mut job);
+        let mut said = Vec::new();
+        if !job.run(output.0.path(), &mut said, &|_| ())?.success() {
+            let said = String::from_utf8_lossy(&said);
+            let last = said.lines().last().unwrap_or("Python was stopped");
+            bail!("cannot compile bytecode: {last}");
+        }
+        Ok(output)
     }
-    Ok((scratch, String::from_utf8(output.stdout)?))
+}
+
+/// What a compiler has written.
+pub(super) struct Output(Scratch);
+
+impl Output {
+    fn folder(&self) -> PathBuf {
+        self.0.path().join("work")
+    }
+
+    /// Only a plain file counts, because a link could lead out of the sandbox.
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let file = self.folder().join(name);
+        match fs_err::symlink_metadata(&file) {
+            Ok(found) if found.is_file() => Ok(Some(fs_err::read(file)?)),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(None),
+        }
+    }
 }

@@ -15,4 +15,5 @@ for number, (file, name) in enumerate(sources):
     except py_compile.PyCompileError:
         pass  # Wheels have templates, and code for other versions. pip passes over them too.
 
-print(sys.implementation.cache_tag)
+with open("tag", "w", encoding="utf-8") as tag:
+    tag.write(sys.implementation.cache_tag)

@@ -26,7 +26,7 @@ mod wheel;
 mod wheel_name;
 
 pub use bytecode::settle as settle_bytecode;
-pub use compile::compile_bytecode;
+pub use compile::{Compiler, compile_bytecode};
 pub use editable::{Editable, keep_only_built};
 pub use failure::NeedsNewerSystem;
 pub use indexes::Indexes;

@@ -1,13 +1,11 @@
 //! A wheel's modules as one file of bytecode. A cache carries it beside the wheel, so that a
 //! teammate's first import compiles nothing. `mlstore_start.py` reads it.
 
-use std::path::Path;
-
 use mlstore_store::{Blob, Digest, Entry, Hold, Mark, Record, Store, Tree};
 
-use super::compile::run_compiler;
+use super::compile::Compiler;
 use crate::derived::{Derived, Kind};
-use crate::error::Result;
+use crate::error::{Result, WithContext};
 
 const SCRIPT: &str = include_str!("mlstore_precompile.py");
 const FILE: &str = "modules";
@@ -56,12 +54,13 @@ impl<'a> Precompiled<'a> {
         files.filter(is_wanted).collect()
     }
 
-    /// Compiles it with `python`, unless the store has it.
-    pub fn realise(&self, python: &Path, store: &Store) -> Result<(Record, Hold)> {
+    /// Compiles it, unless the store has it.
+    pub fn realise(&self, compiler: &Compiler, store: &Store) -> Result<(Record, Hold)> {
         self.package.realise(store, |_, staging| {
             let wheel = store.tree(&self.wheel.tree)?;
-            let (folder, _) = run_compiler(SCRIPT, &self.sources(&wheel), python, staging)?;
-            let blob = staging.add(fs_err::File::open(folder.path().join(FILE))?, false)?;
+            let modules = compiler.run(SCRIPT, &self.sources(&wheel), staging)?.read(FILE)?;
+            let blob =
+                staging.add_bytes(&modules.context(|| "Python wrote no bytecode")?, false)?;
             let mut tree = Tree::default();
             // Bytecode that spells out the placeholder would be changed when it is laid out.
             if blob.mark == Mark::Plain {

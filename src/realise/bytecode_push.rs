@@ -13,7 +13,8 @@ use crate::cache::{self, Cache, SecretKey, Upload};
 use crate::context::Context;
 use crate::error::{Result, WithContext, bail};
 use crate::plan::{NodeId, Plan};
-use crate::python::Precompiled;
+use crate::python::{Compiler, Precompiled};
+use crate::sandbox::Backend;
 use crate::{parallel, words};
 
 /// How many records a cache is asked about at once.
@@ -44,7 +45,7 @@ impl BytecodePush<'_> {
     }
 
     fn push(&self, python: NodeId, wheels: &BTreeSet<NodeId>) -> Result<()> {
-        let Context { store, reporter, .. } = self.context;
+        let Context { store, settings, reporter, .. } = self.context;
         let series = series_of(self.plan, python);
         let mut records = Vec::new();
         for &id in wheels.iter().filter(|&&id| !self.plan[id].recipe.is_editable()) {
@@ -63,13 +64,15 @@ impl BytecodePush<'_> {
         }
         lacking.sort_by_key(|(bytes, _)| Reverse(*bytes));
 
-        let (program, _hold) = self.interpreter(python, &series)?;
+        let backend = Backend::choose(settings, store.scratch()?.path())?;
+        let (python, _hold) = self.interpreter(python, &series)?;
+        let compiler = Compiler { python, backend };
         let count = words::count(lacking.len(), "wheel");
         let members = lacking.iter().map(|(_, it)| Ok(it.package.id()?.to_string()));
         let label = format!("compiling the bytecode of {count}");
         let task = reporter.start_group(&label, members.collect::<Result<_>>()?);
         let made =
-            parallel::map(&lacking, parallel::cores(), |(_, it)| it.realise(&program, store))?;
+            parallel::map(&lacking, parallel::cores(), |(_, it)| it.realise(&compiler, store))?;
         drop(task);
         let (records, _holds): (_, Vec<_>) = made.into_iter().unzip();
         let upload = Upload { records, ..Upload::default() };
