@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mlstore_store::{Digest, PrefixName, Record, Store};
 
-use super::access::Cache;
+use super::access::{Cache, Damage};
 use super::backend::{Address, Answer, ObjectKind, Query};
 use super::keys::PublicKey;
 use super::pull::{self, Admit, Source};
@@ -196,6 +196,14 @@ impl<'a> Caches<'a> {
             Ok(Answer::Missing) => return None,
             Ok(Answer::Forbidden(error)) => {
                 self.note_forbidden(member, error);
+                return None;
+            }
+            Err(error) if error.find::<Damage>().is_some() => {
+                self.warn(
+                    member,
+                    &key.to_string(),
+                    &error.context(format!("is refused for `{id}`")),
+                );
                 return None;
             }
             Err(error) => {

@@ -139,7 +139,7 @@ fn pinned_keys(cache: &Cache, unpin: &[String]) -> Result<HashSet<Digest>> {
 /// Fails for a package of a newer format, and for one that cannot be reached.
 fn read_package(cache: &Cache, key: &Digest, pushed: u64) -> Result<Package> {
     let damaged = Package::new(*key, pushed);
-    let bytes = cache.get(ObjectKind::Records, key)?;
+    let bytes = unless_damaged(cache.get(ObjectKind::Records, key))?.flatten();
     let signed = match bytes.map(|bytes| Signed::decode(&bytes, key)) {
         Some(Ok(signed)) => signed,
         Some(Err(error)) if error.is_newer_format() => return Err(error),

@@ -12,6 +12,7 @@ use super::access::Cache;
 use super::backend::{Object, ObjectKind};
 use super::keys;
 use crate::error::{Result, WithContext, bail};
+use crate::parallel;
 use crate::report::Reporter;
 use crate::settings::now;
 
@@ -70,7 +71,13 @@ pub fn with_lease<T>(
     let mut sightings = Sightings::default();
     let mut waiting = None;
     loop {
-        renew()?;
+        match renew() {
+            Err(error) if role == Role::Gc && error.is_disk_full() => bail!(
+                "the cache's disk has no room for one more file, and `cache gc` needs one";
+                "delete any one file of `v1/inputs` by hand, which only explain misses"
+            ),
+            outcome => outcome?,
+        };
         let leases = cache.backend.list(ObjectKind::Leases)?;
         let ours = leases.iter().find(|lease| lease.name == name);
         let time = ours.context(|| "it does not list what was just written")?.modified;
@@ -97,13 +104,14 @@ pub fn with_lease<T>(
     let lease = &Lease { renewed: now().into(), lapsed: false.into() };
     let outcome = std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
-        scope.spawn(move || {
+        let renewer = move || {
             while ended.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
                 if renew().is_ok() && lease.confirm().is_ok() {
                     lease.renewed.store(now(), Relaxed);
                 }
             }
-        });
+        };
+        std::thread::Builder::new().spawn_scoped(scope, renewer).map_err(parallel::no_thread)?;
         work(lease)
     });
     // If this fails, the lease runs out by itself.

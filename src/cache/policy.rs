@@ -110,11 +110,12 @@ impl Policy {
     /// first, until one does not fit. Each comes with all that it needs.
     pub fn decide(&self, inventory: &Inventory, now: u64) -> Kept {
         let packages = &inventory.packages;
-        let usable: BTreeMap<_, _> = packages
+        let mut usable: BTreeMap<_, _> = packages
             .iter()
             .filter(|package| inventory.is_whole(package) && !package.matches(&self.drop))
             .map(|package| (package.key, package))
             .collect();
+        drop_incomplete(&mut usable);
         let is_protected = |package: &Package| {
             inventory.pinned.contains(&package.key) || package.matches(&self.keep)
         };
@@ -142,8 +143,21 @@ impl Policy {
     }
 }
 
+/// Takes out each package that lacks one that it runs with, however far down.
+fn drop_incomplete(usable: &mut BTreeMap<Digest, &Package>) {
+    let mut users = HashMap::<_, Vec<_>>::new();
+    for (key, package) in usable.iter() {
+        package.references.iter().for_each(|other| users.entry(*other).or_default().push(*key));
+    }
+    let mut lost = Vec::from_iter(users.keys().filter(|key| !usable.contains_key(key)).copied());
+    while let Some(key) = lost.pop() {
+        let users = users.remove(&key).unwrap_or_default();
+        lost.extend(users.into_iter().filter(|user| usable.remove(user).is_some()));
+    }
+}
+
 /// The package `key` and all that it needs, without those that are `kept` already.
-/// The result is empty if a package that it needs to run is not `usable`.
+/// The result is empty if it is not `usable`.
 fn closure(
     key: Digest,
     usable: &BTreeMap<Digest, &Package>,
@@ -270,6 +284,8 @@ mod tests {
         cache.packages[0].sources.packages.insert(Digest::of("old"));
         assert_eq!(kept(max_age(15), &cache), ["new", "old"]);
         assert_eq!(kept(dropping("old"), &cache), ["new", "middle"]);
+        cache.packages[2].references.push(Digest::of("lost"));
+        assert_eq!(kept(Policy::default(), &cache), ["new", "middle"]);
     }
 
     #[test]

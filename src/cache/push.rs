@@ -121,9 +121,29 @@ impl Pusher<'_> {
             pushed.bytes += known.sent_bytes;
         }
         if let Some((name, keys)) = &upload.pin {
-            self.cache.put(ObjectKind::Pins, name, serde_json::to_vec(keys)?)?;
+            let keys = [self.pinned_for_other_platforms(name, upload)?, keys.clone()].concat();
+            self.cache.put(ObjectKind::Pins, name, serde_json::to_vec(&keys)?)?;
         }
         self.lease.confirm().map(|()| pushed)
+    }
+
+    /// A release is pushed one platform at a time, so each push replaces only its own part of a pin.
+    fn pinned_for_other_platforms(&self, name: &str, upload: &Upload) -> Result<Vec<Digest>> {
+        let platform = |record: &Record| record.spec.parse::<Id>().ok().map(|id| id.platform);
+        let replaced = Vec::from_iter(upload.pin.iter().flat_map(|(_, keys)| {
+            upload.records.iter().filter(|record| keys.contains(&record.key)).map(platform)
+        }));
+        let pin = self.cache.get(ObjectKind::Pins, name)?.unwrap_or_default();
+        let mut kept = Vec::new();
+        for key in serde_json::from_slice::<Vec<Digest>>(&pin).unwrap_or_default() {
+            let bytes = unless_damaged(self.cache.get(ObjectKind::Records, key))?.flatten();
+            let Some(signed) = bytes.map(|bytes| Signed::decode(&bytes, &key)) else { continue };
+            // What cannot be read may be of a newer format.
+            if !signed.is_ok_and(|signed| replaced.contains(&platform(signed.record()))) {
+                kept.push(key);
+            }
+        }
+        Ok(kept)
     }
 
     fn presence(&self, record: &Record, upload: &Upload) -> Result<Presence> {
