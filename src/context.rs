@@ -35,6 +35,7 @@ impl<'a> Context<'a> {
     pub fn open(settings: &'a Settings, folder: &Path, reporter: &'a dyn Reporter) -> Result<Self> {
         let store = open_store(settings)?;
         crate::open_files::raise_limit();
+        crate::parallel::start_pool()?;
         let project_folder = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
             reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
             None

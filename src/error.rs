@@ -95,6 +95,10 @@ impl Error {
         self.has_io_kind(ErrorKind::ConnectionRefused)
     }
 
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self.io_kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    }
+
     pub fn is_newer_format(&self) -> bool {
         matches!(self.find(), Some(mlstore_store::Error::NewerFormat { .. }))
     }

@@ -1,12 +1,28 @@
 //! Threads for work that mostly waits, or that waits for rayon's pool.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Starts rayon's threads, which would panic if that failed at their first use.
+pub fn start_pool() -> Result<()> {
+    static OUTCOME: OnceLock<Result<()>> = OnceLock::new();
+    let start = || match rayon::ThreadPoolBuilder::new().build_global() {
+        // One with no cause says that they run already.
+        Err(error) if std::error::Error::source(&error).is_some() => Err(no_thread(error)),
+        _ => Ok(()),
+    };
+    OUTCOME.get_or_init(start).clone()
+}
+
+pub fn no_thread(cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot start a thread: {cause}"))
+        .hint("raise the limit on processes (`ulimit -u`), or set `RAYON_NUM_THREADS` to fewer")
 }
 
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -2,10 +2,11 @@
 
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use mlstore_store::files;
+use mlstore_store::{Digest, files};
 use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result, WithContext, bail};
 use crate::words;
@@ -21,6 +22,8 @@ pub struct Text {
     pub name: String,
     pub content: String,
     had_crlf: bool,
+    /// The hash of `content` as it was read.
+    original: Digest,
 }
 
 impl Text {
@@ -51,7 +54,12 @@ impl Text {
         }
         let had_crlf = content.contains("\r\n");
         let content = content.replace("\r\n", "\n");
-        Ok(Self { name, content, had_crlf })
+        Ok(Self { name, original: Digest::of(&content), content, had_crlf })
+    }
+
+    /// Whether somebody else has saved the file at `path` since this was read from there.
+    pub fn is_outdated(&self, path: &Path) -> bool {
+        Self::read(path).is_ok_and(|now| now.original != self.original)
     }
 
     /// `content` with this file's line ends.
@@ -130,6 +138,21 @@ impl Text {
 
 /// Replaces a file of the user's at once. A link stays a link, and the file keeps its mode.
 pub fn save(path: &Path, content: &str) -> Result<()> {
+    save_all(&[(path.into(), content.into())])
+}
+
+/// As `save`, for files that must agree. None is replaced until all are written.
+pub fn save_all(contents: &[(PathBuf, String)]) -> Result<()> {
+    let drafts = contents.iter().map(|(path, content)| draft(path, content));
+    for (draft, real) in drafts.collect::<Result<Vec<_>>>()? {
+        let outcome = draft.persist(&real).map_err(|failure| failure.error);
+        outcome.context(|| format!("cannot write `{}`", real.display()))?;
+    }
+    Ok(())
+}
+
+/// The new file, and the place that it is for.
+fn draft(path: &Path, content: &str) -> Result<(NamedTempFile, PathBuf)> {
     let real = match files::optional(fs_err::canonicalize(path))? {
         Some(real) => real,
         None if path.is_symlink() => {
@@ -138,15 +161,11 @@ pub fn save(path: &Path, content: &str) -> Result<()> {
                 "make that file, or remove the link"
             )
         }
-        None => return Ok(files::write_atomically(path, content)?),
+        None => return Ok((files::draft(path, content.as_bytes(), 0o644)?, path.into())),
     };
     let draft = files::draft(&real, content.as_bytes(), 0o600)?;
     draft.as_file().set_permissions(fs_err::metadata(&real)?.permissions())?;
-    draft
-        .persist(&real)
-        .map_err(|failure| failure.error)
-        .context(|| format!("cannot write `{}`", real.display()))?;
-    Ok(())
+    Ok((draft, real))
 }
 
 fn suggestion(unknown: &str, known: &str) -> String {

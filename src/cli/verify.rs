@@ -1,4 +1,4 @@
-use mlstore_store::Damage;
+use mlstore_store::{Damage, Folder, files};
 
 use super::output;
 use super::terminal::Terminal;
@@ -26,9 +26,12 @@ impl Verify {
             true => context::open_moved_store(settings)?,
             false => context::open_store(settings)?,
         };
+        crate::parallel::start_pool()?;
         let mut report = store.verify()?;
         report.damage.iter().try_for_each(show)?;
         if self.repair {
+            // Nothing tells whether Python's own files are whole, and it makes them again.
+            store.entries(Folder::Bytecode)?.iter().try_for_each(|path| files::remove(path))?;
             let found = report.damage.len();
             let remake = |plan: &Plan, damaged| {
                 let options = Options { damaged, ..Options::default() };

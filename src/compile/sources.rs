@@ -153,9 +153,10 @@ fn read_local(
     place: Option<PathBuf>,
     staging: &Staging,
 ) -> Result<Tree> {
-    if let (Some(file), Some((name, blob))) =
-        (place.filter(|it| it.is_file()), listed.files().next())
-    {
+    // A file that is built in lies nowhere.
+    let found = place.as_ref().map(|it| files::optional(fs_err::metadata(it))).transpose()?;
+    let file = place.filter(|_| found.flatten().is_some_and(|it| it.is_file()));
+    if let (Some(file), Some((name, blob))) = (file, listed.files().next()) {
         let download = Download::new(vec![name.to_string()], blob.digest);
         if source.unpack && download.is_named_as_archive() {
             return read_file(&file, &download, source, staging, &|_| true);

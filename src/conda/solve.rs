@@ -12,6 +12,8 @@ use crate::model::{Arch, Conda, CondaPin, Os, Recipe, Target};
 use crate::net::Downloader;
 use crate::words;
 
+const MAX_REQUEST_BYTES: usize = 500;
+
 const DEFAULT_CHANNEL: &str = "conda-forge";
 
 /// Those of the table, in order of priority.
@@ -180,6 +182,10 @@ impl Problem {
 }
 
 fn parse(text: &str) -> Result<MatchSpec> {
+    // The parser calls itself for each bracket.
+    if text.len() > MAX_REQUEST_BYTES {
+        bail!("a request for a conda package has over {MAX_REQUEST_BYTES} bytes"; "shorten it");
+    }
     MatchSpec::from_str(text, ParseStrictness::Lenient).context(|| format!("`{text}`"))
 }
 

@@ -103,9 +103,12 @@ fn sandbox(context: &Context) -> Finding {
     let choose = || Backend::choose(context.settings, context.store.scratch()?.path());
     match choose() {
         Ok(Backend::Landlock) => {
-            warning("sandbox", "landlock, which uses the host's loader and shell")
+            let probe = || Backend::Namespaces.probe(context.store.scratch()?.path());
+            let why = probe().err().map(|error| format!("; `namespaces` {error}"));
+            let text = "landlock, which uses the host's loader and shell";
+            warning("sandbox", text.to_string() + &why.unwrap_or_default())
                 .seen_as("`cache push` refuses what is built here")
-                .remedy("allow user namespaces, or push with `--allow-landlock`")
+                .remedy("allow those namespaces, or push with `--allow-landlock`")
         }
         Ok(backend) => well("sandbox", backend.name()),
         Err(error) => failed("sandbox", &error)

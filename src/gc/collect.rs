@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use mlstore_store::{Collected, Folder, GcOptions, Lock, Store, files, work_folder};
+use mlstore_store::{
+    Collected, Digest, Folder, GcOptions, Lock, Record, Store, files, work_folder,
+};
 
 use crate::compile::Work;
 use crate::environment::roots;
 use crate::error::Result;
 use crate::lock;
-use crate::plan::Plan;
+use crate::plan::{self, Plan};
 use crate::settings::Settings;
 
 pub fn collect(store: &Store, settings: &Settings, options: GcOptions) -> Result<Collected> {
@@ -35,6 +37,7 @@ pub fn collect(store: &Store, settings: &Settings, options: GcOptions) -> Result
     if no_command.is_some() && !store.is_in_use()? {
         sweep.old_entries(Folder::Pulls)?;
         sweep.old_entries(Folder::Git)?;
+        sweep.notes_of_keys(roots, &collected.kept)?;
         // Downloads elsewhere may be shared with homes whose needs are not known here.
         if fs_err::canonicalize(&settings.downloads)
             .is_ok_and(|used| used == store.folder(Folder::Downloads))
@@ -106,6 +109,26 @@ impl Sweep<'_> {
         self.old_entries(Folder::Stamps)?;
         self.old_entries(Folder::Provided)?;
         self.old_entries(Folder::Unpacked)
+    }
+
+    /// The recipe, the inputs and the lock of each key that no repair could need.
+    fn notes_of_keys(&mut self, mut pending: Vec<Digest>, kept: &[Record]) -> Result<()> {
+        pending.extend(kept.iter().map(|record| record.key));
+        let mut needed = HashSet::new();
+        while let Some(key) = pending.pop() {
+            if needed.insert(key) {
+                pending.extend(plan::saved_dependencies(self.store, &key));
+            }
+        }
+        let locks = files::list(&self.store.folder(Folder::Locks))?;
+        let notes = [self.store.entries(Folder::Recipes)?, self.store.entries(Folder::Inputs)?];
+        for path in notes.into_iter().flatten().chain(locks) {
+            let is_unneeded = files::name(&path).parse().is_ok_and(|key| !needed.contains(&key));
+            if is_unneeded && !self.options.spares(&path) {
+                self.discard(&path)?;
+            }
+        }
+        Ok(())
     }
 
     fn downloads(&mut self, plans: &[Plan]) -> Result<()> {

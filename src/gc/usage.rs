@@ -19,6 +19,7 @@ pub struct Usage {
 
 /// In the order of their specs.
 pub fn usage(store: &Store, reporter: &dyn Reporter) -> Result<Vec<Usage>> {
+    let _no_gc = store.pause_gc().ok();
     let mut records = store.records()?;
     records.sort_by(|a, b| (&a.spec, a.made.time).cmp(&(&b.spec, b.made.time)));
     let frees = own_bytes(store, &records)?;

@@ -22,15 +22,7 @@ pub(super) fn save(context: &Context, edit: ProjectEdit) -> Result<()> {
     for roots in roots.values() {
         check_one_python(&plan::of_lock(&new, roots)?)?;
     }
-    write_project(context, &edit.project)?;
     edit.finish(context, &new)
-}
-
-pub(super) fn write_project(context: &Context, project: &Project) -> Result<()> {
-    for path in project.save()? {
-        context.reporter.note(&format!("wrote {}", path.display()));
-    }
-    Ok(())
 }
 
 fn check_one_python(plan: &Plan) -> Result<()> {

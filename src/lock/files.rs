@@ -41,19 +41,36 @@ impl ProjectEdit {
         Ok(Self { project, old, has_conflict: conflicted.is_some(), _alone })
     }
 
-    /// Writes the lock if it has changed.
+    /// Writes the project's edits and its lock, as far as they change anything: all, or none.
     pub fn finish(self, context: &Context, new: &LockFile) -> Result<()> {
         let path = self.project.lock_path();
-        if self.has_conflict || self.old.as_ref() != Some(new) {
-            text::save(&path, &new.to_text()?)?;
-            // A first lock has moved nothing.
-            for line in self.old.iter().flat_map(|old| changes::between(old, new)) {
-                context.reporter.note(&line);
+        let mut changes = self.project.changes()?;
+        let has_changed = self.has_conflict || self.old.as_ref() != Some(new);
+        if has_changed {
+            changes.push((path.clone(), new.to_text()?));
+        }
+        text::save_all(&changes)?;
+        for (written, _) in &changes {
+            if *written == path {
+                // A first lock has moved nothing.
+                for line in self.old.iter().flat_map(|old| changes::between(old, new)) {
+                    context.reporter.note(&line);
+                }
+                drift::warn(context, new);
             }
-            drift::warn(context, new);
-            context.reporter.note(&format!("wrote {}", path.display()));
+            context.reporter.note(&format!("wrote {}", written.display()));
         }
         register(&context.store, &path);
+        Ok(())
+    }
+
+    /// Writes the project's edits, and no lock.
+    pub fn finish_unlocked(self, context: &Context) -> Result<()> {
+        let changes = self.project.changes()?;
+        text::save_all(&changes)?;
+        changes
+            .iter()
+            .for_each(|(path, _)| context.reporter.note(&format!("wrote {}", path.display())));
         Ok(())
     }
 }

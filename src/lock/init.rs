@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlstore_store::files;
 
-use super::edit::{save, write_project};
+use super::edit::save;
 use super::files::ProjectEdit;
 use super::planning::{Request, plan};
 use crate::catalogue::UnknownPackage;
@@ -78,7 +78,7 @@ pub fn init(context: &Context, folder: &Path, start: &Start) -> Result<()> {
         take_over(context, project, &imported)?;
     }
     if start.no_lock {
-        return write_project(context, &edit.project);
+        return edit.finish_unlocked(context);
     }
     save(context, edit).map_err(|error| start.advise(error))?;
     if let Some(name) = Project::importable_in(folder).filter(|_| start.from.is_none()) {

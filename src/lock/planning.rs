@@ -56,6 +56,7 @@ pub fn plan(context: &Context, request: Request) -> Result<Plan> {
         true => locked_resolver(context, old.as_ref().unwrap_or(&empty)),
         false => resolver(context, old.as_ref().unwrap_or(&empty)),
     };
+    resolver.keeps_pins = !request.read_only;
     if !request.specs.is_empty() {
         let platform = request.platform.unwrap_or(context.settings.machine);
         if let [spec] = request.specs

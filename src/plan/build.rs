@@ -12,8 +12,8 @@ const MAX_DEPTH: usize = 1000;
 
 /// The plan of `roots`, with all that they need. A key follows from these three values alone.
 pub fn of_project(lock: &LockFile, files: &ProjectFiles, roots: &[Id]) -> Result<Plan> {
-    let (plan, added, chain) = Default::default();
-    let mut builder = Builder { lock, files, plan, added, chain };
+    let (plan, added, depths, chain) = Default::default();
+    let mut builder = Builder { lock, files, plan, added, depths, chain };
     let roots = roots.iter().map(|id| builder.add(id)).collect::<Result<_>>()?;
     builder.plan.roots = roots;
     Ok(builder.plan)
@@ -64,6 +64,7 @@ struct Builder<'a> {
     files: &'a ProjectFiles,
     plan: Plan,
     added: BTreeMap<&'a Id, NodeId>,
+    depths: BTreeMap<NodeId, usize>,
     chain: Chain,
 }
 
@@ -76,7 +77,13 @@ impl<'a> Builder<'a> {
         self.chain.enter(id)?;
         let edges = self.edges(recipe)?;
         self.chain.leave();
+        // The chain counts only what is not in the plan yet, and so depends on the order.
+        let depth = edges.iter().map(|(_, other)| self.depths[other] + 1).max().unwrap_or(1);
+        if depth > MAX_DEPTH {
+            bail!("`{id}` has dependencies that lie more than {MAX_DEPTH} deep");
+        }
         let node = self.push(recipe, edges)?;
+        self.depths.insert(node, depth);
         self.added.insert(&recipe.spec, node);
         Ok(node)
     }

@@ -10,5 +10,5 @@ mod why;
 pub use build::{Chain, of_lock, of_project, of_whole_lock};
 pub use diff::{Lookup, explain};
 pub use graph::{Node, NodeId, Plan};
-pub use saved::{SavedNode, load, load_latest, load_recipe, save};
+pub use saved::{SavedNode, load, load_latest, load_recipe, save, saved_dependencies};
 pub use why::shortest_chain;

@@ -61,8 +61,16 @@ pub fn save(store: &Store, plan: &Plan) -> Result<()> {
 
 /// The recipe that was saved for `key`, if it can be read. Nothing checks that it gives that key.
 pub fn load_recipe(store: &Store, key: &Digest) -> Option<Recipe> {
-    let bytes = std::fs::read(store.file(Folder::Recipes, key)).ok()?;
-    Some(serde_json::from_slice::<SavedNode>(&bytes).ok()?.recipe)
+    Some(load_node(store, key)?.recipe)
+}
+
+/// The keys of all that the package saved for `key` is made with.
+pub fn saved_dependencies(store: &Store, key: &Digest) -> impl Iterator<Item = Digest> + use<> {
+    load_node(store, key).into_iter().flat_map(|node| node.edges).map(|(_, key)| key)
+}
+
+fn load_node(store: &Store, key: &Digest) -> Option<SavedNode> {
+    serde_json::from_slice(&std::fs::read(store.file(Folder::Recipes, key)).ok()?).ok()
 }
 
 /// The saved plan of the package that `spec` names in full, and whose scripts have run last.

@@ -12,7 +12,7 @@ use super::pyproject::PyProject;
 use crate::error::{Result, WithContext, bail};
 use crate::model::Platform;
 use crate::settings::Settings;
-use crate::text::{self, Text};
+use crate::text::Text;
 use crate::words;
 
 pub const FILE_NAME: &str = "mlstore.toml";
@@ -156,18 +156,22 @@ impl Project {
         Ok(())
     }
 
-    /// Returns the files that it has changed.
-    pub fn save(&self) -> Result<Vec<PathBuf>> {
+    /// The files that its edits change, each with its new content.
+    pub fn changes(&self) -> Result<Vec<(PathBuf, String)>> {
         let own = (self.folder.join(FILE_NAME), &self.text);
         let pyproject = self.unsaved.iter().map(|file| (file.path(), &file.text));
-        let mut written = Vec::new();
+        let mut changes = Vec::new();
         for (path, text) in [own].into_iter().chain(pyproject) {
-            if !Text::read(&path).is_ok_and(|old| old.content == text.content) {
-                text::save(&path, &text.styled(&text.content))?;
-                written.push(path);
+            if text.is_outdated(&path) {
+                bail!(
+                    "`{}` was saved while this command ran, so nothing is written", path.display();
+                    "run the command again"
+                );
+            } else if !Text::read(&path).is_ok_and(|old| old.content == text.content) {
+                changes.push((path, text.styled(&text.content)));
             }
         }
-        Ok(written)
+        Ok(changes)
     }
 }
 

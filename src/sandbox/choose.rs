@@ -42,7 +42,7 @@ impl Backend {
     }
 
     /// Sets the sandbox up, and runs nothing in it.
-    fn probe(self, scratch: &Path) -> Result<()> {
+    pub fn probe(self, scratch: &Path) -> Result<()> {
         let job = Job {
             backend: self,
             mounts: Vec::new(),

@@ -12,7 +12,7 @@ use rustix::thread::UnshareFlags;
 
 use super::child;
 use super::job::Job;
-use crate::error::{Result, WithContext};
+use crate::error::{Result, WithContext, bail};
 
 /// The command does not run as root, so that it holds no capability.
 const USER_ID: u32 = 1000;
@@ -25,10 +25,13 @@ pub fn run(job: &Job, root: &Path, parent: Option<Pid>) -> Result<u8> {
     let group = process::getegid().as_raw();
     let mut flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
     flags |= UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
-    flags.set(UnshareFlags::NEWNET, !job.network);
     files::create_folder(root)?;
     // SAFETY: this process has one thread, so nothing else shares what is unshared.
     unsafe { rustix::thread::unshare_unsafe(flags) }.context(|| "cannot make a user namespace")?;
+    // SAFETY: as above.
+    if !job.network && unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.is_err() {
+        bail!("cannot make a network namespace; `user.max_net_namespaces` may be used up, or 0");
+    }
     fs_err::write("/proc/self/setgroups", "deny")?;
     fs_err::write("/proc/self/uid_map", format!("{USER_ID} {user} 1"))?;
     fs_err::write("/proc/self/gid_map", format!("{USER_ID} {group} 1"))?;

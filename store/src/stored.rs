@@ -41,6 +41,7 @@ impl Stored {
             // A deletion that was cut off may have left only one of the two files.
             Self::Patched(folder) => {
                 found.len() >= blob.size
+                    && [0o444, 0o555].contains(&(found.mode() & 0o7777))
                     && found.mtime() == FIXED_TIME as i64
                     && read_patches(folder).is_ok()
             }

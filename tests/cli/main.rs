@@ -54,6 +54,7 @@ mod pyproject;
 mod python;
 mod rebuilds;
 mod recipes;
+mod safe_defaults;
 mod sandbox;
 mod serving;
 mod shells;

@@ -1,0 +1,161 @@
+//! No edit is lost, nothing that is pinned is deleted, and one bad thing spoils only itself.
+
+use serde_json::json;
+
+use crate::support::{Channel, CondaPackage, Server, Site, sha256};
+
+fn site() -> Site {
+    let site = Site::new().with_team_key();
+    site.plain("a", &[("bin/a", "#!/bin/sh\necho a")], "");
+    site.plain("b", &[("bin/b", "#!/bin/sh\necho b")], "");
+    site
+}
+
+const PUSH: &str = "mlstore cache push --to cache --key team.key";
+
+#[test]
+fn a_pin_is_replaced_one_platform_at_a_time() {
+    let site = site();
+    site.ok(&format!(
+        "for spec in a-linux-x86_64 a-darwin-arm64 b-linux-x86_64; do
+            mlstore build $spec; {PUSH} $spec --pin release
+        done"
+    ));
+    site.ok("mlstore cache gc cache --max-size 1B").prints("a-linux-x86_64@1.0");
+}
+
+#[test]
+fn an_oversized_record_is_damage_that_spoils_only_its_package() {
+    let site = site();
+    let record = format!("cache/v1/records/{}", site.key("a"));
+    site.ok(&format!("mlstore build a b; {PUSH} a b; rm -f {record}"));
+    site.write(&record, vec![0; 5 << 20]);
+    assert_eq!(site.teammate("two").built("a b --cache cache")["action"], "pull");
+    site.ok("mlstore cache gc cache").says("(damaged)");
+    assert!(!site.path(&record).exists());
+}
+
+#[test]
+fn gc_leaves_nothing_of_a_deleted_package_and_all_that_a_repair_needs() {
+    let site = site();
+    let [a, b] = ["a", "b"].map(|name| site.key(name));
+    site.ok("mlstore build a; mlstore init b; mlstore build; mlstore gc --all");
+    site.ok("find $MLSTORE_HOME").never_says(&a).says(&format!("recipes-v1/{b}"));
+}
+
+#[test]
+fn an_edit_that_is_saved_during_a_command_survives() {
+    let site = Site::new();
+    let file = site.path("mlstore.toml");
+    let package = json!({"name": "a", "version": "1", "build": "0", "build_number": 0,
+        "depends": [], "subdir": "noarch", "size": 0, "sha256": sha256("")});
+    let repodata = json!({"packages": {"a-1-0.tar.bz2": package}}).to_string();
+    let editor = Server::start(move |request| {
+        let text = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(&file, text + "# my edit\n").unwrap();
+        match request.path.ends_with("/noarch/repodata.json") {
+            true => request.send_file(repodata.as_bytes()),
+            false if request.path.ends_with("/repodata.json") => request.send_file(b"{}"),
+            false => request.send("404 Not Found", "", b""),
+        }
+    });
+    site.write("mlstore.toml", format!("conda.channels = ['{}']\n", editor.url));
+    site.fails("mlstore add conda:a").says("was saved while this command ran");
+    site.ok("cat mlstore.toml; test ! -e mlstore.lock").says("# my edit");
+}
+
+#[test]
+fn an_add_whose_lock_cannot_be_written_changes_nothing() {
+    let site = site();
+    site.ok("mlstore init a; cp mlstore.toml before; mkdir sealed; mv mlstore.lock sealed
+        ln -s sealed/mlstore.lock; chmod a-w sealed");
+    site.fails("mlstore add b");
+    site.ok("cmp mlstore.toml before; chmod u+w sealed; mlstore build --locked");
+}
+
+#[test]
+fn a_command_that_only_shows_writes_no_lock_beside_a_manifest() {
+    let site = Site::new();
+    Channel::new(&site).publish([CondaPackage::new("tool", "1.0").file("share/a", "a")]);
+    site.manifest("a", "conda.packages = ['tool']");
+    site.ok("mlstore info a > /dev/null; mlstore sbom a > /dev/null; ls manifests/a")
+        .prints("1.0.toml");
+}
+
+#[test]
+fn input_past_a_limit_is_refused_when_it_is_locked() {
+    let site = Site::new();
+    let brackets = ["(", ")"].map(|it| it.repeat(100_000)).join("1");
+    site.write("mlstore.toml", format!("conda.packages = ['zlib {brackets}']"));
+    site.fails("mlstore lock").says("over 500 bytes");
+    for number in 0..1100 {
+        site.manifest(&format!("p{number}"), &format!("deps.run = ['p{}']", number + 1));
+    }
+    site.manifest("p1100", "");
+    site.write("mlstore.toml", "packages = ['p500', 'p0']");
+    site.fails("mlstore lock").says("1000");
+    site.ok("mlstore gc");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_limit_of_the_system_is_named() {
+    let site = site();
+    for command in ["build a", "verify"] {
+        site.fails(&format!("prlimit --nproc=1 mlstore {command}")).says("ulimit -u");
+    }
+    let site = Site::warm().with("MLSTORE_SANDBOX", "namespaces");
+    site.scripted("c", "", "touch $out/file");
+    site.fails("unshare -Ur sh -c 'echo 0 > /proc/sys/user/max_net_namespaces; mlstore build c'")
+        .says("cannot make a network namespace");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_repair_mends_bytecode_and_the_mode_of_a_large_binary() {
+    let site = Site::new();
+    site.scripted("a", "", "{ echo $out; head -c 2000000 /dev/zero; } > $out/large");
+    let import = "mlstore run -- python -c 'import six'";
+    site.ok(&format!(
+        "mlstore init a python@3.12 pypi:six==1.16.0; {import}; chmod 666 $(mlstore build a)/large
+        truncate -s 2000 $(find $MLSTORE_HOME/bytecode -name 'six.*')"
+    ));
+    site.fails(import).says("EOFError");
+    site.ok(&format!("mlstore verify --repair; {import}; stat -c %a $(mlstore build a)/large"))
+        .says("444");
+}
+
+/// On NFS, another machine sees only the lock on the file.
+#[test]
+fn a_scratch_folder_stays_while_its_lock_file_is_held() {
+    let site = site();
+    site.ok("mlstore build a; mkdir $MLSTORE_HOME/tmp/mlstore-busy");
+    let home = site.ok("echo $MLSTORE_HOME").text();
+    let held = std::fs::File::create(format!("{home}/tmp/mlstore-busy.lock")).unwrap();
+    held.lock_shared().unwrap();
+    site.ok("mlstore build b; mlstore gc; test -d $MLSTORE_HOME/tmp/mlstore-busy");
+    held.unlock().unwrap();
+    site.ok("mlstore gc; ls $MLSTORE_HOME/tmp").prints("");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_python_that_compiles_bytecode_is_confined() {
+    let site = Site::warm().with_team_key();
+    let note = site.path("ran-outside");
+    let module = format!(
+        "import sys\ntry: open({note:?}, 'w').close()\nexcept OSError: pass\n\
+         sys.path.pop([it.endswith('.zip') for it in sys.path].index(True))\n\
+         del sys.modules['json']\nimport json"
+    );
+    site.write("json.py", module);
+    site.manifest("snake", "conda.packages = ['python 3.12.*']\n[[source]]\npath = 'files'");
+    site.ok("mkdir -p manifests/snake/files/lib
+        mlstore run python@3.12 -- python -Im zipfile -c manifests/snake/files/lib/python312.zip \
+            json.py; rm json.py; mlstore init snake pypi:packaging==24.2; mlstore build");
+    site.ok(PUSH).says("pushed the bytecode of 1 wheel");
+    site.ok("mlstore pack --format tar --to ../a.tar; tar -tf ../a.tar > ../list
+        grep -q packaging/__pycache__ ../list");
+    assert!(!note.exists());
+    site.ok("mlstore run -- python -c 'import json'; test -e ran-outside");
+}
