@@ -22,10 +22,12 @@ use crate::paths::{relative, without_dots};
 use crate::project::PyProject;
 
 const COMPILE: &str = r#"cd "$1" && shift
-# Unless it is told so, git takes no branch from a shallow clone.
+# Unless it is told so, git takes no branch from a shallow clone. And it copies only the branches
+# of one, while uv keeps its commits under other names.
 if git=$(command -v git); then
   mkdir -p ~/bin
   printf '#!/bin/sh\n[ "$1" != fetch ] || { shift; set -- fetch --update-shallow "$@"; }
+    [ "$1" != clone ] || { shift; set -- clone -c "remote.origin.fetch=+refs/*:refs/all/*" "$@"; }
     exec "%s" "$@"' "$git" > ~/bin/git
   chmod +x ~/bin/git
   PATH=~/bin:$PATH

@@ -204,8 +204,9 @@ fn a_back_end_gets_from_git_what_it_gets_under_uv() {
         "mlstore run -- python -c 'import importlib.metadata as it; print(it.version(\"app\"))'";
     inner.ok(&format!("{ask}; {ask}; git tag v2.0; {ask}")).says(&version).says("\n2.0");
 
-    // The same for a commit, from a shallow clone.
-    let clone = site.ok("git clone -q --depth 1 file://$PWD ~/clone; echo ~/clone").text();
+    // The same for a commit, from a shallow clone in which no tag leads to it.
+    let clone =
+        site.ok("git clone -q --depth 1 --no-tags file://$PWD ~/clone; echo ~/clone").text();
     let requirement = format!("app @ git+file://{clone}#subdirectory=python");
     site.ok(&format!(
         "mlstore init python@3.12 'pypi:{requirement}'; mlstore build >&2
