@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::indexes::Indexes;
 use super::wheel_name::{Interpreter, WheelName};
 use crate::error::{Result, WithContext, bail};
-use crate::model::{Distribution, Download, GitOrigin, PinOrigin, PythonPin};
+use crate::model::{Address, Distribution, Download, GitOrigin, PinOrigin, PythonPin};
 use crate::net::Downloader;
 
 #[derive(Deserialize)]
@@ -115,6 +115,11 @@ impl Solved {
             }
             _ => return Ok(None),
         };
+        // uv reads a `pyproject.toml` itself, so no earlier check has seen this address.
+        let written = self.vcs.as_ref().map(|vcs| &vcs.url);
+        if let Some(url) = written.or(self.archive.as_ref().and_then(|it| it.url.as_ref())) {
+            Address::parse(url).context(|| format!("the address of `{}`", self.name))?;
+        }
         let address = origin.address_of(&self.name, "").unwrap_or_default();
         let sha256 = downloader.adopt_from(&address, stated)?;
         Ok(Some(PythonPin {

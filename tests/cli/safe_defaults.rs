@@ -159,3 +159,34 @@ fn the_python_that_compiles_bytecode_is_confined() {
     assert!(!note.exists());
     site.ok("mlstore run -- python -c 'import json'; test -e ran-outside");
 }
+
+#[test]
+fn a_password_in_a_pyproject_reaches_no_lock() {
+    let site = Site::warm();
+    site.write("www/mine-1.dist-info/RECORD", "");
+    site.write("www/mine-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n");
+    site.write("www/mine-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: mine\nVersion: 1\n");
+    site.ok("cd www
+        mlstore run python@3.12 -- python -m zipfile -c mine-1-py3-none-any.whl mine-1.dist-info");
+    let server = Server::of_folder(site.path("www"));
+    let address = server.url.replace("://", "://me:hunter2@") + "/mine-1-py3-none-any.whl";
+    let project = format!("name = 'app'\nversion = '1'\ndependencies = ['mine @ {address}']");
+    site.write("pyproject.toml", format!("[project]\n{project}"));
+    site.fails("mlstore init --from pyproject.toml").says("holds a login").never_says("hunter2");
+    site.fails("grep -s hunter2 mlstore.toml mlstore.lock");
+}
+
+#[test]
+fn tools_for_a_build_that_a_package_lacks_change_nothing() {
+    let made = ["", "deps.build = ['conda:tool']"].map(|tools| {
+        let site = Site::new();
+        Channel::new(&site).publish([CondaPackage::new("tool", "1.0").file("share/a", "a")]);
+        site.manifest("a", &format!("{tools}\n[[source]]\npath = 'files'"));
+        let text = "Name: a\nDescription: a\nVersion: 1\nLibs: -la\n";
+        site.write("manifests/a/files/lib64/pkgconfig/a.pc", text);
+        let built = site.built("a");
+        let is_exported = site.ok("mlstore env a").text().contains("lib64");
+        (built["key"].clone(), built["tree"].clone(), is_exported)
+    });
+    assert_eq!(made[0], made[1]);
+}
