@@ -80,7 +80,8 @@ impl SecretKey {
             None => {
                 bail!(
                     "{source} holds no secret key";
-                    "use the file that `mlstore cache keygen FILE` wrote, not the line that it printed"
+                    "use the file that `mlstore cache keygen FILE` wrote, not the line that it \
+                     printed"
                 )
             }
         }

@@ -127,7 +127,7 @@ impl Pusher<'_> {
         self.lease.confirm().map(|()| pushed)
     }
 
-    /// A release is pushed one platform at a time, so each push replaces only its own part of a pin.
+    /// A release is pushed one platform at a time, so a push replaces only its own part of a pin.
     fn pinned_for_other_platforms(&self, name: &str, upload: &Upload) -> Result<Vec<Digest>> {
         let platform = |record: &Record| record.spec.parse::<Id>().ok().map(|id| id.platform);
         let replaced = Vec::from_iter(upload.pin.iter().flat_map(|(_, keys)| {

@@ -112,7 +112,10 @@ fn read(store: &Store) -> Result<Vec<Accepted>> {
     match serde_json::from_slice(&bytes) {
         Ok(File { version: VERSION, accepted }) => Ok(accepted),
         _ => {
-            bail!("{name} is damaged"; "delete it, and run `mlstore cache trust KEY --for URL` again")
+            bail!(
+                "{name} is damaged";
+                "delete it, and run `mlstore cache trust KEY --for URL` again"
+            )
         }
     }
 }

@@ -139,8 +139,8 @@ fn explain_failure(
     let error = Error::new(format!("cannot run `{program}`: {cause}"));
     let usual = "check its name, and that a listed package or the system has it";
     if cause.kind() == ErrorKind::ArgumentListTooLong {
-        let hint = "an argument, or a search path such as `PATH`, is longer than the system allows; \
-                    list fewer packages, or give `MLSTORE_HOME` a shorter path";
+        let hint = "an argument, or a search path such as `PATH`, is longer than the system \
+                    allows; list fewer packages, or give `MLSTORE_HOME` a shorter path";
         return error.hint(hint).exiting(126);
     } else if cause.kind() != ErrorKind::NotFound {
         return error.hint(usual).exiting(126);

@@ -46,7 +46,8 @@ impl Work {
         Ok(lock.map(|_lock| Self { path: path.into(), prefix, _lock, aside: None }))
     }
 
-    /// An empty folder, which has no `top` yet. Kept work on the same key stays, unless this work `replaces` it.
+    /// An empty folder, which has no `top` yet. Kept work on the same key stays, unless this work
+    /// `replaces` it.
     pub fn fresh(store: &Store, key: &Digest, prefix: &PrefixName, replaces: bool) -> Result<Self> {
         let _lock = Lock::exclusive(&store.lock_path(format!("work-{prefix}")), || ())?;
         let path = store.file(Folder::Work, prefix);

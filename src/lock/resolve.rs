@@ -1,5 +1,5 @@
-//! The third step of locking: specs → a lock that has their recipes, with every pin filled in, and those of all that they
-//! need.
+//! The third step of locking: specs → a lock that has their recipes, with every pin filled in, and
+//! those of all that they need.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -113,7 +113,8 @@ pub fn refuse_ignored_modules(sources: &Sources, shipped: &[Tree]) -> Result<()>
     }
     if !missing.is_empty() {
         bail!(
-            "git ignores {}, so what is packed would lack code that runs here", sources.names(&missing);
+            "git ignores {}, so what is packed would lack code that runs here",
+            sources.names(&missing);
             "`git add --force` those modules, or have the package's build make them"
         );
     }

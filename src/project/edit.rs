@@ -36,7 +36,8 @@ impl Project {
         platforms.retain(|platform| platform.os == Os::of_version(version));
         if platforms.is_empty() {
             bail!(
-                "`{version}` is no version of the system of {}", words::quoted(&self.file.platforms);
+                "`{version}` is no version of the system of {}",
+                words::quoted(&self.file.platforms);
                 "write one of macOS, such as 14.0, or of glibc, such as 2.31"
             );
         }

@@ -20,7 +20,8 @@ pub fn hash_sources(lock: &LockFile, folder: Option<&Path>) -> Result<ProjectFil
         for source in recipe.project_sources() {
             let Some(folder) = folder else {
                 bail!(
-                    "`{}` is made from a project's files, and there is no project here", recipe.spec;
+                    "`{}` is made from a project's files, and there is no project here",
+                    recipe.spec;
                     "run `mlstore init` in the folder that has them"
                 );
             };

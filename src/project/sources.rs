@@ -26,7 +26,8 @@ pub const PLACES_FOLDER: &str = ".mlstore";
 pub const LINK_MARK: &str = "/././";
 /// Tools make these in any folder.
 const NEVER_SOURCES: [&str; 5] = [".git", PLACES_FOLDER, LOCK_NAME, "__pycache__", ".DS_Store"];
-/// A folder with one of these is worked in, so it may have data too. Any other was named as a source.
+/// A folder with one of these is worked in, so it may have data too. Any other was named as a
+/// source.
 const WORKED_IN: [&str; 4] = [".git", FILE_NAME, "pyproject.toml", "setup.py"];
 /// With no word from git, a folder that has more files than this, and is no package, is a data set.
 const MOST_LOOSE_FILES: usize = 1000;

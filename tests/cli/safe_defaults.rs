@@ -173,7 +173,7 @@ fn a_password_in_a_pyproject_reaches_no_lock() {
     let project = format!("name = 'app'\nversion = '1'\ndependencies = ['mine @ {address}']");
     site.write("pyproject.toml", format!("[project]\n{project}"));
     site.fails("mlstore init --from pyproject.toml").says("holds a login").never_says("hunter2");
-    site.fails("grep -s hunter2 mlstore.toml mlstore.lock");
+    site.ok("grep -rl hunter2 .").prints("./pyproject.toml");
 }
 
 #[test]

@@ -24,7 +24,8 @@ pub struct Push {
     /// Also send build dependencies and pinned downloads, so that the recipe outlives its links
     #[arg(long)]
     with_sources: bool,
-    /// Keep these packages from `cache gc`, in place of those last pushed under NAME for their platform
+    /// Keep these packages from `cache gc`, in place of those last pushed under NAME for their
+    /// platform
     #[arg(long, value_name = "NAME")]
     pin: Option<String>,
 }
