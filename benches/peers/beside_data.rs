@@ -23,7 +23,8 @@ pub fn run() {
     let command = |folder: &str, words: &str| format!("env -C {folder} mlstore {words}");
     println!("| Work | With no data | With 2 GB in 50,000 files |\n|---|---|---|");
     for (work, before, words, rounds) in [
-        ("build after an edit to C code", "echo >> FOLDER/core.c", "build", 3),
+        // The two edits differ, or the second build would find the first in the store.
+        ("build after an edit to C code", "echo // FOLDER >> FOLDER/core.c", "build", 3),
         ("lock", "rm FOLDER/mlstore.lock", "lock", 3),
         ("pack", "", "pack --format tar --to image.tar", 3),
         ("enter", "", "run -- /bin/true", 301),
