@@ -11,6 +11,8 @@ use tempfile::NamedTempFile;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::words;
 
+const SHOWN_COLUMNS: usize = 240;
+
 /// For what programs write. A byte order mark chooses the encoding, and is dropped.
 pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.into()
@@ -128,8 +130,11 @@ impl Text {
         let line = self.content[start..].lines().next().unwrap_or_default().replace('\t', " ");
         let number = before.matches('\n').count() + 1;
         let column = before[start..].chars().count();
-        let width = span.len().min(line.chars().count().saturating_sub(column)).max(1);
-        let indent = " ".repeat(column);
+        // Of a very long line, only the part around the fault is shown.
+        let skipped = column.saturating_sub(SHOWN_COLUMNS / 2);
+        let line = String::from_iter(line.chars().skip(skipped).take(SHOWN_COLUMNS));
+        let indent = " ".repeat(column - skipped);
+        let width = span.len().min(line.chars().count().saturating_sub(indent.len())).max(1);
         let carets = "^".repeat(width);
         let place = format!("{}:{number}:{}", self.name, column + 1);
         Error::new(format!("{place}: {message}\n{number:>5} | {line}\n      | {indent}{carets}"))

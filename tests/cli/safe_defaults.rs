@@ -190,3 +190,17 @@ fn tools_for_a_build_that_a_package_lacks_change_nothing() {
     });
     assert_eq!(made[0], made[1]);
 }
+
+#[test]
+fn a_huge_input_gets_a_short_and_quick_error() {
+    let site = Site::new();
+    for number in 0..7 {
+        site.write(&format!("{number}.txt"), format!("-r {}.txt\n", number + 1).repeat(30));
+    }
+    site.write("7.txt", "six");
+    site.fails("mlstore init --from 0.txt --no-lock").says("included over 1000 times");
+    let names = "'a', ".repeat(50_000);
+    site.write("mlstore.toml", format!("packages = [{names}oops {names}]"));
+    site.fails("mlstore lock").says("oops");
+    site.ok("mlstore lock 2> said || test $(wc -c < said) -lt 1000");
+}

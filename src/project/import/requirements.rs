@@ -11,6 +11,7 @@ use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, Download, Platform, PythonIndex, Requirement};
 use crate::text::Text;
 
+const MAX_INCLUDES: usize = 1000;
 const MAX_INCLUDE_DEPTH: usize = 16;
 
 pub fn read(imported: &mut Imported, content: &str, path: &Path, folders: &Folders) -> Result<()> {
@@ -52,11 +53,13 @@ pub struct Reader<'a> {
     folders: &'a Folders,
     /// The distributions whose paths are those of another machine.
     from_elsewhere: Vec<String>,
+    /// How often a file has been included.
+    includes: usize,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(imported: &'a mut Imported, folders: &'a Folders) -> Self {
-        Self { imported, folders, from_elsewhere: Vec::new() }
+        Self { imported, folders, from_elsewhere: Vec::new(), includes: 0 }
     }
 
     /// Says once what holds for many lines.
@@ -122,7 +125,10 @@ impl<'a> Reader<'a> {
             return Ok(());
         } else if source.depth == MAX_INCLUDE_DEPTH {
             bail!("the files include each other without end");
+        } else if self.includes == MAX_INCLUDES {
+            bail!("files are included over {MAX_INCLUDES} times"; "include each file only once");
         }
+        self.includes += 1;
         let name = name.trim_start_matches("file://").trim_start_matches("file:");
         let path = source.path.with_file_name("").join(name.replace('\\', "/"));
         let text = Text::read(&path)?;
