@@ -10,7 +10,7 @@ use crate::cache::Caches;
 use crate::catalogue::Catalogue;
 use crate::error::{Error, Result};
 use crate::model::{Id, Os};
-use crate::net::{Downloader, Locator};
+use crate::net::{self, Downloader, Locator};
 use crate::plan::Plan;
 use crate::project::Project;
 use crate::report::Reporter;
@@ -36,6 +36,9 @@ impl<'a> Context<'a> {
         let store = open_store(settings)?;
         crate::open_files::raise_limit();
         crate::parallel::start_pool()?;
+        net::roots::trust(|| {
+            python::index::authorities().into_iter().chain(conda::channel::authorities()).collect()
+        });
         let project_folder = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
             reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
             None
@@ -50,7 +53,8 @@ impl<'a> Context<'a> {
         let proposed =
             project.iter().flatten().next().map_or(&[][..], |project| &project.file.cache);
         let caches = Arc::new(Caches::open(&store, settings, proposed, base, reporter)?);
-        let downloader = Downloader::new(settings, reporter, caches.clone(), &LOCATORS);
+        let mut downloader = Downloader::new(settings, reporter, caches.clone(), &LOCATORS);
+        downloader.project = project_folder;
         Ok(Self { settings, reporter, store, downloader, caches, project, catalogue })
     }
 

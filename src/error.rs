@@ -8,6 +8,8 @@ use crate::words::hide_passwords;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const MORE_MEMORY: &str = "free some memory, or raise the limit on it (`ulimit -v`)";
+
 type Cause = dyn std::error::Error + Send + Sync;
 
 #[derive(Clone, Debug, Default)]
@@ -99,6 +101,10 @@ impl Error {
         matches!(self.io_kind(), Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
     }
 
+    pub fn is_out_of_memory(&self) -> bool {
+        self.io_kind() == Some(ErrorKind::OutOfMemory)
+    }
+
     pub fn is_newer_format(&self) -> bool {
         matches!(self.find(), Some(mlstore_store::Error::NewerFormat { .. }))
     }
@@ -125,6 +131,7 @@ impl Error {
     pub fn hints(&self) -> Vec<&str> {
         let store = self.cause.as_deref().and_then(|cause| cause.downcast_ref());
         let general = store.and_then(mlstore_store::Error::hint).or(self.disk_hint());
+        let general = general.or(self.is_out_of_memory().then_some(MORE_MEMORY));
         general.into_iter().chain(self.hints.iter().map(String::as_str)).collect()
     }
 }

@@ -22,6 +22,7 @@ mod git;
 mod host;
 mod ini;
 mod lock;
+mod memory;
 mod model;
 mod net;
 mod open_files;

@@ -162,6 +162,13 @@ pub fn path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+pub fn with_home_expanded(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), user_home()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
 pub fn user_home() -> Option<PathBuf> {
     path("HOME")
 }

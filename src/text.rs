@@ -148,7 +148,13 @@ pub fn save(path: &Path, content: &str) -> Result<()> {
 
 /// As `save`, for files that must agree. None is replaced until all are written.
 pub fn save_all(contents: &[(PathBuf, String)]) -> Result<()> {
-    let drafts = contents.iter().map(|(path, content)| draft(path, content));
+    let drafts = contents.iter().map(|(path, content)| {
+        draft(path, content).map_err(|error| match error.is_disk_full() {
+            // The usual hint is for the home's disk.
+            true => Error::new(error).hint(format!("free some space beside `{}`", path.display())),
+            false => error,
+        })
+    });
     for (draft, real) in drafts.collect::<Result<Vec<_>>>()? {
         let outcome = draft.persist(&real).map_err(|failure| failure.error);
         outcome.context(|| format!("cannot write `{}`", real.display()))?;

@@ -51,12 +51,33 @@ pub fn duration(time: std::time::Duration) -> String {
     }
 }
 
-/// Masks `USER:PASSWORD@` after each `://` in a message.
+/// Whether an address's query may hold a login. Many public files have a `?download=1`.
+pub fn has_token(query: &str) -> bool {
+    let signs = ["token", "sig", "key", "secret", "pass", "pwd", "auth", "cred", "jwt", "access"];
+    let mut names =
+        query.split('&').map(|pair| pair.split('=').next().unwrap_or(pair).to_lowercase());
+    names.any(|name| signs.iter().any(|sign| name.contains(sign)))
+}
+
+/// Masks the login, and a query with a token, after each `://` in a message.
 pub fn hide_passwords(message: &str) -> String {
     let hide = |word: &str| {
-        let (scheme, rest) = word.split_once("://")?;
-        let (login, place) = rest.rsplit_once('@')?;
-        login.contains(':').then(|| format!("{scheme}://***@{place}"))
+        let (scheme, mut rest) = word.split_once("://")?;
+        let mut shown = format!("{scheme}://");
+        // A password may have a slash. A user alone may be a token, unless it is for ssh.
+        let with_password = rest.rsplit_once('@').filter(|(login, _)| login.contains(':'));
+        let alone = rest.split_once('@').filter(|(user, _)| !user.contains('/'));
+        if let Some((_, place)) = with_password.or(alone.filter(|_| !scheme.ends_with("ssh"))) {
+            shown += "***@";
+            rest = place;
+        }
+        Some(match rest.split_once('?').filter(|(_, query)| has_token(query)) {
+            Some((place, query)) => {
+                let end = query.find(['`', '"', '\'', ' ', '\n']).unwrap_or(query.len());
+                format!("{shown}{place}?***{}", &query[end..])
+            }
+            None => shown + rest,
+        })
     };
     let words = message.split_inclusive(char::is_whitespace);
     words.map(|word| hide(word).unwrap_or_else(|| word.into())).collect()

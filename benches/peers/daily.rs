@@ -54,6 +54,25 @@ fn script(site: &Site, name: &str, folder: &str, lines: &str) -> String {
     format!("sh {name}")
 }
 
+/// Locks against the user's own index, with nothing of it in a cache.
+pub fn lock() {
+    let site = measure::site();
+    let [uv, python] =
+        ["uv", "python@3.12"].map(|spec| Site::warm().ok(&format!("mlstore build {spec}")).text());
+    site.in_new("ours").write("pyproject.toml", PYPROJECT);
+    site.in_new("theirs").write("pyproject.toml", PYPROJECT);
+    site.ok(&format!("cd ours; {INIT}"));
+    let theirs =
+        format!("{uv}/bin/uv lock --no-cache --no-python-downloads --python {python}/bin/python3");
+    let contenders = [
+        ("rm ours/mlstore.lock", &*script(&site, "lock", "ours", "mlstore lock")),
+        ("rm -f theirs/uv.lock", &script(&site, "uv-lock", "theirs", &theirs)),
+    ];
+    let [ours, uv] = in_turns(&site, 9, contenders);
+    println!("{HEADING}");
+    row("lock the same wheels, from the index", 0.67, ours, &[("uv", uv)]);
+}
+
 pub fn wheels() {
     let (site, count) = prepare_wheels(&measure::site().with_team_key());
     let ours = |name, lines| script(&site, name, "ours", lines);
@@ -65,6 +84,14 @@ pub fn wheels() {
         row(work, goal, ours, &[("uv", uv)]);
     };
     println!("{HEADING}");
+    race(
+        &format!("lock {count} wheels, from a folder"),
+        0.67,
+        [
+            ("rm ours/mlstore.lock", &ours("lock", "mlstore lock")),
+            ("rm theirs/uv.lock", &theirs("uv-lock", "$UV lock")),
+        ],
+    );
     race(
         &format!("install {count} wheels"),
         1.2,

@@ -6,20 +6,24 @@ mod alone;
 mod beside_data;
 mod channel;
 mod daily;
+mod edits;
 mod measure;
 mod race;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 13] = [
     ("python", || race::run("python-numpy", "3.9", 1.0)),
     ("tensorflow", || race::run("tensorflow-cpu", "2.8.0", 0.7)),
     ("wheels", daily::wheels),
+    ("lock", daily::lock),
     ("conda", daily::conda),
+    ("edits", edits::run),
     ("data", beside_data::run),
     ("goals", alone::goals),
     ("scale", scale::run),
+    ("graph", scale::graph),
     ("many-wheels", scale::wheels),
     ("stacks", alone::stacks),
     ("rebuild", alone::rebuild),

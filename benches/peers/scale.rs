@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::measure::{self, in_turns, once, wipe};
+use crate::measure::{self, in_turns, once, set_aside, wipe};
 use crate::support::{Index, Site, noise, sha256};
 
 /// Installs, pushes, pulls and verifies the archive that `fill` writes.
@@ -100,6 +100,31 @@ pub fn run() {
             2 * count,
             once(&site, "mlstore gc --all")
         );
+    }
+}
+
+/// Packages in layers of four, each of which needs two of the layer below.
+pub fn graph() {
+    println!("| Packages, depth | build | pull | why |\n|---|---|---|---|");
+    for count in [200, 2000] {
+        let site = measure::site().with_team_key();
+        for number in 0..count {
+            let layer = number / 4 * 4;
+            let below =
+                [number % 4, (number + 1) % 4].map(|at| format!("p{}", (layer + at).max(4) - 4));
+            let needs = format!("[deps]\nrun = {:?}", if layer == 0 { &[][..] } else { &below });
+            site.plain(&format!("p{number}"), &[("bin/file", &sha256(number.to_string()))], &needs);
+        }
+        let top = format!("p{}", count - 1);
+        let median =
+            |site: &Site, before: &str, command: String| in_turns(site, 3, [(before, &command)])[0];
+        let empty = &set_aside("$MLSTORE_HOME");
+        let build = median(&site, empty, format!("mlstore build {top}"));
+        let why = median(&site, "", format!("mlstore why p0 {top}"));
+        site.ok(&format!("mlstore cache push {top} --to cache --key team.key; sync"));
+        let pull =
+            median(&site.another_home("two"), empty, format!("mlstore build {top} --cache cache"));
+        println!("| {count}, {} | {build} | {pull} | {why} |", count / 4);
     }
 }
 

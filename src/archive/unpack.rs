@@ -266,6 +266,9 @@ impl<'a> Unpacker<'a> {
     /// A `.conda` file is a zip of tars.
     fn zip(&mut self, file: fs_err::File, of_tars: bool) -> Result<()> {
         let mut archive = zip::ZipArchive::new(BufReader::with_capacity(1 << 16, file))?;
+        if archive.len() > MAX_ENTRIES {
+            bail!("it has more than {MAX_ENTRIES} entries"; "{PAST_A_LIMIT}");
+        }
         for index in 0..archive.len() {
             let mut item = archive.by_index(index)?;
             let name = match str::from_utf8(item.name_raw()) {

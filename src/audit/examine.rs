@@ -26,7 +26,7 @@ struct Examiner<'a> {
 
 impl Audit {
     /// Returns the findings, and how many of the subjects were of a kind that it examines.
-    pub fn examine(&self, subjects: &[Subject]) -> (Vec<Finding>, usize) {
+    pub fn examine(&self, subjects: &[Subject]) -> Result<(Vec<Finding>, usize)> {
         let loader = Loader::new(self.search.clone());
         let paths: Vec<_> =
             subjects.iter().map(|subject| &subject.path).chain(&self.neighbours).collect();
@@ -50,10 +50,14 @@ impl Audit {
                 Ok(start) => examiner.file(subject, start)?,
                 Err(error) => Err(Error::new(error)),
             };
-            Some(outcome.unwrap_or_else(|error| vec![malformed(subject, &error)]))
+            Some(match outcome {
+                Err(error) if !error.is_out_of_memory() => Ok(vec![malformed(subject, &error)]),
+                outcome => outcome,
+            })
         });
-        let results: Vec<_> = results.collect();
-        (results.iter().flatten().cloned().collect(), results.len())
+        let results: Vec<_> = results.collect::<Result<_>>()?;
+        examiner.loader.check_memory()?;
+        Ok((results.concat(), results.len()))
     }
 
     fn script(&self, subject: &Subject) -> Result<Vec<Finding>> {

@@ -167,6 +167,13 @@ impl Loader {
         locked(&self.files).entry((found.dev(), found.ino())).or_insert(outcome).clone()
     }
 
+    /// Fails if a file could not be read for lack of memory, and so was taken to be missing.
+    pub fn check_memory(&self) -> Result<()> {
+        let files = locked(&self.files);
+        let mut errors = files.values().filter_map(|outcome| outcome.as_ref().err());
+        errors.find(|error| error.is_out_of_memory()).cloned().map_or(Ok(()), Err)
+    }
+
     /// `preloaded` gives the library of a name that the process has before it loads this file.
     pub fn load(
         &self,

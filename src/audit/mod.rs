@@ -25,4 +25,4 @@ pub use leftovers::Leftovers;
 pub use loader::{Search, System};
 pub use machine::missing_cpu_features;
 pub use subject::{Audit, Hosts, Subject};
-pub use system::MANYLINUX;
+pub use system::{DESKTOP, GPU_DRIVER, MANYLINUX};

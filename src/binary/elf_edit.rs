@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use goblin::elf::dynamic::{
-    DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_STRTAB,
+    DT_NEEDED, DT_NULL, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_STRSZ, DT_STRTAB, DT_VERNEED,
 };
 use goblin::elf::program_header::{
     PF_R, PF_W, PT_DYNAMIC, PT_GNU_PROPERTY, PT_LOAD, PT_NOTE, PT_PHDR,
@@ -32,7 +32,7 @@ const PAGE_BYTES: u64 = 1 << 16;
 /// changing the limit would break them.
 const MAX_PADDING_BYTES: u64 = 64 << 20;
 
-/// Sets the run paths, and adds the libraries that `wanted` needs after the file's own.
+/// Sets the run paths and the names, and adds the libraries that `wanted` needs after the file's own.
 /// `copy` starts with the same bytes as `elf`.
 pub fn relink(elf: &Elf, wanted: &Image, copy: &std::fs::File) -> Result<()> {
     let paths = &wanted.run_paths;
@@ -70,6 +70,22 @@ pub fn relink(elf: &Elf, wanted: &Image, copy: &std::fs::File) -> Result<()> {
         }
         _ => dynamic.push(Dyn { d_tag, d_val: append(&text) }),
     }
+    let mut renamed = Vec::new();
+    let mut libraries = wanted.needed.iter().map(|library| &library.name);
+    for entry in &mut dynamic {
+        let name = match entry.d_tag {
+            DT_NEEDED => libraries.next(),
+            DT_SONAME => wanted.name.as_ref(),
+            _ => None,
+        };
+        let Some(name) = name else { continue };
+        let old = elf.strings.string(entry.d_val)?;
+        if name != old {
+            entry.d_val = append(name);
+            renamed.push((old, entry.d_val));
+        }
+    }
+    rename_in_versions(elf, &renamed, copy)?;
     dynamic
         .extend(added.iter().map(|library| Dyn { d_tag: DT_NEEDED, d_val: append(&library.name) }));
     if !appended.is_empty() {
@@ -81,6 +97,27 @@ pub fn relink(elf: &Elf, wanted: &Image, copy: &std::fs::File) -> Result<()> {
     dynamic.resize(elf.dynamic.len(), END_OF_TABLE);
     let table = elf.segment(PT_DYNAMIC).context(|| "it is not linked dynamically")?;
     Ok(copy.write_all_at(&encode_dynamic(&dynamic), table.p_offset)?)
+}
+
+/// The table of needed versions names each library again. `renamed` has each old name, with the
+/// new one's place among the strings.
+fn rename_in_versions(elf: &Elf, renamed: &[(&str, u64)], copy: &std::fs::File) -> Result<()> {
+    const FILE_AT: u64 = 4;
+    const NEXT_AT: u64 = 12;
+    let Some(address) = elf.value(DT_VERNEED).filter(|_| !renamed.is_empty()) else {
+        return Ok(());
+    };
+    let mut at = elf.offset_of(address)?;
+    loop {
+        let name = elf.strings.string(elf.bytes.read::<u32>(at + FILE_AT)?.into())?;
+        if let Some((_, place)) = renamed.iter().find(|(old, _)| *old == name) {
+            copy.write_all_at(&(*place as u32).to_le_bytes(), at + FILE_AT)?;
+        }
+        match elf.bytes.read::<u32>(at + NEXT_AT)? {
+            0 => return Ok(()),
+            next => at += u64::from(next),
+        }
+    }
 }
 
 /// How much of the string at `start` no other name shares: linkers merge common tails.

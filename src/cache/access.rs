@@ -62,7 +62,7 @@ impl Cache {
     pub(super) fn in_folder(path: &std::path::Path) -> Self {
         Self {
             address: Address::Folder(path.into()),
-            backend: Box::new(Folder(path.into())),
+            backend: Box::new(Folder { top: path.into(), is_scratch: true }),
             is_anonymous: false,
             retry: None,
             known_record: OnceLock::new(),

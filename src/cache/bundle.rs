@@ -1,5 +1,6 @@
 //! Packages as one file: a tar of a cache's records, indexes and packs.
 
+use std::collections::HashSet;
 use std::io::{self, Read, Write};
 
 use mlstore_store::{Digest, Record, Store, files};
@@ -10,9 +11,13 @@ use super::format;
 use super::keys::{PublicKey, SecretKey};
 use super::pull::{self, Admit, Source};
 use super::push::{Upload, push};
+use super::signed::Signed;
 use crate::error::{Result, WithContext, bail};
+use crate::parallel;
 use crate::report::Reporter;
 
+/// How many packages are taken in at once. They share their waits for the disk.
+const WIDTH: usize = 16;
 const KINDS: [ObjectKind; 3] = [ObjectKind::Packs, ObjectKind::Indexes, ObjectKind::Records];
 /// The last entry: it tells a whole file from one that was cut between two entries.
 const END: &str = "mlstore-bundle-1";
@@ -82,25 +87,27 @@ pub fn import(
     let pending_keys: Vec<_> = pending.iter().map(|signed| signed.record().key).collect();
     let _hold = store.hold(&pending_keys)?;
     let mut records = Vec::new();
+    let is_by_key = ordered.is_none();
+    let take_in = |signed: &Signed| {
+        let Record { key, spec, .. } = signed.record();
+        let _lock = is_by_key.then(|| store.lock_key(key, || ())).transpose()?;
+        if let Some(record) = store.present(key)?.filter(|_| is_by_key) {
+            return Ok(record);
+        }
+        let source = Source { name: origin.into(), is_by_key };
+        let pulled = pull::pull(&cache, signed, source, store, reporter);
+        pulled.and_then(admit).context(|| format!("`{spec}`"))
+    };
     while !pending.is_empty() {
-        let is_pending = |key| pending.iter().any(|other| other.record().key == key);
-        let waits = |record: &Record| record.references.iter().any(|other| is_pending(other.key));
-        let next = pending
-            .iter()
-            .position(|signed| !waits(signed.record()))
-            .context(|| "its packages need each other in a circle")?;
-        let signed = pending.swap_remove(next);
-        let is_by_key = ordered.is_none();
-        let _lock = is_by_key.then(|| store.lock_key(&signed.record().key, || ())).transpose()?;
-        records.push(match store.present(&signed.record().key)?.filter(|_| is_by_key) {
-            Some(record) => record,
-            None => {
-                let source = Source { name: origin.into(), is_by_key };
-                pull::pull(&cache, &signed, source, store, reporter)
-                    .and_then(admit)
-                    .context(|| format!("`{}`", signed.record().spec))?
-            }
-        });
+        let keys = HashSet::<_>::from_iter(pending.iter().map(|signed| signed.record().key));
+        let is_ready = |signed: &mut Signed| {
+            signed.record().references.iter().all(|other| !keys.contains(&other.key))
+        };
+        let ready = Vec::from_iter(pending.extract_if(.., is_ready));
+        if ready.is_empty() {
+            bail!("its packages need each other in a circle");
+        }
+        records.extend(parallel::map(&ready, WIDTH, take_in)?);
     }
     Ok(records)
 }

@@ -26,7 +26,7 @@ pub struct Pulled<'a> {
 }
 
 /// Lets a pulled package into the store, or refuses it.
-pub type Admit<'a> = dyn Fn(Pulled) -> Result<Record> + 'a;
+pub type Admit<'a> = dyn Fn(Pulled) -> Result<Record> + Sync + 'a;
 
 /// The caller holds the key's lock, and has checked who signed.
 /// What came from a remote cache is kept until the caller calls `resume::discard`.
@@ -84,6 +84,7 @@ pub fn pull<'a>(
     drop(uses);
     drop(files);
     record.made.pulled_from = Some(source.name);
+    record.made.linked = None;
     if source.is_by_key {
         // Those who signed it before stay, so that its origin is never lost.
         let signer = signed.signer.to_string();

@@ -249,7 +249,8 @@ impl Pusher<'_> {
         let index = self.send_chunks(record, known)?;
         let chunks: BTreeSet<_> = index.blobs.values().flatten().collect();
         let bytes = index.encode()?;
-        let made = Provenance { pulled_from: None, ..record.made.clone() };
+        let made =
+            Provenance { pulled_from: None, linked: None, unaudited: false, ..record.made.clone() };
         let download = chunks.iter().map(|chunk| u64::from(chunk.length)).sum();
         let statement = Statement {
             record: Record { made, ..record.clone() },

@@ -49,6 +49,12 @@ impl Catalogue {
         self.folders.iter().find_map(|folder| find_in(Some(folder), spec))
     }
 
+    /// The platform on which one of these tools makes code for every platform.
+    pub fn cross_from(&self, tools: &[Spec]) -> Option<Platform> {
+        // A manifest that cannot be read is reported when the dependency is resolved.
+        tools.iter().find_map(|spec| self.find(spec).ok()?.written().ok()?.toolchain.cross_from)
+    }
+
     pub fn find(&self, spec: &Spec) -> Result<ManifestFile> {
         self.find_in_folders(spec).map_or_else(|| self.find_built_in(spec), Ok)
     }
@@ -214,6 +220,10 @@ impl ManifestFile {
 
 /// `None` if there is no such file.
 pub fn read_lock(path: &Path) -> Result<Option<LockFile>> {
+    // Reading a pipe would wait for ever.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        bail!("`{}` is not a file", path.display(); "delete it, and run `mlstore lock`");
+    }
     let Some(bytes) = files::optional(fs_err::read(path))? else { return Ok(None) };
     LockFile::parse(&Text::new(path.display().to_string(), &bytes)?).map(Some)
 }

@@ -76,9 +76,13 @@ impl Build {
         };
         if let Some(step) = steps.iter().find(is_made_for_others) {
             let id = plan[step.node].id();
+            let what = match request.specs {
+                [] => format!("--platform {}", id.platform),
+                _ => id.to_string(),
+            };
             context.reporter.note(&format!(
-                "this is for {}, and does not run here; `mlstore cache push {id} --to URL` or \
-                 `mlstore export {id} --to FILE` takes it there",
+                "this is for {}, and does not run here; `mlstore cache push {what} --to URL` or \
+                 `mlstore export {what} --to FILE` takes it there",
                 id.platform
             ));
         }
@@ -89,7 +93,8 @@ impl Build {
     }
 
     fn options(&self, context: &Context) -> Result<Options> {
-        let work = WorkPolicy { keep_failed: self.keep_failed, resume: self.resume };
+        let afresh = self.check || context.settings.push_to.is_some();
+        let work = WorkPolicy { keep_failed: self.keep_failed, resume: self.resume, afresh };
         let options = Options { work, ..self.wanted.options(context.settings)? };
         if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
             let problem = "`--check`, `--resume` and `--keep-failed` work on this machine only";

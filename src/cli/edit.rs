@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::error::Result;
 use crate::model::Platform;
-use crate::project::{DEFAULT_ENVIRONMENT, Project};
+use crate::project::Project;
 use crate::{environment, lock, settings};
 
 /// Start a project in this folder
@@ -62,9 +62,11 @@ impl Add {
     pub fn run(&self, context: &Context) -> Result<()> {
         edit(context, |project| {
             // Adding to an environment that does not exist makes it.
-            let environment =
-                context.settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
-            self.packages.iter().try_for_each(|package| project.add(environment, package))
+            let environment = match &context.settings.environment {
+                Some(name) => name.clone(),
+                None => project.environment(context.settings)?.into(),
+            };
+            self.packages.iter().try_for_each(|package| project.add(&environment, package))
         })
     }
 }
@@ -72,8 +74,8 @@ impl Add {
 impl Remove {
     pub fn run(&self, context: &Context) -> Result<()> {
         edit(context, |project| {
-            let environment = project.environment(context.settings)?;
-            self.names.iter().try_for_each(|name| project.remove(environment, name))
+            let environment = project.environment(context.settings)?.to_string();
+            self.names.iter().try_for_each(|name| project.remove(&environment, name))
         })
     }
 }

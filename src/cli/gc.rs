@@ -19,11 +19,7 @@ pub struct Gc {
 
 impl Gc {
     pub fn run(&self, context: &Context) -> Result<()> {
-        let collected = gc::collect(
-            &context.store,
-            context.settings,
-            GcOptions { all: self.all, dry_run: self.dry_run },
-        )?;
+        let collected = gc::collect(context, GcOptions { all: self.all, dry_run: self.dry_run })?;
         collected.removed.iter().try_for_each(|record| output::line(&record.spec))?;
         let verb = if self.dry_run { "would delete" } else { "deleted" };
         let count = words::count(collected.removed.len(), "package");
@@ -32,6 +28,10 @@ impl Gc {
             words::size(collected.bytes),
             collected.kept.len()
         ));
+        if !collected.damaged.is_empty() {
+            let count = words::count(collected.damaged.len(), "damaged package");
+            context.reporter.warn(&format!("{count} kept\nhint: run `mlstore verify --repair`"));
+        }
         if collected.blobs_deferred {
             context
                 .reporter

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use super::arguments::{ForPlatform, Wanted};
+use super::output;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::pack::{self, Format, Order};
@@ -14,7 +15,7 @@ pub struct Pack {
     wanted: Wanted,
     #[command(flatten)]
     platform: ForPlatform,
-    /// The file to write
+    /// The file to write, or the folder for a wheel
     #[arg(long, value_name = "FILE")]
     to: PathBuf,
     #[arg(long, value_enum, default_value_t = Format::Oci)]
@@ -32,24 +33,28 @@ pub struct Pack {
 
 impl Pack {
     pub fn run(&self, context: &Context) -> Result<()> {
-        if self.format == Format::Tar && (self.base.is_some() || !self.command.is_empty()) {
+        if self.format != Format::Oci && (self.base.is_some() || !self.command.is_empty()) {
             let error = Error::new("only an image has a `--base` or a command");
-            return Err(error.hint("leave them out, or leave out `--format tar`").usage());
-        } else if self.to.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            let error = Error::new(format!("`{}` is no plain file", self.to.display()));
-            return Err(error.hint("give `--to` the name of a file").usage());
+            return Err(error.hint("leave them out, or leave out `--format`").usage());
         }
         let wanted = environment::Wanted {
             request: self.wanted.request(self.platform),
             options: &|| self.wanted.options(context.settings),
         };
+        if self.format == Format::Wheel {
+            let paths = pack::pack_wheels(context, &wanted, &self.to)?;
+            return paths.iter().try_for_each(|path| output::line(path.display()));
+        } else if self.to.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            let error = Error::new(format!("`{}` is no plain file", self.to.display()));
+            return Err(error.hint("give `--to` the name of a file").usage());
+        }
         let Self { to, format, prefix, base, command, .. } = self;
         let order = Order { wanted, to, format: *format, prefix, base: base.as_deref(), command };
         let image = pack::pack(context, &order)?;
         let name = to.display();
         let next = match format {
             Format::Oci => format!("`docker load -i {name}` takes it as `{image}`"),
-            Format::Tar => format!("unpack it in `{prefix}`, and source `activate` there"),
+            _ => format!("unpack it in `{prefix}`, and source `activate` there"),
         };
         let size = words::size(fs_err::metadata(to)?.len());
         context.reporter.note(&format!("wrote {name} ({size}); {next}"));

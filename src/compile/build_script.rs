@@ -10,7 +10,7 @@ use mlstore_store::{Entry, Staging, Tree, View, files};
 use super::runner::Runner;
 use super::sources::{self, RawPackage};
 use super::work::{Lineage, WORTH_KEEPING, Work};
-use super::{fetch_step, hints, log};
+use super::{editable, fetch_step, hints, log};
 use crate::derived::Kind;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Fetched, Script};
@@ -25,6 +25,15 @@ pub struct WorkPolicy {
     pub keep_failed: bool,
     /// Go on from one that was kept.
     pub resume: bool,
+    /// An editable package is built from nothing, so that it can be shared.
+    pub afresh: bool,
+}
+
+impl WorkPolicy {
+    /// Whether the node's work is kept, so that its next build compiles only what has changed.
+    fn is_incremental(self, node: &Node) -> bool {
+        node.recipe.is_editable() && node.recipe.pins.has_compiler && !self.afresh
+    }
 }
 
 /// Builds the node, whose dependencies are in the store, and hands the result to `finish`. If
@@ -47,6 +56,14 @@ pub fn build<'a, T>(
     let id = node.id();
     let is_worth_keeping = policy.keep_failed || started.elapsed() > WORTH_KEEPING;
     match outcome {
+        Ok(result) if policy.is_incremental(node) && !work.is_aside() => {
+            editable::show_commands(runner, node, &work.top())?;
+            files::remove(&work.out())?;
+            Ok(result)
+        }
+        Err(error) if policy.is_incremental(node) && !work.is_aside() && !policy.keep_failed => {
+            Err(error)
+        }
         Err(error) if work.is_aside() => Err(error.hint(format!(
             "earlier work on it is still kept: `mlstore build {id} --resume` goes on from that, \
              and `--keep-failed` replaces it"
@@ -70,7 +87,12 @@ fn open_work(runner: &Runner, node: &Node, policy: WorkPolicy) -> Result<(Work, 
     let store = &runner.context.store;
     let reporter = runner.context.reporter;
     let id = node.id();
-    if policy.resume {
+    if policy.is_incremental(node) && !policy.resume {
+        if let Some((work, sources)) = Work::kept(store, &lineage(runner, node)?)? {
+            editable::clean(&work.top().join("source"), &sources)?;
+            return Ok((work, Some(sources)));
+        }
+    } else if policy.resume {
         if let Some((work, sources)) = Work::kept(store, &lineage(runner, node)?)? {
             reporter.note(&format!("resuming {id}"));
             return Ok((work, Some(sources)));
@@ -114,7 +136,7 @@ fn run<'a>(
     resumed: bool,
 ) -> Result<RawPackage<'a>> {
     let script = node.recipe.manifest.build.as_ref().context(|| "it has no build script")?;
-    let outcome = with_job(runner, node, work, script, |job| {
+    let outcome = with_job(runner, node, work, script, resumed, |job| {
         log::run(runner.context, node, log::Stage::Build, &job)
     });
     if let Err(error) = outcome {
@@ -145,16 +167,18 @@ fn with_job<T>(
     node: &Node,
     work: &Work,
     script: &Script,
+    resumed: bool,
     act: impl FnOnce(Job) -> Result<T>,
 ) -> Result<T> {
-    let (mut job, views) = runner.build_job(node, script, &work.top(), work.prefix.as_str())?;
+    let (mut job, views) =
+        runner.build_job(node, script, &work.top(), work.prefix.as_str(), resumed)?;
     let target = Path::new(&runner.seen_store()?).join(&work.prefix);
     files::create_folder(&work.out())?;
     if job.backend.mounts() {
         job.mounts.push(Mount { source: work.out(), target, writable: true });
         let outcome = act(job)?;
         // These share their files with the store, which the user can reach.
-        views.iter().try_for_each(View::check_untouched)?;
+        views.iter().filter(|_| !resumed).try_for_each(View::check_untouched)?;
         return Ok(outcome);
     }
     let padded = runner.context.store.padded_output(&work.prefix)?;
@@ -204,7 +228,7 @@ pub fn debug(runner: &Runner, node: &Node, work: &Work, command: &[String]) -> R
     let code = if command.is_empty() { r#"exec "$BASH" --norc -i"# } else { r#"exec "$@""# };
     let script =
         Script { script: code.into(), ..node.recipe.manifest.build.clone().unwrap_or_default() };
-    with_job(runner, node, work, &script, |mut job| {
+    with_job(runner, node, work, &script, true, |mut job| {
         job.command.extend_from_slice(command);
         job.env.extend(settings::variable("TERM").map(|value| ("TERM".into(), value)));
         job.run_on_terminal(runner.context.store.scratch()?.path())

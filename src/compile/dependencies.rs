@@ -1,10 +1,12 @@
 //! The records of a node's dependencies, which are in the store by the time that it is made.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use mlstore_store::{Digest, Hold, Record, Store};
+use mlstore_store::{Blob, Digest, Hold, Record, RelPath, Store, Tree};
 
+use crate::binary;
 use crate::error::{Error, Result};
 use crate::model::Edge;
 use crate::parallel::locked;
@@ -32,6 +34,30 @@ impl<'a> Dependencies<'a> {
         Store::closure_by(&direct, |key| self.record(key))?.ok_or_else(|| {
             Error::new("a dependency has left the store").hint("run `mlstore verify --repair`")
         })
+    }
+
+    /// What the node needs to run, as far as that bears on the files of `tree`. Only a binary looks
+    /// past the direct dependencies, and to list all for each package is slow in a deep graph.
+    pub fn in_reach(
+        &self,
+        node: &Node,
+        tree: &Tree,
+        place: impl Fn(&RelPath, &Blob) -> Result<PathBuf>,
+    ) -> Result<Vec<Arc<Record>>> {
+        let mut keys = self.plan.keys(&node.needs(&[Edge::Run]));
+        let mut seen = HashSet::new();
+        keys.retain(|key| seen.insert(*key));
+        let direct =
+            keys.iter().map(|key| self.record(key)).collect::<Result<Option<Vec<_>>, _>>()?;
+        let may_be_binary = |(path, blob)| {
+            let start = place(path, blob).ok().and_then(|file| binary::magic(&file).ok());
+            start.is_none_or(|start| binary::is_image(&start))
+        };
+        let is_enough = |direct: &Vec<Arc<Record>>| {
+            direct.iter().all(|record| record.references.is_empty())
+                || node.recipe.manifest.build.is_none() && !tree.files().any(may_be_binary)
+        };
+        direct.filter(is_enough).map_or_else(|| self.of(node, &[Edge::Run]), Ok)
     }
 
     fn record(&self, key: &Digest) -> mlstore_store::Result<Option<Arc<Record>>> {

@@ -1,7 +1,7 @@
 //! The `[fetch]` step. It may reach the network, so only what the source vouches for is kept.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, Folder, RelPath, Store, files};
 
@@ -9,19 +9,33 @@ use super::runner::Runner;
 use super::{log, sources};
 use crate::archive::{self, Declared};
 use crate::context::Context;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::model::{Fetched, Script};
-use crate::net::Downloader;
+use crate::net::{Access, Downloader, Outlet};
 use crate::plan::Node;
-use crate::{sandbox, words};
+use crate::project::Sources;
+use crate::words;
 
 /// The files of the node's fetch step, if a lock or an earlier run lists them.
 pub fn listed(store: &Store, node: &Node) -> Option<Vec<Fetched>> {
     let of_earlier_run = || {
-        let bytes = std::fs::read(store.file(Folder::Fetched, node.key)).ok()?;
+        let bytes = std::fs::read(list_path(store, node)).ok()?;
         serde_json::from_slice(&bytes).ok()
     };
     node.observed().and_then(|observed| observed.fetched.clone()).or_else(of_earlier_run)
+}
+
+/// The key of a project's Python package changes with every edit, and its crates only with Cargo's
+/// files.
+fn list_path(store: &Store, node: &Node) -> PathBuf {
+    let of_cargo_files = || {
+        let sources =
+            Sources::at(&node.recipe.own_folder().filter(|_| node.recipe.kind().is_wheel())?)
+                .ok()?;
+        let tree = sources.hash(|path| files::name(path).starts_with("Cargo.")).ok()?;
+        Some(Digest::of(format!("{} {}", node.id(), tree.digest())))
+    };
+    store.file(Folder::Fetched, of_cargo_files().unwrap_or(node.key))
 }
 
 /// Downloads the listed files from their own addresses. `None` if the script has to run for them.
@@ -53,7 +67,7 @@ pub fn run(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetched>
     // The recorded list stands, whatever the script brings today.
     let list = listed(store, node).unwrap_or(found);
     download(downloader, node, &list)?;
-    files::write_atomically(&store.file(Folder::Fetched, node.key), serde_json::to_vec(&list)?)?;
+    files::write_atomically(&list_path(store, node), serde_json::to_vec(&list)?)?;
     Ok(list)
 }
 
@@ -64,9 +78,13 @@ fn run_script(runner: &Runner, node: &Node, script: &Script) -> Result<Vec<Fetch
     let (sources, staging) = sources::check_out(runner, node, &work_folder, None)?;
     let folder = work_folder.join("fetched");
     files::create_folder(&folder)?;
-    let (mut job, _views) = runner.build_job(node, script, &work_folder, node.prefix.as_str())?;
-    sandbox::open_network(&mut job);
-    log::run(runner.context, node, log::Stage::Fetch, &job)?;
+    let (mut job, _views) =
+        runner.build_job(node, script, &work_folder, node.prefix.as_str(), false)?;
+    let own = store.scratch()?;
+    let outlet =
+        Outlet::open(&mut job, Access::default(), runner.context.settings.timeout, own.path())?;
+    log::run(runner.context, node, log::Stage::Fetch, &job)
+        .map_err(|error| outlet.failure().into_iter().fold(error, Error::hint))?;
 
     let mut declared = Declared::default();
     declared.read_tree(&sources, &staging)?;

@@ -33,6 +33,13 @@ pub fn for_failed_build(node: &Node, sources: &Tree) -> Vec<String> {
             "all the sources lie in `{top}`; with `strip = 1` the script starts in there"
         ));
     }
+    if node.recipe.build_platform.is_some() && node.recipe.kind().is_wheel() {
+        let platform = node.id().platform;
+        hints.push(format!(
+            "this was a cross build; if the package cannot be built so, hand it to a {platform} \
+             machine with `--builder ssh://HOST`"
+        ));
+    }
     if !manifest.conda.packages.is_empty() {
         hints.push(
             "beside `[build]`, a `[conda]` table puts its packages among the sources; to use them, \

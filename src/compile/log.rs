@@ -22,6 +22,7 @@ const SHOWN_COLUMNS: usize = 400;
 pub(super) enum Stage {
     Fetch,
     Build,
+    Link,
     Check,
 }
 
@@ -30,6 +31,7 @@ impl Stage {
         match self {
             Self::Fetch => "fetch",
             Self::Build => "build",
+            Self::Link => "link",
             Self::Check => "check",
         }
     }
@@ -63,12 +65,20 @@ pub(super) fn run(context: &Context, node: &Node, stage: Stage, job: &Job) -> Re
         return Ok(());
     }
 
-    let tail = read_tail(&mut log, start)?;
+    let mut tail = read_tail(&mut log, start)?;
+    if let Some(folder) = node.recipe.own_folder().filter(|_| node.recipe.kind().is_wheel()) {
+        // Meson names them from its own folder.
+        for copy in [format!("{}/", job.folder.display()), "../../source/".into()] {
+            tail = tail.replace(&copy, &format!("{}/", folder.display()));
+        }
+    }
     let mut error = Error::new(format!("its {name} script failed ({status}){}", last_lines(&tail)));
     let providers = |name: &str| context.catalogue.providers(name, context.settings.machine);
     let list = if stage == Stage::Check { "check" } else { "build" };
     let place = node.recipe.where_settings_go();
-    let hints = audit::advise(&tail, &providers, list, place.is_none());
+    let mut hints = audit::advise(&tail, &providers, list, place.is_none());
+    // A link script has no list of dependencies to add to.
+    hints.retain(|_| stage != Stage::Link);
     let place = place.filter(|_| !hints.is_empty());
     error = hints.into_iter().chain(place).fold(error, Error::hint);
     let path = log.path().display();

@@ -3,9 +3,11 @@
 pub mod build_script;
 mod cross;
 mod dependencies;
+mod editable;
 pub mod fetch_step;
 pub mod fixup;
 pub mod hints;
+pub mod link_step;
 pub mod log;
 mod runner;
 mod script_env;

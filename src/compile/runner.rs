@@ -114,6 +114,7 @@ impl<'a> Runner<'a> {
         script: &Script,
         work_folder: &Path,
         out_name: &str,
+        resumed: bool,
     ) -> Result<(Job, Vec<View>)> {
         let records = self.dependencies.of(node, &Edge::SEEN_BY_BUILDS)?;
         let records = match node.recipe.build_platform {
@@ -126,13 +127,16 @@ impl<'a> Runner<'a> {
         let mut views = Vec::new();
         let mut packages = Vec::new();
         for record in records {
-            let view = self.context.store.view(&record, self.view_kind()?)?;
+            let view = if resumed { Store::view_unhashed } else { Store::view };
+            let view = view(&self.context.store, &record, self.view_kind()?)?;
             packages.push((record, view.path.clone()));
             views.push(view);
         }
         let store = self.seen_store()?;
         let out = format!("{store}/{out_name}");
+        let of_target = cross::python_variables(node, packages.iter().map(|it| &it.0), &store);
         let mut job = self.job(node, JobInputs { script, packages, store, work_folder, out })?;
+        job.env.extend(of_target);
         if node.recipe.manifest.fetch.is_some() {
             let fetched = format!("{}/fetched", self.seen_work_folder(work_folder)?);
             job.env.insert("fetched".into(), fetched);

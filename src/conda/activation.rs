@@ -96,7 +96,7 @@ impl Set<'_> {
         if !runs_scripts && !has_link_flags && self.files("env_vars.d", ".json").is_empty() {
             return Ok(None);
         }
-        let Record { key, tree, .. } = self.record;
+        let (key, tree) = (&self.record.key, self.record.installed());
         let home = settings::user_home().filter(|_| runs_scripts);
         let identity = (Kind::Activation.name(), key, tree, runs_scripts, SCRIPT, &home);
         let derived = Derived {
@@ -139,16 +139,11 @@ impl Set<'_> {
         let mount =
             |path: &Path, writable| Mount { source: path.into(), target: path.into(), writable };
         let mut job = Job {
-            backend: Backend::choose(settings, self.store.scratch()?.path())?,
             mounts: vec![mount(&prefix, false), mount(work.path(), true)],
             command: ["/bin/bash", "-c", SCRIPT, "activate", INHERITED].map(String::from).into(),
             env,
             folder: work.path().into(),
-            system: None,
-            usual_paths: false,
-            system_libraries: Vec::new(),
-            network: false,
-            interactive: false,
+            ..Job::empty(Backend::choose(settings, self.store.scratch()?.path())?)
         };
         sandbox::show_host_system(&mut job);
         let mut output = Vec::new();

@@ -1,17 +1,18 @@
-//! Pinned conda archives → one tree, the same on any host. No link script is run.
+//! Pinned conda archives → one tree, the same on any host.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use mlstore_store::relocate::{PLACEHOLDER, pad};
 use mlstore_store::{Blob, Entry, PrefixName, RelPath, Staging, Tree};
 use rattler_conda_types::package::{FileMode, HasPrefixEntry, IndexJson, PackageFile, PathsJson};
 use rayon::prelude::*;
 
+use super::{link_scripts, order};
 use crate::archive::{self, Unpacker};
 use crate::clashes::Clashes;
 use crate::error::{Result, WithContext, bail};
-use crate::model::{Recipe, python_series};
+use crate::model::{CondaPin, Recipe, python_series};
 use crate::net::{CONNECTIONS, Downloader};
 use crate::parallel;
 use crate::python;
@@ -49,6 +50,12 @@ pub fn install(
         Ok((pin.package(), tree?))
     })?;
     parts.sort_by_key(|(package, _)| *package);
+    let mut order = Vec::new();
+    if recipe.follows_dependency_order() {
+        let needs = parts.iter().map(|(it, part)| Ok((it.0.to_string(), needs_of(part, staging)?)));
+        order = order::dependencies_first(needs.collect::<Result<_>>()?);
+        parts.sort_by_cached_key(|((name, _), _)| order.iter().position(|other| other == name));
+    }
     let python = parts.iter().find(|((name, _), _)| *name == "python");
     let python =
         python.map(|((_, version), part)| SetPython::of(version, part, staging)).transpose()?;
@@ -78,20 +85,33 @@ pub fn install(
         }
     }
     for warning in clashes.warnings() {
-        downloader.reporter.warn(&format!("{}: {warning}", recipe.spec));
+        let advice = match recipe.follows_dependency_order() {
+            true => "",
+            false => {
+                "\nhint: the lock has them go by name; after `mlstore update` they go as in conda"
+            }
+        };
+        downloader.reporter.warn(&format!("{}: {warning}{advice}", recipe.spec));
     }
+    link_scripts::settle(&mut tree, &recipe.manifest.conda.skip_link_scripts, &order, staging)?;
     if let Some(python) = &installer.python {
         python::settle_bytecode(&mut tree, &python.site_packages, staging)?;
     }
     Ok(tree)
 }
 
-/// The scripts that conda would have run after unpacking the set.
-pub fn skipped_link_scripts(tree: &Tree) -> impl Iterator<Item = &RelPath> {
-    let is_script = |name: &str| {
-        name.starts_with('.') && (name.ends_with("-post-link.sh") || name.ends_with("-pre-link.sh"))
-    };
-    tree.under("bin").map(|(path, _)| path).filter(move |path| is_script(path.file_name()))
+/// The names of the packages that the unpacked `package` needs.
+fn needs_of(package: &Tree, staging: &Staging) -> Result<BTreeSet<String>> {
+    let index = index_of(package, staging)?;
+    let specs = index["depends"].as_array().into_iter().flatten().filter_map(|it| it.as_str());
+    Ok(specs.map(|spec| CondaPin::name_in(spec).into()).collect())
+}
+
+fn index_of(package: &Tree, staging: &Staging) -> Result<serde_json::Value> {
+    Ok(match package.get("info/index.json") {
+        Some(Entry::File(blob)) => serde_json::from_slice(&staging.read(blob)?)?,
+        _ => Default::default(),
+    })
 }
 
 /// The set's own Python.
@@ -104,10 +124,7 @@ struct SetPython {
 impl SetPython {
     fn of(version: &str, package: &Tree, staging: &Staging) -> Result<Self> {
         let series = python_series(version);
-        let index: serde_json::Value = match package.get("info/index.json") {
-            Some(Entry::File(blob)) => serde_json::from_slice(&staging.read(blob)?)?,
-            _ => Default::default(),
-        };
+        let index = index_of(package, staging)?;
         let stated = index["python_site_packages_path"].as_str().map(String::from);
         let site_packages = stated.unwrap_or(format!("lib/python{series}/site-packages"));
         Ok(Self { series, site_packages })

@@ -11,7 +11,7 @@ pub const VARIABLE: &str = "PKG_CONFIG_PATH";
 pub const FOLDER: &str = "pc";
 
 pub fn copy_into(tree: &mut Tree, set: &Record, staging: &Staging) -> Result<()> {
-    let own = staging.store().tree(&set.tree)?;
+    let own = staging.store().tree(set.installed())?;
     let prefix = format!("{PLACEHOLDER}/{}", set.prefix);
     // Backwards, so that the first folder's file wins.
     for folder in set.exports.search.get(VARIABLE).into_iter().flatten().rev() {

@@ -5,11 +5,14 @@ pub mod channel;
 mod distributions;
 mod install;
 pub mod link_flags;
+mod link_scripts;
 mod metadata;
+mod order;
 mod repodata;
 mod solve;
 
 pub use distributions::distributions;
-pub use install::{install, skipped_link_scripts};
+pub use install::install;
+pub use link_scripts::LinkScript;
 pub use metadata::{dependencies_of, describe_file};
 pub use solve::{channels, request, solve};

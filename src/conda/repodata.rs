@@ -83,7 +83,7 @@ impl<'a> Client<'a> {
             .with_cache_dir(shared_folder::own_name(repodata))
             .finish();
         let subdirs = [platform.conda_subdir().parse()?, Subdir::NoArch];
-        Ok(Self { gateway, runtime: tokio::runtime::Runtime::new()?, subdirs, specs })
+        Ok(Self { gateway, runtime: http::runtime()?, subdirs, specs })
     }
 
     fn first_that_answers<'m>(&self, mirrors: &'m [Url]) -> Result<&'m Url> {

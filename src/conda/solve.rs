@@ -1,5 +1,6 @@
 //! A `[conda]` table → pins, with rattler.
 
+use md5::{Digest as _, Md5};
 use mlstore_store::Digest;
 use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord,
@@ -9,8 +10,9 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use super::{distributions, repodata};
 use crate::error::{Result, WithContext, bail};
 use crate::model::{Arch, Conda, CondaPin, Os, Recipe, Target};
-use crate::net::Downloader;
-use crate::words;
+use crate::net::redacted::without_secrets;
+use crate::net::{Downloader, Redacted};
+use crate::{binary, words};
 
 const MAX_REQUEST_BYTES: usize = 500;
 
@@ -60,7 +62,7 @@ pub fn solve(
     })?;
     let mut pins = Vec::new();
     for record in &records {
-        let pin = pin_of(record)?;
+        let pin = pin_of(record, earlier, downloader)?;
         let is_python = |spec: &String| CondaPin::name_in(spec) == "python";
         if !record.package_record.depends.iter().any(is_python) {
             distributions::note_none_in(&pin, &downloader.settings.home);
@@ -71,18 +73,64 @@ pub fn solve(
     Ok(pins)
 }
 
-fn pin_of(record: &RepoDataRecord) -> Result<CondaPin> {
-    let file = record.identifier.to_string();
+fn pin_of(
+    record: &RepoDataRecord,
+    earlier: &[CondaPin],
+    downloader: &Downloader,
+) -> Result<CondaPin> {
     let package = &record.package_record;
-    let (Some(sha256), Some(size)) = (package.sha256, package.size) else {
-        bail!("the channel gives no SHA-256 or size for `{file}`");
+    let channel = record.channel.clone().unwrap_or_default();
+    let path = format!("{}/{}", package.subdir, record.identifier);
+    // A mirror may pass on the address of the channel that it copies, which no lock may name.
+    let last_part = channel.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let address = without_secrets(record.url.clone());
+    let base = address.as_str().rsplit_once('/').map(|(base, _)| base.to_string());
+    let usual = super::channel::addresses(downloader, &channel)?;
+    let is_usual = |base: &String| {
+        let folder = base.strip_suffix(&package.subdir).unwrap_or(base).trim_end_matches('/');
+        let is_own = |it: &Redacted| it.to_string().trim_end_matches('/') == folder;
+        usual.iter().any(is_own) || !channel.contains("://") && folder.ends_with(last_part)
     };
-    Ok(CondaPin {
-        channel: record.channel.clone().unwrap_or_default(),
-        path: format!("{}/{file}", package.subdir).parse()?,
-        size,
-        sha256: Digest(sha256.into()),
-    })
+    let mut pin = CondaPin {
+        path: path.parse()?,
+        size: package.size.unwrap_or_default(),
+        sha256: Digest(package.sha256.unwrap_or_default().into()),
+        base: base.filter(|base| !is_usual(base)),
+        channel,
+    };
+    if package.sha256.is_none() {
+        let known = earlier.iter().find(|it| is_pinned_by(record, it)).map(|it| Ok(it.sha256));
+        pin.sha256 = known.unwrap_or_else(|| hash_by_download(&pin, record, downloader))?;
+    }
+    Ok(pin)
+}
+
+/// For an old channel, which has only an MD5.
+fn hash_by_download(
+    pin: &CondaPin,
+    record: &RepoDataRecord,
+    downloader: &Downloader,
+) -> Result<Digest> {
+    let address = pin.download().addresses.pop().unwrap_or_default();
+    let sha256 = downloader.adopt_from(&address, None)?;
+    let found = Md5::digest(&*binary::map(&downloader.path(&sha256))?);
+    if record.package_record.md5.is_some_and(|stated| stated[..] != found[..]) {
+        bail!(
+            "`{}` does not have the MD5 that its channel states", pin.path;
+            "tell the channel's owner"
+        );
+    }
+    Ok(sha256)
+}
+
+fn is_pinned_by(record: &RepoDataRecord, pin: &CondaPin) -> bool {
+    match record.package_record.sha256 {
+        Some(sha256) => pin.sha256 == Digest(sha256.into()),
+        None => {
+            record.channel.as_ref() == Some(&pin.channel)
+                && pin.path.file_name() == record.identifier.to_string()
+        }
+    }
 }
 
 fn name_of(record: &RepoDataRecord) -> &str {
@@ -125,6 +173,7 @@ impl Problem {
             *source.entry(name_of(record).into()).or_insert(record.channel.clone())
                 == record.channel
         });
+        available.iter_mut().for_each(drop_own_constraints);
         tracing::debug!(
             "{} offer {}",
             words::quoted(channels),
@@ -147,10 +196,9 @@ impl Problem {
             }
         }
         let may_stay = |record: &&RepoDataRecord| {
-            let hash = record.package_record.sha256.map(|sha256| Digest(sha256.into()));
             let name = &record.package_record.name;
             let mut its_specs = specs.iter().filter(|spec| spec.name.matches(name));
-            earlier.iter().any(|pin| Some(pin.sha256) == hash)
+            earlier.iter().any(|pin| is_pinned_by(record, pin))
                 && its_specs.all(|spec| spec.matches(&record.package_record))
         };
         let mut kept: Vec<_> = self.available.iter().filter(may_stay).collect();
@@ -179,6 +227,12 @@ impl Problem {
         };
         Ok(resolvo::Solver.solve(task)?.records)
     }
+}
+
+/// conda ignores a limit that a package puts on its own name, and our solver cannot take one.
+fn drop_own_constraints(record: &mut RepoDataRecord) {
+    let name = name_of(record).to_string();
+    record.package_record.constrains.retain(|spec| CondaPin::name_in(spec) != name);
 }
 
 fn parse(text: &str) -> Result<MatchSpec> {

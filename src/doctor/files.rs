@@ -43,7 +43,7 @@ impl Examination<'_> {
             (!archives.is_empty()).then(|| self.unpack(&archives, &mut subjects)).transpose()?;
         let audit =
             Audit { search: self.search(paths, &archives)?, neighbours: Vec::new(), store: None };
-        let (mut findings, examined) = audit.examine(&subjects);
+        let (mut findings, examined) = audit.examine(&subjects)?;
         if examined == 0 && archives.is_empty() && paths.iter().all(|path| path.is_file()) {
             bail!(
                 "there is no ELF, Mach-O, static library or `.pc` file here";

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::context::Context;
 use crate::error::Result;
 use crate::model::{Conda, PythonIndex};
+use crate::project::Workspace;
 use crate::python::index::Index;
 use crate::{conda, parallel, python, words};
 
@@ -58,12 +59,10 @@ fn servers(context: &Context) -> Result<Vec<Server>> {
         for environment in project.environments() {
             for platform in project.platforms(environment, context.settings.machine) {
                 let file = project.resolve(environment, platform)?;
-                let pyproject = project.pyproject(&file)?;
-                named.extend(python::named_indexes(
-                    &file.python,
-                    &project.folder,
-                    pyproject.as_ref(),
-                ));
+                let workspace =
+                    project.pyproject(&file)?.as_ref().map(Workspace::around).transpose()?;
+                let places = python::Places::of(&file.python, &project.folder, workspace.as_ref())?;
+                named.extend(places.indexes(&file.python, &project.folder));
                 channels.extend(conda::channels(&file.conda));
             }
         }

@@ -11,10 +11,10 @@ use crate::conda::activation::{self, Set};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::lock::Request;
-use crate::model::{LINK_PATH, OWN_CONDA, PackageKind, Variables};
-use crate::plan::Plan;
+use crate::model::{Edge, LINK_PATH, OWN_CONDA, PackageKind, PythonPin, Variables};
+use crate::plan::{Node, Plan};
 use crate::project::{Project, locate};
-use crate::python::{self, Purpose};
+use crate::python::{self, Origins, Purpose};
 use crate::realise::{self, Options};
 use crate::settings::Settings;
 use crate::{derived, host};
@@ -31,6 +31,7 @@ pub struct Environment {
     pub variables: Variables,
     /// In the order of its search paths. One that comes from a stamp lists none.
     pub records: Vec<Record>,
+    pub origins: Origins,
     pub(super) holds: Vec<Hold>,
     /// Nothing in it has failed that may work the next time.
     pub(super) is_whole: bool,
@@ -78,15 +79,17 @@ impl Environment {
     ) -> Result<Self> {
         let Context { store, settings, reporter, .. } = context;
         records.iter_mut().for_each(|record| export_lib64(record, store));
-        let editable = editable_folders(plan)?;
-        let joined = python::join(&mut records, Purpose::User(&editable), store, *reporter)?;
+        let folder = context.project().ok().filter(|_| !request.installs_own).map(|it| &*it.folder);
+        let origins =
+            Origins { editable: editable_folders(plan)?, direct: direct_urls(plan, folder) };
+        let joined = python::join(&mut records, Purpose::User(&origins), store, *reporter)?;
         let python = records.first().filter(|_| joined.is_some()).cloned();
         for warning in python.iter().flat_map(|record| python::warnings(record, store)) {
             reporter.warn(&warning);
         }
         let holds = Vec::from_iter(joined);
         let mut environment =
-            Self { variables: Variables::default(), records, holds, is_whole: true };
+            Self { variables: Variables::default(), records, origins, holds, is_whole: true };
         let sets = environment.activate_sets(context, plan)?;
         if !request.installs_own {
             environment.show_to_cmake(plan, store)?;
@@ -105,7 +108,12 @@ impl Environment {
             let python = python.map(|record| store.prefix(&record.prefix));
             let place = place::Place::of(project, settings)?;
             place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
-            built_links::update(&project.folder, &environment.records, &editable, store)?;
+            built_links::update(
+                &project.folder,
+                &environment.records,
+                &environment.origins.editable,
+                store,
+            )?;
         }
         warn_of_duplicate_libraries(context, &environment.variables);
         Ok(environment)
@@ -223,6 +231,20 @@ fn editable_folders(plan: &Plan) -> Result<BTreeMap<Digest, PathBuf>> {
         }
     }
     Ok(folders)
+}
+
+fn direct_urls(plan: &Plan, project: Option<&Path>) -> BTreeMap<Digest, String> {
+    let needed =
+        Vec::from_iter(plan.closure(&plan.roots, &[Edge::Run]).into_iter().map(|id| &plan[id]));
+    let of_pin = |pin: &PythonPin| {
+        let text = python::direct_url(pin, project)?;
+        let is_its = |node: &&&Node| {
+            let id = pin.id(node.id().platform, String::new());
+            (&id.name, &id.version) == (&node.id().name, &node.id().version)
+        };
+        Some((needed.iter().find(is_its)?.key, text))
+    };
+    needed.iter().flat_map(|node| node.recipe.python_pins()).filter_map(of_pin).collect()
 }
 
 fn warn_of_duplicate_libraries(context: &Context, variables: &Variables) {

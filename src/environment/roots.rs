@@ -25,16 +25,20 @@ pub fn plan_of(path: &Path) -> Result<Option<Plan>> {
     })
 }
 
-/// The keys of `plan`, and of what is derived from it. That is in no plan, but an editor may name
-/// it.
+/// The keys of `plan`, and of what is derived from it.
 pub fn needed_keys(plan: &Plan, records: &[Record]) -> HashSet<Digest> {
-    let planned: HashSet<_> = plan.nodes().iter().map(|node| node.key).collect();
-    let is_joined_from_plan = |record: &&Record| {
+    let mut keys = with_derived(plan.nodes().iter().map(|node| node.key).collect(), records);
+    keys.extend(native_builds(plan, records));
+    keys
+}
+
+/// What is derived from `keys` is in no plan, but an editor may name it.
+pub fn with_derived(keys: HashSet<Digest>, records: &[Record]) -> HashSet<Digest> {
+    let follows = |record: &&Record| {
         derived::is_derived(record)
-            && record.references.iter().all(|member| planned.contains(&member.key))
+            && record.references.iter().all(|member| keys.contains(&member.key))
     };
-    let joined = records.iter().filter(is_joined_from_plan).map(|record| record.key);
-    joined.chain(planned.iter().copied()).chain(native_builds(plan, records)).collect()
+    records.iter().filter(follows).map(|record| record.key).chain(keys.iter().copied()).collect()
 }
 
 /// What was compiled on its own platform, in place of a cross build that no cache had. No lock has

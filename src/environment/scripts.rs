@@ -10,10 +10,9 @@ use crate::error::{Result, bail};
 
 /// A folder, named by its content, that holds `scripts`. One that is wrong there is written again.
 pub(super) fn keep(home: &Path, scripts: &[(&str, &str)]) -> Result<PathBuf> {
-    let name =
-        Digest::of(scripts.iter().flat_map(|(name, text)| [*name, *text]).collect::<String>());
-    let write = |parent: PathBuf| -> io::Result<PathBuf> {
-        let folder = parent.join(name.short());
+    let content = String::from_iter(scripts.iter().flat_map(|(name, text)| [*name, *text]));
+    let write = |parent: PathBuf, content: &str| -> io::Result<PathBuf> {
+        let folder = parent.join(Digest::of(content).short());
         for (name, text) in scripts {
             let path = folder.join(name);
             let is_program = path.metadata().is_ok_and(|found| found.mode() & 0o100 != 0);
@@ -23,7 +22,9 @@ pub(super) fn keep(home: &Path, scripts: &[(&str, &str)]) -> Result<PathBuf> {
         }
         Ok(folder)
     };
-    write(home.join(Folder::Scripts.name())).or_else(|_| Ok(write(private_temporary_folder()?)?))
+    // Within a home, the name does not depend on where that lies.
+    write(home.join(Folder::Scripts.name()), &content.replace(&*home.to_string_lossy(), ""))
+        .or_else(|_| Ok(write(private_temporary_folder()?, &content)?))
 }
 
 /// For a home that is read-only or full. It is the same each time, so that nothing piles up.

@@ -53,10 +53,12 @@ impl Stamp {
         let context = (store.path(), version, &settings.manifests, settings::user_home());
         hasher.update(format!("{context:?}").as_bytes());
         let [file, lock] = Project::files_in(&folder);
-        for path in [&file, &lock] {
-            hasher.update(&Digest::of(std::fs::read(path).ok()?).0);
-        }
-        let place = folder.join(settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT));
+        let contents = [std::fs::read(file).ok()?, std::fs::read(&lock).ok()?];
+        contents.iter().for_each(|content| hasher.update(&Digest::of(content).0));
+        // With this key, the environment depends on where the command is started.
+        let goes_by_folder = memchr::memmem::find(&contents[0], b"folder").is_some();
+        let place = if goes_by_folder { start } else { &folder }
+            .join(settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT));
         let name = Digest::of(place.as_os_str().as_bytes()).short();
         Some(Self { path: store.file(Folder::Stamps, name), lock, inputs: hasher.finish() })
     }
@@ -79,7 +81,8 @@ impl Stamp {
         }
         tracing::debug!("the project has not changed, so its last environment is used");
         let variables = content.variables;
-        Some(Environment { variables, records: Vec::new(), holds: vec![hold], is_whole: true })
+        let (records, origins) = Default::default();
+        Some(Environment { variables, records, origins, holds: vec![hold], is_whole: true })
     }
 
     /// In a read-only home the stamp stays, and still counts only for the files it was made from.

@@ -8,25 +8,35 @@ use mlstore_store::{
 };
 
 use crate::compile::Work;
+use crate::context::Context;
 use crate::environment::roots;
 use crate::error::Result;
 use crate::lock;
+use crate::model::{Id, LockFile, python_package_name};
 use crate::plan::{self, Plan};
-use crate::settings::Settings;
+use crate::text::Text;
 
-pub fn collect(store: &Store, settings: &Settings, options: GcOptions) -> Result<Collected> {
+pub fn collect(context: &Context, options: GcOptions) -> Result<Collected> {
+    let Context { store, settings, reporter, .. } = context;
     // Before the projects are read, so that none gains a package in between.
     let started = store.start_gc()?;
     let mut plans = Vec::new();
+    let mut odd_locks = Vec::new();
     for project in lock::registered(store)? {
-        match roots::plan_of(&project.lock)? {
-            Some(plan) => plans.push(plan),
-            None if options.dry_run => {}
-            None => files::remove(&project.note)?,
+        match roots::plan_of(&project.lock) {
+            Ok(Some(plan)) => plans.push(plan),
+            Ok(None) if options.dry_run => {}
+            Ok(None) => files::remove(&project.note)?,
+            Err(error) => {
+                let hints = error.hints().join("; ");
+                reporter.warn(&format!("{error}\nall that it may need is kept\nhint: {hints}"));
+                odd_locks.push(OddLock::read(&project.lock));
+            }
         }
     }
-    let records = store.records()?;
-    let roots: Vec<_> = plans.iter().flat_map(|plan| roots::needed_keys(plan, &records)).collect();
+    let (records, _) = store.readable_records()?;
+    let mut roots = Vec::from_iter(plans.iter().flat_map(|it| roots::needed_keys(it, &records)));
+    roots.extend(odd_locks.iter().flat_map(|lock| lock.keys(&records)));
     let mut collected = store.gc_with(&started, &roots, options)?;
 
     let mut sweep = Sweep { store, options, bytes: 0 };
@@ -42,11 +52,36 @@ pub fn collect(store: &Store, settings: &Settings, options: GcOptions) -> Result
         if fs_err::canonicalize(&settings.downloads)
             .is_ok_and(|used| used == store.folder(Folder::Downloads))
         {
-            sweep.downloads(&plans)?;
+            sweep.downloads(&plans, &odd_locks)?;
         }
     }
     collected.bytes += sweep.bytes;
     Ok(collected)
+}
+
+/// The text of a lock that gives no plan. With no text, it may need anything.
+struct OddLock(Option<String>);
+
+impl OddLock {
+    fn read(path: &Path) -> Self {
+        let text = path.is_file().then(|| Text::read(path).ok()).flatten();
+        Self(text.map(|text| text.content).filter(|text| text.starts_with(LockFile::HEADER)))
+    }
+
+    fn may_name(&self, word: &str) -> bool {
+        self.0.as_ref().is_none_or(|text| text.contains(word))
+    }
+
+    fn keys(&self, records: &[Record]) -> HashSet<Digest> {
+        let may_be_needed = |record: &&Record| {
+            let id = record.spec.parse::<Id>().ok();
+            id.is_some_and(|id| self.may_name(id.name.trim_start_matches(&python_package_name(""))))
+        };
+        roots::with_derived(
+            records.iter().filter(may_be_needed).map(|it| it.key).collect(),
+            records,
+        )
+    }
 }
 
 struct Sweep<'a> {
@@ -131,7 +166,7 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn downloads(&mut self, plans: &[Plan]) -> Result<()> {
+    fn downloads(&mut self, plans: &[Plan], odd_locks: &[OddLock]) -> Result<()> {
         let nodes = plans.iter().flat_map(Plan::nodes);
         let pinned: HashSet<_> = nodes
             .flat_map(|node| node.pinned_files())
@@ -141,6 +176,7 @@ impl Sweep<'_> {
             let hash = &files::name(&path)[..64];
             if !self.options.spares(&path)
                 && !pinned.contains(hash)
+                && !odd_locks.iter().any(|lock| lock.may_name(hash))
                 && let Some(_unused) =
                     Lock::try_exclusive(&path.with_file_name(".locks").join(hash))?
             {

@@ -50,7 +50,7 @@ fn own_bytes(store: &Store, records: &[Record]) -> Result<Vec<u64>> {
     let mut sole_users = HashMap::new();
     for (index, record) in records.iter().enumerate() {
         let mut seen = HashSet::new();
-        for (_, blob) in store.tree(&record.tree)?.files() {
+        for (_, blob) in store.tree(record.installed())?.files() {
             // A file that names the store's path has a copy of its own in each prefix, unless that
             // copy is what the blob is kept as.
             if blob.mark != Mark::Plain && store.has_blob(blob) {

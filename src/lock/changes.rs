@@ -14,7 +14,7 @@ type Versions = BTreeMap<String, BTreeMap<String, Version>>;
 fn versions_in(lock: &LockFile) -> Versions {
     let mut all = Versions::new();
     let is_distribution = |name: &str| name.starts_with(&python_package_name(""));
-    for recipe in lock.recipes().iter().filter(|recipe| !is_distribution(&recipe.spec.name)) {
+    for recipe in lock.recipes().filter(|recipe| !is_distribution(&recipe.spec.name)) {
         let id = &recipe.spec;
         let variants: String = id.variants.iter().map(|name| format!("+{name}")).collect();
         let place = format!("{}{}", id.platform, if recipe.is_own() { &variants } else { "" });
@@ -44,7 +44,7 @@ fn versions_in(lock: &LockFile) -> Versions {
 
 /// One line for each. It names the platforms and environments unless it holds for all platforms.
 pub fn between(old: &LockFile, new: &LockFile) -> Vec<String> {
-    let platforms = new.recipes().iter().map(|recipe| recipe.spec.platform);
+    let platforms = new.recipes().map(|recipe| recipe.spec.platform);
     let platforms: BTreeSet<_> = platforms.map(|platform: Platform| platform.to_string()).collect();
     let [old, new] = [old, new].map(versions_in);
     let mut lines = Vec::new();

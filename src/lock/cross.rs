@@ -1,7 +1,7 @@
 //! Which packages are cross-compiled. That follows from the manifests, and never from this machine.
 
 use crate::catalogue::Catalogue;
-use crate::model::{Platform, Recipe, Spec};
+use crate::model::{Platform, Recipe};
 
 /// The platform on which the recipe's compiler makes code for the recipe's, if that is another.
 pub fn build_platform(recipe: &Recipe, catalogue: &Catalogue) -> Option<Platform> {
@@ -10,8 +10,6 @@ pub fn build_platform(recipe: &Recipe, catalogue: &Catalogue) -> Option<Platform
     if manifest.build.is_none() || !manifest.host.tools.is_empty() {
         return None;
     }
-    // A manifest that cannot be read is reported when the dependency is resolved.
-    let cross_from = |spec: &Spec| catalogue.find(spec).ok()?.written().ok()?.toolchain.cross_from;
-    let found = manifest.deps.build.specs.iter().find_map(cross_from);
+    let found = catalogue.cross_from(&manifest.deps.build.specs);
     found.filter(|platform| *platform != recipe.spec.platform)
 }

@@ -1,17 +1,20 @@
-//! Warning that a project's platforms have got different versions of one package.
+//! Warning that a package's version differs between a project's platforms, or from uv's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::context::Context;
-use crate::model::{CondaPin, LockFile, PythonPin, Recipe, compare_versions, system_version};
-use crate::python::Indexes;
+use crate::model::{
+    CondaPin, LockFile, PythonPin, Recipe, Revision, compare_versions, system_version,
+};
+use crate::project::{Project, PyProject, Workspace};
+use crate::python::{Indexes, UvLock};
 
 /// For how many distributions the index is asked why.
 const EXPLAINED: usize = 8;
 
 pub fn warn(context: &Context, lock: &LockFile) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for recipe in lock.recipes().iter().filter(|recipe| recipe.is_own()) {
+    for recipe in lock.recipes().filter(|recipe| recipe.is_own()) {
         groups.entry((&recipe.spec.name, &recipe.spec.variants)).or_default().push(recipe);
     }
     let mut lines = BTreeSet::new();
@@ -45,6 +48,27 @@ pub fn warn(context: &Context, lock: &LockFile) {
     let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
     let hints: String = hints.iter().map(|hint| format!("\nhint: {hint}")).collect();
     context.reporter.warn(&format!("the platforms get different versions{lines}{hints}"));
+}
+
+/// An earlier release has read `uv.lock` only once. Its pins stay until they are solved again.
+pub fn warn_of_uv_lock(context: &Context, project: &Project, lock: &LockFile) {
+    let differing = |recipe: &Recipe| {
+        let pins = recipe.pins.python.as_ref().filter(|it| it.revision < Revision::OWNERS_RULES)?;
+        let folder = project.folder.join(recipe.manifest.python.project.as_ref()?);
+        let text = Workspace::around(&PyProject::read(&folder).ok()?).ok()?.lock().ok()??;
+        let versions = UvLock::parse(&text).ok()?.versions();
+        let differs = |pin: &&PythonPin| {
+            versions.iter().any(|(name, _)| *name == pin.name)
+                && !versions.contains(&(pin.name.clone(), pin.version.clone()))
+        };
+        Some((text.name, pins.files.iter().find(differs)?.name.clone()))
+    };
+    if let Some((path, name)) = lock.recipes().find_map(differing) {
+        context.reporter.warn(&format!(
+            "the lock has other versions than `{path}`, such as of {name}\n\
+             hint: after `mlstore update` it follows that file"
+        ));
+    }
 }
 
 struct Lag<'a> {
@@ -94,5 +118,5 @@ fn oldest_system_for(
     version: &str,
 ) -> Option<String> {
     let indexes = Indexes::new(&context.downloader, Vec::new()).ok()?;
-    indexes.newer_system_for(pin, version, &recipe.target(), |_, _| true)
+    indexes.newer_system_for(pin, version, &recipe.target())
 }

@@ -57,6 +57,13 @@ impl ProjectEdit {
                     context.reporter.note(&line);
                 }
                 drift::warn(context, new);
+                if self.old.as_ref().is_some_and(|old| old.had_login) {
+                    context.reporter.warn(
+                        "an address in the lock held a login, which is now taken out\n\
+                         hint: change that password or token, since git's history and your \
+                         caches may have it",
+                    );
+                }
             }
             context.reporter.note(&format!("wrote {}", written.display()));
         }

@@ -9,11 +9,11 @@ use super::files::ProjectEdit;
 use super::planning::{Request, plan};
 use crate::catalogue::UnknownPackage;
 use crate::context::Context;
-use crate::error::{Error, Result, WithContext, bail};
-use crate::model::{CondaPin, Edge, Os, Platform, python_series};
-use crate::project::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject};
-use crate::python::NeedsNewerSystem;
-use crate::text::Text;
+use crate::error::{Error, Result, bail};
+use crate::model::{CondaPin, Edge, Os, Platform, Spec};
+use crate::project::python_version::{self, VersionFile};
+use crate::project::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject, Workspace};
+use crate::python::{NeedsNewerSystem, UvLock};
 
 /// For a list of requirements, which says nothing about Python and is often old.
 const DEFAULT_PYTHON: &str = "python =3.10";
@@ -111,40 +111,77 @@ fn follow(context: &Context, project: &mut Project, path: &Path) -> Result<()> {
     if !file.exists() {
         bail!("there is no `{}`", path.display());
     }
+    let workspace = Workspace::around(&file)?;
     if !has_python(context, project)? {
-        let python = python_for(context, &file)?;
+        let python = python_for(context, &file, &workspace)?;
         context.reporter.note(&format!(
             "the project gets `{python}`; `mlstore add python@VERSION` chooses another"
         ));
         project.add(DEFAULT_ENVIRONMENT, &python)?;
     }
-    let folder = crate::paths::relative(&project.folder, &file.folder);
-    project.edit(|document| {
-        document["python"].or_insert(toml_edit::table())["project"] = toml_edit::value(folder);
-        Ok(())
-    })
-}
-
-/// That of `.python-version`, else the catalogue's newest that the file allows.
-fn python_for(context: &Context, file: &PyProject) -> Result<String> {
-    let mut all = context.catalogue.all();
-    all.retain(|manifest| manifest.name == "python");
-    let chosen = Text::read(&file.folder.join(".python-version")).ok();
-    let chosen =
-        chosen.and_then(|text| Some(python_series(text.content.split_whitespace().next()?)));
-    // A range that starts inside a series allows that series' last release.
-    let is_allowed = |series: &&String| {
-        file.allows_python(series) || file.allows_python(&format!("{series}.99"))
-    };
-    let allowed: Vec<_> = all.iter().map(|manifest| &manifest.version).filter(is_allowed).collect();
-    let series = allowed.iter().find(|series| Some(**series) == chosen.as_ref()).or(allowed.last());
-    match series {
-        Some(series) => Ok(format!("python@{series}")),
-        None => {
-            let range = file.requires_python().context(|| "the catalogue has no Python")?;
-            Ok(format!("conda:python {}", range.replace(' ', "")))
+    let mut unread = Vec::from_iter(file.unread_tables());
+    let other_locks = ["poetry.lock", "pdm.lock", "pixi.lock"];
+    unread.extend(other_locks.into_iter().filter(|name| file.folder.join(name).exists()));
+    for name in unread {
+        context.reporter.warn(&format!("not carried over: `{name}`, which uv does not read"));
+    }
+    project.follow(DEFAULT_ENVIRONMENT, &file.folder)?;
+    // As with uv, a command in a member's folder gets what that member needs.
+    for member in workspace.members.iter().filter(|_| file.is_workspace_root()) {
+        if let Some(name) = member.name().filter(|_| member.folder.starts_with(&project.folder)) {
+            let name = name.to_string();
+            let ending = if name == DEFAULT_ENVIRONMENT { "-member" } else { "" };
+            project.follow(&(name + ending), &member.folder)?;
         }
     }
+    Ok(())
+}
+
+/// That of `.python-version`. Else, of the catalogue's that the whole workspace allows, the newest
+/// of those for which `uv.lock` has the most wheels.
+fn python_for(context: &Context, file: &PyProject, workspace: &Workspace) -> Result<String> {
+    let wanted = VersionFile::find(&file.folder, &workspace.root.folder)?;
+    if let Some(wanted) = wanted.as_ref().filter(|wanted| wanted.is_free_threaded) {
+        return Ok(format!("conda:python {}.* *_cp3*t", wanted.version));
+    }
+    let mut all = context.catalogue.all();
+    all.retain(|manifest| manifest.name == "python");
+    let is_allowed = |series: &&String| {
+        let spec = Spec { version: Some(series.to_string()), ..Spec::named("python") };
+        let plan = plan(context, Request::read_only(&[spec])).unwrap_or_default();
+        plan.root_nodes().filter_map(|node| node.recipe.python_version()).any(|version| {
+            wanted.as_ref().is_none_or(|wanted| wanted.allows(version))
+                && workspace.projects().all(|file| file.allows_python(version))
+        })
+    };
+    let lock = workspace.lock()?.as_ref().map(UvLock::parse).transpose()?.unwrap_or_default();
+    let allowed = all.iter().rev().map(|manifest| &manifest.version).filter(is_allowed);
+    if let Some(series) = allowed.min_by_key(|series| lock.lacking_wheels(series)) {
+        return Ok(format!("python@{series}"));
+    }
+    let ranges = workspace.projects().filter_map(PyProject::requires_python);
+    let ranges =
+        ranges.map(|it| python_version::standard_form(it.rsplit('|').next().unwrap_or(it)));
+    let Some(wanted) = wanted else {
+        // conda reads `==3.12.*` as exactly 3.12, and `3.12.*` as Python does the former.
+        let all = Vec::from_iter(ranges).join(",");
+        let in_conda_form =
+            |it| str::strip_prefix(it, "==").filter(|_| it.ends_with('*')).unwrap_or(it);
+        return Ok(format!(
+            "conda:python {}",
+            Vec::from_iter(all.split(',').map(in_conda_form)).join(",")
+        ));
+    };
+    let versions = [wanted.version.clone(), format!("{}.99", wanted.version)];
+    let refuses = |file: &&PyProject| !versions.iter().any(|it| file.allows_python(it));
+    if let Some(file) = workspace.projects().find(refuses) {
+        bail!(
+            "`{}` asks for Python {}, and `{}` requires {}",
+            wanted.name, wanted.version, file.text.name, file.requires_python().unwrap_or_default();
+            "change one of the two"
+        );
+    }
+    Ok(format!("conda:python {}.*", wanted.version))
 }
 
 fn has_python(context: &Context, project: &Project) -> Result<bool> {

@@ -41,9 +41,10 @@ impl Choice<'_> {
         let Context { store, caches, settings, .. } = self.context;
         let is_here = id.platform == settings.machine;
         let is_cached = |key: &Digest| caches.find(id, key, None).is_some();
-        if store.present(&key)?.is_some() {
-            // For a repair, which pulls it again.
-            return Ok(is_here.then(|| self.with_tools_of_check(lock, id, false).ok()).flatten());
+        if let Some(record) = store.present(&key)? {
+            // For a check that is owed, and for a repair, which pulls it again.
+            let with_tools = || self.with_tools_of_check(lock, id, !record.made.checked).ok();
+            return Ok(is_here.then(with_tools).flatten());
         }
 
         // Only what is pinned already can have been built.

@@ -3,9 +3,9 @@
 use mlstore_store::Digest;
 
 use super::files::{ProjectEdit, register};
-use super::native;
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
+use super::{drift, native};
 use crate::catalogue::read_lock;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
@@ -74,6 +74,7 @@ pub fn plan(context: &Context, request: Request) -> Result<Plan> {
     let project = context.project().map_err(|error| error.hint("or name a package"))?;
     let (plan, new) = plan_project(context, resolver, project, request)?;
     let is_current = old.as_ref() == Some(&new);
+    drift::warn_of_uv_lock(context, project, &new);
     if request.locked && !is_current {
         let state = if old.is_some() { "stale" } else { "missing" };
         bail!(
@@ -99,7 +100,7 @@ fn plan_unlisted(
     spec: &Spec,
 ) -> Result<Option<Plan>> {
     let find = |lock: &LockFile, spec: &Spec| {
-        lock.recipes().iter().map(|recipe| &recipe.spec).find(|id| spec.describes(id)).cloned()
+        lock.recipes().map(|recipe| &recipe.spec).find(|id| spec.describes(id)).cloned()
     };
     let Some(project) =
         context.project_if_any()?.filter(|_| old.and_then(|it| find(it, spec)).is_some())
@@ -159,9 +160,16 @@ fn plan_project(
     }
     let mut roots = resolver.add_project(project)?.remove(&(environment.into(), platform));
     let lock = resolver.new;
-    // What is editable is of use only on the machine that has its folder.
+    let can_build = |recipe: &Recipe| {
+        recipe.builds_on() == machine || request.has_builder || context.settings.builder.is_some()
+    };
+    // Of an editable package, another machine can use only what is compiled, or the whole.
     let is_of_use =
-        |id: &Id| platform == machine || !lock.recipe(id).is_some_and(Recipe::is_editable);
+        |id: &Id| match lock.recipe(id).filter(|it| platform != machine && it.is_editable()) {
+            Some(recipe) if request.installs_own => !recipe.is_private() || can_build(recipe),
+            Some(recipe) => !recipe.is_private(),
+            None => true,
+        };
     roots.iter_mut().for_each(|roots| roots.retain(is_of_use));
     Ok((plan_here(context, request, &lock, &roots.unwrap_or_default())?, lock))
 }
@@ -170,7 +178,7 @@ fn plan_here(context: &Context, request: Request, lock: &LockFile, roots: &[Id])
     let has_builder = request.has_builder || context.settings.builder.is_some();
     let installed = request.installs_own.then(|| {
         let mut lock = lock.clone();
-        lock.recipes_mut().iter_mut().for_each(Recipe::stop_being_editable);
+        lock.recipes_mut().for_each(Recipe::stop_being_editable);
         lock
     });
     let lock = installed.as_ref().unwrap_or(lock);

@@ -19,11 +19,12 @@ pub fn for_python(
     if !is_same_system(&earlier.request, request) {
         // The usual reason for another system is to get what the other platforms have.
         let own = &recipe.spec;
-        let others = old.recipes().iter().filter(|Recipe { spec, .. }| {
+        let others = old.recipes().filter(|Recipe { spec, .. }| {
             spec.platform != own.platform && spec.name == own.name && spec.variants == own.variants
         });
         pins.extend(others.flat_map(Recipe::python_pins).cloned());
     }
+    pins.retain(|pin| pin.is_from_index());
     Vec::from_iter(BTreeMap::from_iter(pins.into_iter().map(|pin| (pin.name, pin.version))))
 }
 

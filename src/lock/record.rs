@@ -19,6 +19,7 @@ pub fn record_project(context: &Context) -> Result<()> {
         observe(context, &mut plan, id)?;
         new.put(plan[id].recipe.clone());
     }
+    super::drift::warn_of_uv_lock(context, &edit.project, &new);
     edit.finish(context, &new)
 }
 

@@ -56,6 +56,7 @@ pub struct Resolver<'a> {
     /// A recipe enters it once all that it needs is there.
     pub new: LockFile,
     chain: Chain,
+    memory: python::Memory,
 }
 
 impl<'a> Resolver<'a> {
@@ -76,6 +77,7 @@ impl<'a> Resolver<'a> {
             keeps_pins: true,
             new,
             chain: Chain::default(),
+            memory: python::Memory::default(),
         }
     }
 
@@ -118,7 +120,7 @@ impl<'a> Resolver<'a> {
     fn add_own(&mut self, mut recipe: Recipe, pyproject: Option<&PyProject>) -> Result<Id> {
         let is_same =
             |other: &&Recipe| is_sibling(other, &recipe) && other.manifest == recipe.manifest;
-        if let Some(other) = self.new.recipes().iter().find(is_same) {
+        if let Some(other) = self.new.recipes().find(is_same) {
             return Ok(other.spec.clone());
         }
         self.pin(&mut recipe, &[], pyproject)?;
@@ -220,9 +222,9 @@ impl<'a> Resolver<'a> {
     /// The pins from which the solution of a recipe that has none may start: those of another
     /// environment, or those that it had as one.
     fn pins_of_sibling(&self, recipe: &Recipe) -> Option<&Pins> {
-        let mut all = self.new.recipes().iter().chain(self.old.recipes());
+        let mut all = recipe.is_own().then(|| self.new.recipes().chain(self.old.recipes()))?;
         let sibling = all.find(|other| is_sibling(other, recipe) && other.spec != recipe.spec);
-        sibling.filter(|_| recipe.is_own()).map(|other| &other.pins)
+        sibling.map(|other| &other.pins)
     }
 
     fn pin_conda(&self, recipe: &mut Recipe, known: &[&Pins]) -> Result<bool> {
@@ -282,7 +284,7 @@ impl<'a> Resolver<'a> {
             if is_same_set && provided.fits_version_1(recipe, &pins.request) {
                 return Ok(());
             }
-            staleness::of_request(&pins.request, &request)?;
+            staleness::of_python(pins, &request, pyproject)?;
             python::changed_folder(recipe, pins, pyproject)
                 .map(Staleness::Folder)
                 .map_or(Ok(()), Err)
@@ -296,11 +298,7 @@ impl<'a> Resolver<'a> {
             Err(why) => self.solvers_for(recipe, &why)?,
         };
         let earlier = earlier.next().or_else(|| self.pins_of_sibling(recipe)?.python.as_ref());
-        let start = match (earlier, pyproject.filter(|_| !(self.refresh)(&recipe.spec))) {
-            (Some(earlier), _) => preferences::for_python(recipe, earlier, &request, self.old),
-            (None, Some(file)) => Vec::from_iter(BTreeMap::from_iter(file.versions_in_uv_lock()?)),
-            (None, None) => Vec::new(),
-        };
+        let start = earlier.map(|it| preferences::for_python(recipe, it, &request, self.old));
         let earlier = earlier.cloned().unwrap_or_default();
         let mut upgraded = self.upgrades.pypi.clone();
         upgraded.retain(|name| earlier.files.iter().any(|pin| pin.name == *name));
@@ -309,8 +307,10 @@ impl<'a> Resolver<'a> {
             provided: &provided,
             pyproject,
             earlier: &earlier,
-            preferred: &start,
+            preferred: &start.unwrap_or_default(),
             upgraded: &upgraded,
+            is_update: (self.refresh)(&recipe.spec),
+            memory: &self.memory,
         };
         let pins = solvers
             .python(&problem)
@@ -388,7 +388,7 @@ impl<'a> Resolver<'a> {
 
     #[inline(never)]
     fn add_python_packages(&mut self, owner: &Recipe) -> Result<()> {
-        let pins = python::pinned_dependencies(owner).map(|(_, pin)| pin);
+        let pins = owner.python_dependencies().map(|(_, pin, platform)| (pin, platform));
         self.add_pins(owner, &Vec::from_iter(pins)).map(drop)
     }
 
@@ -396,21 +396,22 @@ impl<'a> Resolver<'a> {
         let owner = self.new.recipe(owner).cloned().context(|| "the lock lacks the project")?;
         let owner = Recipe { folder: Some(folder.into()), ..owner };
         let pins = owner.pins.python.iter().flat_map(|pins| &pins.files);
-        self.add_pins(&owner, &Vec::from_iter(pins.filter(|pin| pin.is_editable())))
+        let pins = pins.filter(|pin| pin.is_editable()).map(|pin| (pin, owner.spec.platform));
+        self.add_pins(&owner, &Vec::from_iter(pins))
     }
 
     /// Adds the recipe of each wheel and sdist. The old lock's stands, whatever the catalogue says
     /// today.
-    fn add_pins(&mut self, owner: &Recipe, pins: &[&PythonPin]) -> Result<Vec<Id>> {
-        let has_sdist = pins.iter().any(|pin| !pin.is_wheel());
+    fn add_pins(&mut self, owner: &Recipe, pins: &[(&PythonPin, Platform)]) -> Result<Vec<Id>> {
+        let has_sdist = pins.iter().any(|(pin, _)| !pin.is_wheel());
         let provided = has_sdist.then(|| self.provided_to(owner)).transpose()?;
         let mut ids = Vec::new();
-        for pin in pins {
+        for &(pin, platform) in pins {
             let fresh = match &provided {
                 Some(provided) if !pin.is_wheel() => {
                     python::sdist_recipe(pin, owner, &provided.interpreter.spec, self.catalogue)?
                 }
-                _ => pin.wheel_recipe(owner.spec.platform)?,
+                _ => pin.wheel_recipe(platform)?,
             };
             let mut recipe = self.old.recipe(&fresh.spec).unwrap_or(&fresh).clone();
             // An owner in a folder has the patches, and its excuses may have changed.

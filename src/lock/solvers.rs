@@ -5,9 +5,10 @@ use super::uv::{SandboxedUv, Tools};
 use crate::conda;
 use crate::context::Context;
 use crate::error::Result;
-use crate::model::{CondaPin, Id, LockFile, PythonPins, Recipe, Spec};
+use crate::model::{CondaPin, Id, LockFile, Platform, PythonPins, Recipe, Spec, python_series};
 use crate::plan;
-use crate::python::{self, Problem, Provided};
+use crate::project::Workspace;
+use crate::python::{self, Problem};
 
 /// The package that solves `[python]` tables.
 const PYTHON_SOLVER: &str = "uv";
@@ -34,7 +35,7 @@ impl Solvers for Context<'_> {
 
     fn python(&self, problem: &Problem) -> Result<PythonPins> {
         let Problem { recipe, provided, pyproject, .. } = problem;
-        let tools = plan_python_tools(self, recipe, provided)?;
+        let tools = plan_python_tools(self, problem)?;
         let uv = SandboxedUv::install(self, &tools)?;
         let mut installed =
             conda::distributions(&provided.interpreter, &self.downloader, &self.store)?;
@@ -43,13 +44,19 @@ impl Solvers for Context<'_> {
         let label = format!("solving the Python requirements of {}", recipe.spec);
         let _task = self.reporter.start(&label, None);
         let folder = recipe.folder.clone().unwrap_or_default();
-        let named_indexes = python::named_indexes(&recipe.manifest.python, &folder, *pyproject);
+        let table = &recipe.manifest.python;
+        let workspace = pyproject.map(Workspace::around).transpose()?;
+        let places = python::Places::of(table, &folder, workspace.as_ref())?;
+        let mut indexes = python::Indexes::new(&self.downloader, places.indexes(table, &folder))?;
+        indexes.project = recipe.folder.clone().filter(|_| recipe.is_own());
         let solver = python::Solver {
             problem,
+            workspace: workspace.as_ref(),
+            places: &places,
+            markers: python::Markers::of(&recipe.target(), &provided.version)?,
             installed: &installed,
             uv: &uv,
-            named_indexes: &named_indexes,
-            indexes: &python::Indexes::new(&self.downloader, named_indexes.clone())?,
+            indexes: &indexes,
             downloader: &self.downloader,
             store: &self.store,
             catalogue: &self.catalogue,
@@ -59,7 +66,8 @@ impl Solvers for Context<'_> {
 }
 
 /// All must run on this machine. The Python is the one with which uv reads an sdist's requirements.
-fn plan_python_tools(context: &Context, recipe: &Recipe, provided: &Provided) -> Result<Tools> {
+fn plan_python_tools(context: &Context, problem: &Problem) -> Result<Tools> {
+    let Problem { recipe, provided, .. } = problem;
     let machine = context.settings.machine;
     let mut known = LockFile::default();
     known.put(provided.interpreter.clone());
@@ -74,7 +82,7 @@ fn plan_python_tools(context: &Context, recipe: &Recipe, provided: &Provided) ->
         let same_package = Id { platform: machine, ..id.clone() };
         resolver
             .add(&same_package.into(), machine)
-            .or_else(|_| resolver.add_recipe(python::interpreter_recipe(provided, machine)))?
+            .or_else(|_| add_like(&mut resolver, problem, machine))?
     };
     let mut roots = vec![uv, python];
     roots.extend(resolver.add_all(&python::rust_tools(&context.catalogue, machine)?, machine)?);
@@ -85,4 +93,21 @@ fn plan_python_tools(context: &Context, recipe: &Recipe, provided: &Provided) ->
         roots.extend(specs.filter_map(|spec| resolver.add(spec, machine).ok()));
     }
     Ok(Tools { plan: plan::of_lock(&resolver.new, &roots)?, rust })
+}
+
+/// Adds a Python for `machine` like the problem's. The catalogue's needs no solving.
+fn add_like(resolver: &mut Resolver, problem: &Problem, machine: Platform) -> Result<Id> {
+    let Problem { provided, pyproject, .. } = problem;
+    let series = python_series(&provided.version);
+    let spec = Spec { version: Some(series.clone()), ..Spec::named("python") };
+    let id = resolver.add(&spec, machine).ok();
+    let version = id.as_ref().and_then(|id| resolver.new.recipe(id)?.python_version());
+    let is_allowed = version.zip(*pyproject).is_none_or(|(it, file)| file.allows_python(it));
+    match id.filter(|_| is_allowed && !provided.interpreter.has_free_threaded_python()) {
+        Some(id) => Ok(id),
+        None => {
+            let version = if is_allowed { series } else { provided.version.clone() };
+            resolver.add_recipe(python::interpreter_recipe(provided, version, machine))
+        }
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::model::{CondaPins, Distribution, Recipe, Revision};
+use crate::model::{CondaPins, Distribution, PythonPins, Recipe, Revision};
+use crate::project::{PyProject, Workspace};
+use crate::python::Provided;
 
 /// Starts the line of a request that names `host.min-os`.
 pub const SYSTEM_LINE: &str = "from system ";
@@ -50,6 +52,26 @@ pub fn of_request(pinned: &[String], wanted: &[String]) -> Result<(), Staleness>
     }
 }
 
+/// Pins of an earlier release know nothing of a workspace or its `uv.lock`. They hold, unless they
+/// take a member's name from an index.
+pub fn of_python(
+    pins: &PythonPins,
+    wanted: &[String],
+    pyproject: Option<&PyProject>,
+) -> Result<(), Staleness> {
+    if pins.revision >= Revision::OWNERS_RULES {
+        return of_request(&pins.request, wanted);
+    }
+    let (newer, older): (Vec<_>, Vec<_>) =
+        wanted.iter().cloned().partition(|line| line.starts_with(Provided::WORKSPACE_LINE));
+    let workspace =
+        pyproject.filter(|_| !newer.is_empty()).and_then(|it| Workspace::around(it).ok());
+    let mut members = workspace.iter().flat_map(|it| &it.members).filter_map(PyProject::name);
+    let is_strangers =
+        |name: &_| pins.files.iter().any(|it| it.name == *name && it.is_from_index());
+    members.find(is_strangers).map(Staleness::Folder).map_or(of_request(&pins.request, &older), Err)
+}
+
 pub fn of_conda(recipe: &Recipe, pins: &CondaPins, wanted: &[String]) -> Result<(), Staleness> {
     let ignores_system = pins.revision < Revision::ACTIVATION && !recipe.is_own();
     let older = wanted.iter().filter(|line| !ignores_system || !line.starts_with(SYSTEM_LINE));
@@ -62,7 +84,7 @@ fn the_reason_names_what_differs_and_an_old_set_keeps_its_system() {
     let wanted = ["b".to_string(), format!("{SYSTEM_LINE}2.31")];
     let check = |revision, request: &[String]| {
         let pins = CondaPins { revision, request: request.into(), files: Vec::new() };
-        let check = |pins: &CondaPins| of_conda(&lock.recipes()[0], pins, &wanted);
+        let check = |pins: &CondaPins| of_conda(lock.recipes().next().unwrap(), pins, &wanted);
         first_current([&pins].into_iter(), check).map(drop)
     };
     assert_eq!(check(Revision::NEWEST, &wanted), Ok(()));

@@ -52,7 +52,7 @@ impl Name {
     }
 
     fn check_can_move(&self, lock: &LockFile) -> Result<()> {
-        let holders: Vec<_> = lock.recipes().iter().filter(|recipe| self.is_in(recipe)).collect();
+        let holders: Vec<_> = lock.recipes().filter(|recipe| self.is_in(recipe)).collect();
         let Some(first) = holders.first() else {
             bail!(
                 "the lock has no `{self}`";
@@ -86,7 +86,7 @@ pub fn update(context: &Context, names: &[Name], dry_run: bool) -> Result<Vec<St
             Name::Pypi(name) => upgrades.pypi.push(name.clone()),
         }
         // With no request, the pins are stale, and only say what is preferred.
-        for recipe in kept.recipes_mut().iter_mut().filter(|it| it.is_own() && name.is_in(it)) {
+        for recipe in kept.recipes_mut().filter(|it| it.is_own() && name.is_in(it)) {
             recipe.pins.conda.iter_mut().for_each(|pins| pins.request.clear());
             recipe.pins.python.iter_mut().for_each(|pins| pins.request.clear());
         }

@@ -9,10 +9,13 @@ use crate::context::Context;
 use crate::error::{Result, WithContext};
 use crate::host;
 use crate::model::{Edge, HostTool, Os, Script};
+use crate::net::{Access, Outlet};
 use crate::plan::{NodeId, Plan};
 use crate::python::{Uv, UvRun};
 use crate::realise::{Options, Realiser};
 use crate::sandbox::{self, Job};
+
+const BUSY: [&str; 2] = ["429 Too Many Requests", "503 Service Unavailable"];
 
 /// What solving Python runs. Most tables need only uv and a Python.
 pub(super) struct Tools {
@@ -53,7 +56,7 @@ impl Uv for SandboxedUv<'_> {
         Ok((real.join("source"), Path::new(&self.runner.seen_work_folder(real)?).join("source")))
     }
 
-    fn run(&self, run: UvRun) -> Result<Result<(), String>> {
+    fn run(&self, run: UvRun) -> Result<Result<String, String>> {
         let Runner { context, plan, .. } = self.runner;
         let store = &context.store;
         let mut packages = self.packages.clone();
@@ -69,16 +72,27 @@ impl Uv for SandboxedUv<'_> {
         let script = Script { script: run.script.into(), ..Script::default() };
         let inputs = JobInputs::in_store(store, &script, records, &self.work_folder);
         let mut job = self.runner.job(&plan[packages[0]], inputs)?;
-        sandbox::open_network(&mut job);
         run.readable.iter().for_each(|path| job.show(path));
         if run.needs_git {
             offer_git(&mut job, context.settings.machine.os)?;
         }
         job.env.extend(run.env);
         job.command.extend(run.arguments);
-        let mut output = Vec::new();
-        let status = job.run(store.scratch()?.path(), &mut output, &|_| ())?;
-        Ok(if status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output).into()) })
+        let attempt = |takes_all| {
+            let (mut job, own) = (job.clone(), store.scratch()?);
+            let access = Access { indexes: run.indexes.clone(), uses_netrc: true, takes_all };
+            let outlet = Outlet::open(&mut job, access, context.settings.timeout, own.path())?;
+            let mut output = Vec::new();
+            let status = job.run(store.scratch()?.path(), &mut output, &|_| ())?;
+            let output = String::from_utf8_lossy(&output).into_owned();
+            let failure = outlet.failure().unwrap_or_default();
+            Ok(if status.success() { Ok(output) } else { Err(output + &failure) })
+        };
+        match attempt(false) {
+            // uv does not wait as long as a server asks.
+            Ok(Err(output)) if BUSY.iter().any(|words| output.contains(words)) => attempt(true),
+            outcome => outcome,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use url::Url;
 
 use crate::error::{Result, bail};
+use crate::words;
 
 /// It has no login. Errors about one never repeat it, and carry their advice in the message, since
 /// the TOML reader drops hints.
@@ -17,7 +18,7 @@ impl Address {
         let Ok(url) = Url::parse(text) else { return Ok(None) };
         // An ssh user is no secret. Any other may be a token.
         let has_user = !url.username().is_empty() && !url.scheme().ends_with("ssh");
-        if has_user || url.password().is_some() {
+        if has_user || url.password().is_some() || url.query().is_some_and(words::has_token) {
             bail!(
                 "an address is copied into locks and caches, and this one holds a login; put that \
                  in `~/.netrc` or in git's credential helper"
@@ -48,7 +49,10 @@ impl Address {
         for part in parts {
             let end = part.find(['/', '"', ' ', '\n']).unwrap_or(part.len());
             let login = part[..end].rfind('@').filter(|_| !stripped.ends_with("ssh"));
-            stripped.extend(["://", &part[login.map_or(0, |at| at + 1)..]]);
+            let part = &part[login.map_or(0, |at| at + 1)..];
+            let end = part.find(['"', '\'', ' ', '\n', '#']).unwrap_or(part.len());
+            let query = part[..end].split_once('?').filter(|(_, it)| words::has_token(it));
+            stripped.extend(["://", query.map_or(&part[..end], |(place, _)| place), &part[end..]]);
         }
         stripped
     }
@@ -71,6 +75,12 @@ fn no_form_of_a_login_gets_past() {
     for text in ["https://host/a?secret", "https://host/t/secret/a"] {
         assert!(Address::of_server(text).is_err());
     }
+    for text in ["https://host/a?b=c&private_token=secret", "https://host/a?X-Amz-Signature=secret"]
+    {
+        assert!(Address::parse(text).is_err());
+        assert_eq!(Address::strip_logins(&format!("'{text}' d")), "'https://host/a' d");
+    }
+    assert!(Address::parse("https://host/a?download=1").is_ok());
     let public = "git+ssh://git@host/a@v1";
     assert!(Address::of_server(public).is_ok() && Address::strip_logins(public) == public);
 }

@@ -3,7 +3,9 @@
 
 use super::deps::{DepList, Edge};
 use super::manifest::Manifest;
+use super::pins::Pins;
 use super::platform::{Os, Platform};
+use super::python_pin::PythonPin;
 use super::recipe::Recipe;
 use super::spec::{Id, Spec};
 use super::variables::LIBRARY_VARIABLES;
@@ -31,8 +33,11 @@ impl Recipe {
         add(Edge::Run, self.listed(Edge::Run));
         add(Edge::Run, implied.collect());
         add(Edge::Build, self.listed(Edge::Build));
-        if self.build_platform.is_none() {
-            add(Edge::Check, self.listed(Edge::Check));
+        match self.build_platform {
+            Some(_) => {
+                add(Edge::Build, Vec::from_iter(self.pins.cross_python.clone().map(Spec::from)))
+            }
+            None => add(Edge::Check, self.listed(Edge::Check)),
         }
         // The base set is checked with itself.
         let checks = self.manifest.check.is_some() && self.spec.name != BASE_SET;
@@ -40,6 +45,16 @@ impl Recipe {
             add(Edge::Base, Vec::from_iter(base_set(self.builds_on())));
         }
         declared
+    }
+
+    /// The wheels and sdists that it runs with, then those that it is built with, each with its
+    /// platform. What is editable is not among them, since the recipe does not depend on it.
+    pub fn python_dependencies(&self) -> impl Iterator<Item = (Edge, &PythonPin, Platform)> {
+        let Pins { tools, libraries, cross_tools, .. } = &self.pins;
+        let solved = self.python_pins().iter().filter(|pin| !pin.is_editable());
+        let tools = if self.build_platform.is_some() { cross_tools } else { tools };
+        let run = solved.chain(libraries).map(|pin| (Edge::Run, pin, self.spec.platform));
+        run.chain(tools.iter().map(|pin| (Edge::Build, pin, self.builds_on())))
     }
 
     /// What the check of a cross-compiled package runs with. Only a machine of the package's own
@@ -73,6 +88,7 @@ impl Recipe {
         let description = format!("The `conda:` entries of `deps.{}`", edge.name());
         let mut manifest = Manifest { description, ..Manifest::default() };
         manifest.conda.packages = list.conda.clone();
+        manifest.conda.skip_link_scripts = self.manifest.conda.skip_link_scripts.clone();
         if edge == Edge::Build {
             // The libraries that these tools load are not for the build to link against.
             for name in LIBRARY_VARIABLES {

@@ -62,7 +62,9 @@ impl LockFile {
             );
         }
         // Older locks could have logins, which are refused now.
+        let mut had_login = false;
         let outcome = text.toml::<Written>().or_else(|_| {
+            had_login = true;
             Text::new(text.name.clone(), Address::strip_logins(&text.content).as_bytes())?.toml()
         });
         let version = match &outcome {
@@ -77,7 +79,10 @@ impl LockFile {
             );
         }
         let lock = outcome.and_then(|written| written.expand().context(|| &text.name));
-        lock.map_err(|error| error.hint("restore the lock, or delete it and run `mlstore lock`"))
+        let advice = "restore the lock, or delete it and run `mlstore lock`";
+        let mut lock = lock.map_err(|error| error.hint(advice))?;
+        lock.had_login = had_login;
+        Ok(lock)
     }
 
     pub fn to_text(&self) -> Result<String> {
@@ -122,23 +127,23 @@ impl Written {
         }
         // The lock beside a manifest resolves nothing, and has only that manifest's pins.
         let has_wheels = self.version > 1 && !self.resolved.is_empty();
-        let mut recipes = if has_wheels { wheel_recipes(&self.package)? } else { BTreeMap::new() };
+        let mut recipes =
+            if has_wheels { wheel_recipes(self.package.iter())? } else { BTreeMap::new() };
         for (id, text) in &self.trees {
             let (key, tree) = text.split_once(' ').ok_or(Error::new("a tree lacks its key"))?;
             let observed = Observed { key: key.parse()?, tree: Some(tree.parse()?), fetched: None };
             recipes.entry(id.clone()).and_modify(|recipe| recipe.pins.observed = Some(observed));
         }
         recipes.extend(self.package.into_iter().map(|recipe| (recipe.spec.clone(), recipe)));
-        Ok(LockFile::of(self.resolved, recipes.into_values().collect()))
+        Ok(LockFile::of(self.resolved, recipes))
     }
 }
 
-fn wheel_recipes(owners: &[Recipe]) -> Result<BTreeMap<Id, Recipe>> {
+fn wheel_recipes<'a>(owners: impl Iterator<Item = &'a Recipe>) -> Result<BTreeMap<Id, Recipe>> {
     let mut recipes = BTreeMap::new();
     for owner in owners {
-        let solved = owner.pins.python.iter().flat_map(|pins| &pins.files);
-        for pin in solved.chain(&owner.pins.tools).filter(|pin| pin.is_wheel()) {
-            let recipe = pin.wheel_recipe(owner.spec.platform)?;
+        for (_, pin, platform) in owner.python_dependencies().filter(|it| it.1.is_wheel()) {
+            let recipe = pin.wheel_recipe(platform)?;
             recipes.entry(recipe.spec.clone()).or_insert(recipe);
         }
     }
@@ -154,11 +159,17 @@ fn conda_lists(recipe: &mut Recipe) -> Option<Named<'_, CondaPin>> {
 
 fn python_lists(recipe: &mut Recipe) -> Vec<Named<'_, PythonPin>> {
     let spec = &recipe.spec;
-    let mut lists = vec![(format!("building {spec}"), &mut recipe.pins.tools)];
+    let mut lists = vec![
+        (format!("building {spec}"), &mut recipe.pins.tools),
+        (format!("cross-building {spec}"), &mut recipe.pins.cross_tools),
+        (format!("running {spec}"), &mut recipe.pins.libraries),
+    ];
     if let Some(pins) = &mut recipe.pins.python {
         lists.push((spec.to_string(), &mut pins.files));
         for (name, sdist) in &mut pins.sdist {
             lists.push((format!("building {name} for {spec}"), &mut sdist.requirements));
+            lists
+                .push((format!("cross-building {name} for {spec}"), &mut sdist.cross_requirements));
         }
     }
     lists
@@ -238,7 +249,7 @@ mod tests {
         let mut lock = lock(&["b", "a"]);
         let observed =
             Observed { key: Digest::of("k"), tree: Some(Digest::of("t")), fetched: None };
-        lock.recipes_mut()[0].pins.observed = Some(observed);
+        lock.recipes_mut().next().unwrap().pins.observed = Some(observed);
         assert_eq!(parse(&lock.to_text().unwrap()), lock);
     }
 }

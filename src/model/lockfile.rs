@@ -9,30 +9,28 @@ use super::spec::{Id, Spec};
 pub struct LockFile {
     /// What each spec that anybody asked for stands for.
     pub resolved: BTreeMap<Spec, Id>,
-    /// Sorted by spec.
-    package: Vec<Recipe>,
+    package: BTreeMap<Id, Recipe>,
+    /// Its file has a login, which was left out in reading. So it equals no lock that is made now.
+    pub had_login: bool,
 }
 
 impl LockFile {
-    pub(super) fn of(resolved: BTreeMap<Spec, Id>, sorted: Vec<Recipe>) -> Self {
-        Self { resolved, package: sorted }
+    pub(super) fn of(resolved: BTreeMap<Spec, Id>, package: BTreeMap<Id, Recipe>) -> Self {
+        Self { resolved, package, had_login: false }
     }
 
     /// The caller leaves their specs as they are.
-    pub fn recipes_mut(&mut self) -> &mut [Recipe] {
-        &mut self.package
+    pub fn recipes_mut(&mut self) -> impl Iterator<Item = &mut Recipe> {
+        self.package.values_mut()
     }
 
-    pub fn recipes(&self) -> &[Recipe] {
-        &self.package
-    }
-
-    fn position(&self, id: &Id) -> Result<usize, usize> {
-        self.package.binary_search_by(|recipe| recipe.spec.cmp(id))
+    /// Sorted by spec.
+    pub fn recipes(&self) -> impl Iterator<Item = &Recipe> + Clone {
+        self.package.values()
     }
 
     pub fn recipe(&self, id: &Id) -> Option<&Recipe> {
-        self.package.get(self.position(id).ok()?)
+        self.package.get(id)
     }
 
     /// The recipe that a spec with a platform was resolved to.
@@ -41,15 +39,12 @@ impl LockFile {
     }
 
     pub fn put(&mut self, recipe: Recipe) {
-        match self.position(&recipe.spec) {
-            Ok(at) => self.package[at] = recipe,
-            Err(at) => self.package.insert(at, recipe),
-        }
+        self.package.insert(recipe.spec.clone(), recipe);
     }
 
     /// Drops the packages that `unwanted` picks, so that they are resolved afresh.
     pub fn forget(&mut self, unwanted: impl Fn(&Id) -> bool) {
         self.resolved.retain(|_, id| !unwanted(id));
-        self.package.retain(|recipe| !unwanted(&recipe.spec));
+        self.package.retain(|id, _| !unwanted(id));
     }
 }

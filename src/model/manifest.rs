@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mlstore_store::RelPath;
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::audit::Audit;
 use super::deps::Deps;
 use super::names::{Pattern, Variable};
@@ -100,6 +101,14 @@ table! {
         channels: Vec<String>,
         /// In a project with a `[conda]` table, these join that set, in place of this package.
         joins: bool,
+        /// The packages whose link scripts are left out.
+        skip_link_scripts: Vec<String>,
+    }
+}
+
+impl Conda {
+    pub fn check(&self) -> Result<()> {
+        self.channels.iter().try_for_each(|channel| Address::of_server(channel).map(drop))
     }
 }
 

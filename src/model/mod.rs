@@ -30,7 +30,7 @@ pub use address::Address;
 pub use audit::FindingKind;
 pub use commit::Commit;
 pub use dependencies::{BASE_SET, is_target_variant};
-pub use deps::Edge;
+pub use deps::{DepList, Edge};
 pub use lockfile::LockFile;
 pub use manifest::{Conda, Host, HostTool, Layout, Manifest, PkgConfig, Script};
 pub use names::Variable;

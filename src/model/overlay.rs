@@ -177,6 +177,8 @@ fn check_whole(manifest: &Manifest, id: &Id) -> Result<()> {
         bail!("`python.project` belongs in `mlstore.toml`, not in a manifest");
     }
     manifest.host.check()?;
+    manifest.conda.check()?;
+    manifest.python.check()?;
     if manifest.fetch.is_some() && manifest.build.is_none() {
         bail!("`[fetch]` gathers files for `[build]`, which is missing");
     }

@@ -7,10 +7,12 @@ use std::str::FromStr;
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::python::PythonPins;
 use super::python_pin::PythonPin;
 use super::revision::Revision;
 use super::source::Download;
+use super::spec::Id;
 use super::table::{is_default, table};
 use crate::error::{Error, Result, bail};
 
@@ -20,6 +22,13 @@ table! {
         python: Option<PythonPins>,
         /// The wheels that an sdist's build runs with.
         tools: Vec<PythonPin>,
+        /// Those that the result runs with too.
+        libraries: Vec<PythonPin>,
+        /// What a cross build runs with, in place of `tools`.
+        cross_python: Option<Id>,
+        cross_tools: Vec<PythonPin>,
+        /// It is a Python package with compiled code. Even if it is editable, a team shares that.
+        has_compiler: bool,
         /// The hashes that were read from publishers' checksum files, and those of commits' tars.
         checksums: BTreeMap<String, Digest>,
         observed: Option<Observed>,
@@ -86,15 +95,19 @@ impl Fetched {
     }
 }
 
-/// `channel/subdir/file size sha256`. The channel is a name, or an address with no login.
+/// `channel/subdir/file size sha256`, and any `base`. The channel is a name, or an address with no
+/// login.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CondaPin {
     pub channel: String,
     /// `subdir/file`.
     pub path: RelPath,
+    /// It is 0 if the channel does not say.
     pub size: u64,
     pub sha256: Digest,
+    /// The address of the folder that has the file, if the channel keeps its files elsewhere.
+    pub base: Option<String>,
 }
 
 impl CondaPin {
@@ -124,7 +137,9 @@ impl CondaPin {
     pub fn download(&self) -> Download {
         let start = if self.channel.contains("://") { "" } else { "mirror://conda/" };
         let address = format!("{start}{}/{}", self.channel, self.path);
-        Download { size: Some(self.size), ..Download::new(vec![address], self.sha256) }
+        let elsewhere = self.base.iter().map(|base| format!("{base}/{}", self.path.file_name()));
+        let download = Download::new([address].into_iter().chain(elsewhere).collect(), self.sha256);
+        Download { size: Some(self.size).filter(|size| *size > 0), ..download }
     }
 }
 
@@ -133,10 +148,12 @@ impl FromStr for CondaPin {
 
     fn from_str(text: &str) -> Result<Self> {
         match text.split(' ').collect::<Vec<_>>()[..] {
-            [place, size, sha256] if place.matches('/').count() >= 2 => {
+            [place, size, sha256, ref base @ ..]
+                if base.len() < 2 && place.matches('/').count() >= 2 =>
+            {
                 let at = place.rmatch_indices('/').nth(1).map_or(0, |(at, _)| at);
                 let channel = &place[..at];
-                if !channel.contains("://") {
+                if Address::parse(channel)?.is_none() {
                     channel.parse::<RelPath>()?;
                 }
                 Ok(Self {
@@ -144,6 +161,7 @@ impl FromStr for CondaPin {
                     path: place[at + 1..].parse()?,
                     size: size.parse()?,
                     sha256: sha256.parse()?,
+                    base: base.first().map(ToString::to_string),
                 })
             }
             _ => bail!("a conda pin is a path, a size and a SHA-256"),
@@ -153,7 +171,8 @@ impl FromStr for CondaPin {
 
 impl fmt::Display for CondaPin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} {} {}", self.channel, self.path, self.size, self.sha256)
+        write!(f, "{}/{} {} {}", self.channel, self.path, self.size, self.sha256)?;
+        self.base.iter().try_for_each(|base| write!(f, " {base}"))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::audit::Audit;
 use super::deps::Deps;
 use super::names::Variable;
@@ -12,6 +13,7 @@ use super::platform::Platform;
 use super::python_pin::PythonPin;
 use super::requirement::{Distribution, Requirement};
 use super::revision::Revision;
+use super::spec::Id;
 use super::table::table;
 use crate::error::{Error, Result, bail};
 
@@ -37,6 +39,13 @@ table! {
 }
 
 impl Python {
+    pub fn check(&self) -> Result<()> {
+        if self.index.iter().any(|index| index.url.is_empty()) {
+            bail!("a `[[python.index]]` has no `url`");
+        }
+        self.index.iter().try_for_each(|index| Address::of_server(&index.url).map(drop))
+    }
+
     /// Whether there is anything to solve.
     pub fn asks_for_any(&self) -> bool {
         !self.requirements.is_empty() || self.project.is_some()
@@ -99,6 +108,13 @@ table! {
         top: Option<String>,
         /// It has no code to compile, so its build gets no compiler.
         pure: bool,
+        /// Those of `requirements` that it may link against, and so runs with too.
+        libraries: Vec<Distribution>,
+        /// What uv's settings give its build.
+        env: BTreeMap<Variable, String>,
+        /// If it can be cross-compiled: the Python that then builds it, and the wheels for that.
+        cross_python: Option<Id>,
+        cross_requirements: Vec<PythonPin>,
     }
 }
 

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use mlstore_store::{Digest, RelPath};
 use serde::{Deserialize, Serialize};
 
+use super::address::Address;
 use super::requirement::Distribution;
 use super::source::Download;
 use crate::error::{Error, Result, WithContext, bail};
@@ -17,6 +18,7 @@ pub struct PythonPin {
     pub name: Distribution,
     pub version: String,
     pub file: RelPath,
+    /// It is 0 if the index does not say.
     pub size: u64,
     pub sha256: Digest,
     pub origin: PinOrigin,
@@ -59,7 +61,7 @@ impl PythonPin {
     pub fn download(&self) -> Option<Download> {
         let address = self.origin.address_of(&self.name, self.file.as_str())?;
         let download = Download::new(vec![address], self.sha256);
-        Some(Download { size: Some(self.size), ..download })
+        Some(Download { size: Some(self.size).filter(|size| *size > 0), ..download })
     }
 }
 
@@ -84,6 +86,7 @@ impl FromStr for PinOrigin {
         let malformed = || format!("`{text}` is not the origin of a Python pin");
         let (kind, rest) = text.split_once(':').context(malformed)?;
         let index = || rest.split_once('=').context(malformed);
+        text.split([' ', '=']).chain([text]).try_for_each(|part| Address::parse(part).map(drop))?;
         Ok(match kind {
             "index" => index().map(|(a, b)| Self::Index { name: a.into(), url: b.into() })?,
             "flat" => index().map(|(a, b)| Self::FlatIndex { name: a.into(), url: b.into() })?,

@@ -55,7 +55,7 @@ pub enum PackageKind {
     Wheel,
     Compiled,
     CompiledWheel,
-    /// A compiled wheel whose Python code is read from the project. It is never shared.
+    /// A built wheel whose Python code is read from the project.
     Editable,
 }
 
@@ -164,6 +164,11 @@ impl Recipe {
         self.conda_revision() >= Some(Revision::ACTIVATION)
     }
 
+    /// Whether its conda packages are laid out as conda does it, and not by name.
+    pub fn follows_dependency_order(&self) -> bool {
+        self.conda_revision() >= Some(Revision::OWNERS_RULES)
+    }
+
     pub fn conda_revision(&self) -> Option<Revision> {
         self.pins.conda.as_ref().map(|pins| pins.revision)
     }
@@ -212,6 +217,12 @@ impl Recipe {
         self.project_sources().next().is_some()
     }
 
+    /// The user's folder, of which its build has a copy.
+    pub fn own_folder(&self) -> Option<PathBuf> {
+        let source = self.project_sources().next()?;
+        Some(crate::paths::without_dots(&self.project.as_ref()?.folder.join(&source.path)))
+    }
+
     /// Whether a source is in the project or beside the manifest.
     pub fn has_local_sources(&self) -> bool {
         let is_beside = |source: &Source| matches!(source.location, Location::Path(_));
@@ -220,6 +231,11 @@ impl Recipe {
 
     pub fn is_editable(&self) -> bool {
         self.kind() == PackageKind::Editable
+    }
+
+    /// Whether it stays on the machine that has built it: it is editable, and has nothing compiled.
+    pub fn is_private(&self) -> bool {
+        self.is_editable() && !self.pins.has_compiler
     }
 
     pub fn stop_being_editable(&mut self) {

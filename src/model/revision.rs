@@ -13,5 +13,7 @@ impl Revision {
     pub const ACTIVATION: Self = Self(2);
     /// A Python package is built with today's Rust, and sees its repository.
     pub const REPOSITORY: Self = Self(3);
-    pub const NEWEST: Self = Self::REPOSITORY;
+    /// A conda set is laid out in the order of its dependencies, and uv locks a Python project.
+    pub const OWNERS_RULES: Self = Self(4);
+    pub const NEWEST: Self = Self::OWNERS_RULES;
 }

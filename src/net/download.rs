@@ -10,9 +10,9 @@ use mlstore_store::{Digest, Lock, files};
 use reqwest::{Method, header};
 use url::Url;
 
-use super::http::{self, Failure, Http};
+use super::http::{self, Failure, Http, TRIES};
 use super::shared_folder;
-use super::transfer::{FILE_MODE, MAX_BYTES, TRIES, Transfer};
+use super::transfer::{FILE_MODE, MAX_BYTES, Transfer};
 use crate::error::{Error, Result, WithContext};
 use crate::model::Download;
 use crate::parallel::{self, Slots};
@@ -50,6 +50,8 @@ pub struct Downloader<'a> {
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
     pub http: Http,
+    /// Where the paths in the addresses of a project's lock start from.
+    pub project: Option<PathBuf>,
     connections: Slots,
     pub(super) locators: &'static [Locator],
 }
@@ -66,6 +68,7 @@ impl<'a> Downloader<'a> {
             settings,
             reporter,
             http: Http::new(settings.timeout),
+            project: None,
             connections: Slots::new(CONNECTIONS),
             locators,
         }

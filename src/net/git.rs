@@ -3,6 +3,7 @@
 //! The user's settings count only for fetching. All else runs without them, so that a commit gives
 //! everybody the same files.
 
+use std::collections::BTreeSet;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -77,8 +78,17 @@ impl Downloader<'_> {
         Ok((folder, lock))
     }
 
-    /// Makes a bare clone at `to`, in which each of the `pinned` names is still at its commit.
-    pub fn clone_repository(&self, url: &str, to: &Path, pinned: &[(&str, &str)]) -> Result<()> {
+    /// Makes a bare clone at `to`, in which each of the `pinned` names is still at its commit. It
+    /// also has the `commits`, which no branch or tag need lead to.
+    pub fn clone_repository(
+        &self,
+        url: &str,
+        to: &Path,
+        commits: &BTreeSet<String>,
+        pinned: &[(&str, &str)],
+    ) -> Result<()> {
+        // Whoever needs one that is missing will say so.
+        commits.iter().for_each(|commit| drop(self.mirror(url, Some(commit))));
         let (mirror, _lock) = self.mirror(url, None)?;
         // Without links, since a script can write to the clone.
         let places = [text_of(&mirror)?, text_of(to)?];

@@ -5,15 +5,17 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
 use super::login::Login;
-use super::netrc;
 use super::redacted::Redacted;
+use super::{netrc, roots};
 use crate::error::{Error, Result};
 
 pub const USER_AGENT: &str = concat!("mlstore/", env!("CARGO_PKG_VERSION"));
+pub const TRIES: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// A failed attempt, and whether another may go better.
@@ -46,15 +48,32 @@ impl<E: Into<Error>> From<E> for Failure {
     }
 }
 
+/// How long to wait after `done` tries, if the server asks for `least`.
+fn pause(done: u32, least: Duration) -> Duration {
+    least.clamp(Duration::from_millis(100 << done.min(6)), LONGEST_PAUSE)
+}
+
+/// For an answer that means "try again", how long the server asks to wait first.
+pub fn patience(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    let asked = || {
+        let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+        text.parse().map(Duration::from_secs).ok().or_else(|| {
+            let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+            time.duration_since(jiff::Timestamp::now()).try_into().ok()
+        })
+    };
+    let is_passing = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+    is_passing.then(|| asked().unwrap_or_default())
+}
+
 /// Calls `attempt` up to `tries` times, with growing pauses.
 pub fn retrying<T>(tries: u32, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut done = 0;
     loop {
         done += 1;
         match attempt() {
-            Err(Failure { retry_after: Some(pause), error }) if done < tries => {
-                let shortest = Duration::from_millis(100 << done.min(6));
-                let pause = pause.clamp(shortest, LONGEST_PAUSE);
+            Err(Failure { retry_after: Some(least), error }) if done < tries => {
+                let pause = pause(done, least);
                 tracing::debug!("try {done} of {tries} failed, the next is in {pause:?}: {error}");
                 std::thread::sleep(pause);
             }
@@ -63,10 +82,42 @@ pub fn retrying<T>(tries: u32, mut attempt: impl FnMut() -> Result<T, Failure>) 
     }
 }
 
+/// As `retrying`, for code that runs on tokio. `patience` judges each answer.
+pub async fn retrying_async<T, E, Attempt: Future<Output = Result<T, E>>>(
+    mut attempt: impl FnMut() -> Attempt,
+    patience: impl Fn(&T) -> Option<Duration>,
+) -> Result<T, E> {
+    for done in 1..TRIES {
+        let answer = attempt().await?;
+        let Some(least) = patience(&answer) else { return Ok(answer) };
+        drop(answer);
+        tokio::time::sleep(pause(done, least)).await;
+    }
+    attempt().await
+}
+
 #[allow(deprecated, reason = "ring is linked in for hashing, and a second provider is large")]
+pub(super) fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn install_tls() {
     // It fails only when it was done before.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = tls_provider().install_default();
+}
+
+/// tokio panics if it cannot start a thread, so one is tried first.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    let _ = std::thread::Builder::new().spawn(|| ()).map_err(crate::parallel::no_thread)?.join();
+    Ok(tokio::runtime::Runtime::new()?)
+}
+
+/// As `Http`, for code that runs on tokio. It adds no login.
+pub fn async_client(timeout: Duration) -> Result<reqwest::ClientBuilder> {
+    install_tls();
+    let builder = reqwest::Client::builder().user_agent(USER_AGENT).referer(false);
+    let builder = builder.no_gzip().no_zstd().no_deflate().tls_certs_merge(roots::for_client()?);
+    Ok(builder.connect_timeout(timeout).read_timeout(timeout))
 }
 
 /// A client that starts no thread and reads no certificate until its first request.
@@ -95,8 +146,9 @@ impl Http {
     ) -> Result<RequestBuilder> {
         let client = self.client.get_or_init(|| {
             install_tls();
-            let builder =
-                Client::builder().user_agent(USER_AGENT).referer(false).no_gzip().no_zstd();
+            let builder = Client::builder().user_agent(USER_AGENT).referer(false);
+            let builder = builder.no_gzip().no_zstd().no_deflate();
+            let builder = builder.tls_certs_merge(roots::for_client()?);
             Ok(builder.timeout(self.timeout).connect_timeout(self.timeout).build()?)
         });
         let request = client.as_ref().map_err(Clone::clone)?.request(method, url.clone());
@@ -111,12 +163,17 @@ impl Http {
     }
 
     pub fn get_text(&self, url: &Url, accept: &str) -> Result<(Url, String)> {
-        retrying(4, || {
+        retrying(TRIES, || {
             let request = self.request(Method::GET, url, None)?.header(header::ACCEPT, accept);
-            let response = successful(send(request)?)?;
+            let response = successful(send(request.header(header::ACCEPT_ENCODING, "gzip"))?)?;
             let reached = response.url().clone();
+            // The client leaves downloads as they come, since a `.tar.gz` is often labelled so.
+            let page: Box<dyn Read> = match header_text(&response, header::CONTENT_ENCODING) {
+                Some("gzip" | "x-gzip") => Box::new(flate2::read::MultiGzDecoder::new(response)),
+                _ => Box::new(response),
+            };
             let mut body = Vec::new();
-            response.take(256 << 20).read_to_end(&mut body).map_err(Failure::passing)?;
+            page.take(256 << 20).read_to_end(&mut body).map_err(Failure::passing)?;
             Ok((reached, crate::text::decode(&body)))
         })
     }
@@ -164,23 +221,12 @@ pub fn successful(response: Response) -> Result<Response, Failure> {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
             Err(error.hint("if the server needs a login, put it in `~/.netrc`").into())
         }
-        _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-            Err(Failure { error, retry_after: Some(retry_after(&response).unwrap_or_default()) })
-        }
-        _ => Err(error.into()),
+        _ => Err(Failure { error, retry_after: patience(status, response.headers()) }),
     }
 }
 
 pub fn header_text(response: &Response, name: header::HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let text = header_text(response, header::RETRY_AFTER)?.trim();
-    text.parse().map(Duration::from_secs).ok().or_else(|| {
-        let time = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-        time.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
 }
 
 /// Where in the file a response's body starts: servers are free to ignore `Range`.

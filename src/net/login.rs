@@ -1,6 +1,9 @@
 //! A user name and password, and their form inside an address.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::header::HeaderValue;
 use url::Url;
 
 use super::netrc;
@@ -27,6 +30,21 @@ impl Login {
             let (user, password) = netrc::credentials(url.host_str()?)?;
             Some(Self { user, password })
         })
+    }
+
+    /// Of the `bases` on the server of `url`, the one that it lies under, else one with a login.
+    pub fn closest<'a>(bases: &'a [Url], url: &Url) -> Option<&'a Url> {
+        bases.iter().filter(|base| base.origin() == url.origin()).max_by_key(|base| {
+            let length = url.path().starts_with(base.path()).then_some(base.path().len());
+            (length, Self::in_address(base).is_some())
+        })
+    }
+
+    pub fn header(&self) -> Option<HeaderValue> {
+        let encoded = BASE64_STANDARD.encode(format!("{}:{}", self.user, self.password));
+        let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
+        value.set_sensitive(true);
+        Some(value)
     }
 
     pub fn put_in(&self, url: &mut Url) {

@@ -6,8 +6,11 @@ use crate::settings;
 
 /// The login and password for `host`. A `default` entry is not used: it would go to any server.
 pub fn credentials(host: &str) -> Option<(String, String)> {
-    let path = settings::path("NETRC").or_else(|| Some(settings::user_home()?.join(".netrc")))?;
-    find(&crate::text::decode(&std::fs::read(path).ok()?), host)
+    find(&crate::text::decode(&std::fs::read(path()?).ok()?), host)
+}
+
+pub(super) fn path() -> Option<std::path::PathBuf> {
+    settings::path("NETRC").or_else(|| Some(settings::user_home()?.join(".netrc")))
 }
 
 pub(super) fn find(text: &str, host: &str) -> Option<(String, String)> {

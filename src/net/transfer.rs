@@ -7,13 +7,12 @@ use mlstore_store::{Digest, files};
 use reqwest::{Method, StatusCode, header};
 use url::Url;
 
-use super::http::{self, Failure, Http};
+use super::http::{self, Failure, Http, TRIES};
 use super::shared_folder;
 use crate::error::{Error, Result};
 use crate::model::Download;
 use crate::report::Task;
 
-pub const TRIES: u32 = 5;
 /// Whoever may enter the downloads folder may read its files, whatever the umask was.
 pub const FILE_MODE: u32 = 0o644;
 /// Stops a server that never ends, when no size is pinned.

@@ -51,7 +51,7 @@ impl Examination<'_> {
         for record in self.environment.records.iter().filter(|it| !derived::is_derived(it)) {
             packages.push(self.package(record)?);
         }
-        let findings = self.examine(&packages);
+        let findings = self.examine(&packages)?;
         for package in &packages {
             self.judge(package, &findings)?;
         }
@@ -111,7 +111,7 @@ impl Examination<'_> {
     fn package<'a>(&'a self, record: &'a Record) -> Result<Package<'a>> {
         let store = &self.context.store;
         let node = self.plan.nodes().iter().find(|node| node.key == record.key);
-        let tree = store.tree(&record.tree)?;
+        let tree = store.tree(record.installed())?;
         let mut root = store.prefix(&record.prefix);
         let mut folder = None;
         // A wheel's libraries may lie in another wheel, so it is examined where they are joined.
@@ -157,7 +157,7 @@ impl Examination<'_> {
         let target = self.system.and_then(|system| system.glibc.clone());
         let subject = Subject { path: path.into(), name, hosts: Hosts::Programs, target };
         let audit = Audit { search: self.search(), neighbours: Vec::new(), store: None };
-        match audit.examine(&[subject]).0.iter().find(|finding| is_fatal(finding)) {
+        match audit.examine(&[subject])?.0.iter().find(|finding| is_fatal(finding)) {
             Some(finding) => {
                 let problem = format!("the command `{}` would not start there", finding.file);
                 Err(self.refusal(finding).context(problem))
@@ -174,7 +174,7 @@ impl Examination<'_> {
     }
 
     /// Each finding names its file by the whole path.
-    fn examine(&self, packages: &[Package]) -> Vec<Finding> {
+    fn examine(&self, packages: &[Package]) -> Result<Vec<Finding>> {
         let store = &self.context.store;
         // The interpreter loads these as it starts.
         let lib = self.interpreter().map(|(record, _)| store.prefix(&record.prefix).join("lib"));
@@ -195,9 +195,9 @@ impl Examination<'_> {
                 });
             }
         }
-        let (mut findings, _) = audit.examine(&subjects);
+        let (mut findings, _) = audit.examine(&subjects)?;
         findings.retain(is_fatal);
-        findings
+        Ok(findings)
     }
 
     /// Prebuilt packages often have a few files that nobody loads, such as a plugin for a GPU. So

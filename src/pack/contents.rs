@@ -6,9 +6,10 @@ use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{Digest, Entry, Record, Staging, Tree};
 
 use super::layer::Part;
+use crate::conda::LinkScript;
 use crate::context::Context;
 use crate::environment::Environment;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::model::{Id, Platform, Variables};
 use crate::{derived, parallel, python, settings};
 
@@ -43,9 +44,17 @@ impl Packing<'_> {
         let Self { context, environment, staging, .. } = self;
         let records = environment.records.iter().filter(|record| !derived::is_derived(record));
         let records = Vec::from_iter(records.cloned());
-        let mut joined = python::join_for_shipping(&records, staging)?;
+        let mut joined = python::join_for_shipping(&records, &environment.origins, staging)?;
         let mut parts = Vec::new();
         for record in &records {
+            let scripted = LinkScript::first_package_in(&context.store.prefix(&record.prefix));
+            if let Some(package) = scripted.filter(|_| record.made.linked.is_none()) {
+                bail!(
+                    "the conda package `{package}` has a link script, which only a {platform} \
+                     machine can run";
+                    "run `pack` there; or, {}", LinkScript::how_to_skip(&package)
+                );
+            }
             let is_own = self.own.contains(&record.key);
             let part = |prefix: &str, tree| self.part(&record.spec, prefix, tree, is_own);
             match joined.as_mut().zip(record.exports.python.wheel.as_ref()) {
@@ -63,7 +72,8 @@ impl Packing<'_> {
                     }
                     parts.push(part("", tree));
                 }
-                None => parts.push(part(record.prefix.as_str(), context.store.tree(&record.tree)?)),
+                None => parts
+                    .push(part(record.prefix.as_str(), context.store.tree(record.installed())?)),
             }
         }
         parts.retain(|part| !part.tree.is_empty());

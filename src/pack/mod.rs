@@ -1,4 +1,5 @@
-//! An environment as one file that runs without mlstore: an OCI image, or a tar for a given folder.
+//! An environment as one file that runs without mlstore: an OCI image, a tar for a given folder,
+//! or a wheel.
 
 mod audit;
 mod base;
@@ -8,6 +9,9 @@ mod oci;
 mod output;
 mod own_code;
 mod system;
+mod vendor;
+mod wheel;
 mod write;
 
+pub use wheel::pack_wheels;
 pub use write::{Format, Order, pack};

@@ -39,6 +39,8 @@ pub enum Format {
     Oci,
     /// The files alone, with a script to source; gzipped if FILE ends in `gz`
     Tar,
+    /// The project's own Python package, with the libraries that it needs inside; FILE is a folder
+    Wheel,
 }
 
 pub struct Order<'a> {
@@ -76,7 +78,7 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let mut records = supply.closure(&plan)?;
     let mut own = Vec::from_iter(plan.nodes().iter().filter(is_own).map(|node| node.key));
     if platform != settings.machine && request.specs.is_empty() {
-        for record in supply.pure_own_packages(request, platform)? {
+        for record in supply.pure_own_packages(request, &plan, platform)? {
             own.push(record.key);
             records.push(record);
         }
@@ -99,7 +101,7 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
                 reporter.note(&format!("packing the project's files without {names}"));
             }
             let mut tree = sources.stage(&staging)?;
-            cache::refuse_secret_keys_in("the project", &tree, &|blob| Ok(staging.read(blob)?))?;
+            cache::refuse_secret_keys_in("the project", &tree, |blob| Ok(staging.open(blob)?))?;
             let whole = tree.clone();
             own_code::link_installed(&mut tree, &built, &shipped)?;
             shipped.push(whole);
@@ -141,11 +143,11 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
         match order.format {
             Format::Oci => Image { contents: &contents, base, command: order.command }
                 .write(&staging, output)?,
-            Format::Tar if files::name(&to).ends_with("gz") => {
+            _ if files::name(&to).ends_with("gz") => {
                 let output = GzEncoder::new(output, flate2::Compression::default());
                 write_tar(&contents, prefix, &staging, output)?.finish()?.flush()?;
             }
-            Format::Tar => write_tar(&contents, prefix, &staging, output)?.flush()?,
+            _ => write_tar(&contents, prefix, &staging, output)?.flush()?,
         }
         Ok(())
     };
@@ -212,29 +214,36 @@ impl Supply<'_> {
 
     fn own_base(&mut self, platform: Platform) -> Result<(Part, System)> {
         let (plan, record) = self.package(Spec::named(OWN_BASE).on(platform))?;
-        let tree = self.context.store.tree(&record.tree)?;
+        let tree = self.context.store.tree(record.installed())?;
         let system = System::of_tree(&tree, plan[plan.roots[0]].recipe.target().min_os);
         Ok((Part { name: record.spec, place: String::new(), tree, is_own: false }, system))
     }
 
-    /// The project's Python packages, built for this machine. They serve `platform` too, unless
-    /// they have compiled code.
-    fn pure_own_packages(&mut self, request: Request, platform: Platform) -> Result<Vec<Record>> {
+    /// The project's Python packages that `planned` lacks, built for this machine. They serve
+    /// `platform` too, unless they have compiled code.
+    fn pure_own_packages(
+        &mut self,
+        request: Request,
+        planned: &Plan,
+        platform: Platform,
+    ) -> Result<Vec<Record>> {
         let context = self.context;
-        let project = context.project()?;
-        let file = project.resolve(project.environment(context.settings)?, platform)?;
-        if file.python.project.is_none() {
+        let is_lacking = |name: &str| planned.root_nodes().all(|node| node.id().name != name);
+        let mut pins = planned.root_nodes().flat_map(|node| node.recipe.python_pins());
+        if !pins.any(|pin| pin.is_editable() && is_lacking(&pin.id(platform, String::new()).name)) {
             return Ok(Vec::new());
         }
         let mut plan = lock::plan(context, Request { platform: None, ..request })
             .context(|| "the project's own package is built for this machine")?;
-        let is_own_wheel = |node: &Node| is_own(&node) && node.recipe.kind().is_wheel();
+        let is_own_wheel = |node: &Node| {
+            is_own(&node) && node.recipe.kind().is_wheel() && is_lacking(&node.id().name)
+        };
         plan.roots = plan.roots.iter().copied().filter(|&id| is_own_wheel(&plan[id])).collect();
         sources::refuse_untracked(&plan, &plan.roots)?;
         let mut records = self.closure(&plan)?;
         records.truncate(plan.roots.len());
         for record in &records {
-            let tree = context.store.tree(&record.tree)?;
+            let tree = context.store.tree(record.installed())?;
             if let Some((path, _)) = tree.files().find(|(path, _)| path.as_str().ends_with(".so")) {
                 bail!(
                     "`{}` has compiled code, `{path}`, and cannot be packed for {platform} here",

@@ -26,7 +26,7 @@ pub fn of_lock(lock: &LockFile, roots: &[Id]) -> Result<Plan> {
 
 /// As `of_project`, with a node for each of the lock's other packages too.
 pub fn of_whole_lock(lock: &LockFile, files: &ProjectFiles, roots: &[Id]) -> Result<Plan> {
-    let others = lock.recipes().iter().map(|recipe| &recipe.spec);
+    let others = lock.recipes().map(|recipe| &recipe.spec);
     let all: Vec<_> = roots.iter().chain(others).cloned().collect();
     let mut plan = of_project(lock, files, &all)?;
     plan.roots.truncate(roots.len());
@@ -122,18 +122,14 @@ impl<'a> Builder<'a> {
                 link(Edge::Check, self.add_spec(&spec)?);
             }
         }
-        for (edge, pin) in python::pinned_dependencies(recipe) {
-            let id = self.python_package(pin, recipe)?;
+        for (edge, pin, platform) in recipe.python_dependencies() {
+            let id = if pin.is_wheel() { pin.wheel_id(platform) } else { self.sdist(pin, recipe)? };
             edges.push((edge, self.add(&id)?));
         }
         Ok(edges)
     }
 
-    fn python_package(&mut self, pin: &PythonPin, owner: &Recipe) -> Result<Id> {
-        let platform = owner.spec.platform;
-        if pin.is_wheel() {
-            return Ok(pin.wheel_id(platform));
-        }
+    fn sdist(&mut self, pin: &PythonPin, owner: &Recipe) -> Result<Id> {
         let specs = owner.listed(Edge::Run);
         let beside = specs.iter().map(|spec| self.add_spec(spec)).collect::<Result<Vec<_>>>()?;
         let provided = python::Provided::by(&self.plan.recipes_nearest_first(&beside));

@@ -6,7 +6,7 @@ use mlstore_store::Digest;
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::model::{Edge, Location, Os, Recipe, Revision, Source};
+use crate::model::{CondaPin, Edge, Location, Os, Recipe, Revision, Source};
 
 /// Raised whenever unpacking, the sandbox's environment or the fix-up changes a result.
 const EPOCH: u32 = 1;
@@ -77,6 +77,11 @@ pub fn encode(recipe: &Recipe, dependencies: &[Dependency]) -> Result<Vec<u8>> {
     let single_run_paths = recipe.spec.platform.os == Os::Darwin
         && recipe.conda_revision() >= Some(Revision::SINGLE_RUN_PATHS);
     add("single run paths", json!(single_run_paths.then_some(true)));
+    add("conda's order", json!(recipe.follows_dependency_order().then_some(true)));
+    for (name, _) in recipe.conda_pins().iter().map(CondaPin::package) {
+        let is_skipped = manifest.conda.skip_link_scripts.iter().any(|other| other == name);
+        add(&format!("skipped link scripts of {name}"), json!(is_skipped.then_some(true)));
+    }
     let kinds = if manifest.build.is_some() {
         &[Edge::Run, Edge::Build, Edge::Base][..]
     } else {

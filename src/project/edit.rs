@@ -1,5 +1,7 @@
 //! Adding packages to a project, and taking them out.
 
+use std::path::Path;
+
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
 use super::file::{DEFAULT_ENVIRONMENT, List};
@@ -9,7 +11,15 @@ use super::pyproject::PyProject;
 use super::toml_list::{append, list_at, remove};
 use crate::error::{Error, Result, bail};
 use crate::model::{CondaPin, Os, Platform, Requirement, Spec};
+use crate::paths::relative;
 use crate::words;
+
+/// An empty one, with `switch` turned on.
+fn table(switch: fn(&mut Table, bool)) -> Item {
+    let mut table = Table::new();
+    switch(&mut table, true);
+    Item::Table(table)
+}
 
 impl Project {
     /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
@@ -42,16 +52,27 @@ impl Project {
             );
         }
         self.edit(|document| {
-            let table = |change: fn(&mut Table, bool)| {
-                let mut table = Table::new();
-                change(&mut table, true);
-                Item::Table(table)
-            };
             for name in platforms.iter().map(Platform::to_string) {
                 let own = document["platform"].or_insert(table(Table::set_implicit));
                 let own = own[&name].or_insert(toml_edit::table());
                 own["host"].or_insert(table(Table::set_dotted))["min-os"] = version.into();
             }
+            Ok(())
+        })
+    }
+
+    /// Has the environment follow the `pyproject.toml` in `folder`. A named one is then used there.
+    pub fn follow(&mut self, environment: &str, folder: &Path) -> Result<()> {
+        let folder = relative(&self.folder, folder);
+        self.edit(|document| {
+            if environment == DEFAULT_ENVIRONMENT {
+                document["python"].or_insert(toml_edit::table())["project"] = folder.into();
+                return Ok(());
+            }
+            let all = document["environment"].or_insert(table(Table::set_implicit));
+            let own = all[environment].or_insert(toml_edit::table());
+            own["folder"] = folder.clone().into();
+            own["python"].or_insert(table(Table::set_dotted))["project"] = folder.into();
             Ok(())
         })
     }
@@ -147,10 +168,11 @@ impl Project {
 
     /// The file that has the project's Python dependencies, if the entry belongs there.
     fn pyproject_for(&self, environment: &str, entry: &Entry) -> Result<Option<PyProject>> {
-        match entry.list == List::Pypi && environment == DEFAULT_ENVIRONMENT {
-            true => self.pyproject(&self.file),
-            false => Ok(None),
-        }
+        let table = match self.file.environment.get(environment) {
+            Some(table) => table.folder.as_ref().map(|_| table),
+            None => (environment == DEFAULT_ENVIRONMENT).then_some(&self.file),
+        };
+        table.filter(|_| entry.list == List::Pypi).map_or(Ok(None), |table| self.pyproject(table))
     }
 
     fn edit_list(

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use crate::error::{Result, bail};
 use crate::model::overlay::{merge, take_platform, take_table, take_unset, unset};
 use crate::model::{
-    Address, Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
+    Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
     system_version, table,
 };
 use crate::settings::CacheEntry;
@@ -20,6 +20,8 @@ table! {
     ProjectFile {
         packages: Vec<Spec>,
         platforms: Vec<Platform>,
+        /// A command that is started in this folder, from the project's, takes this environment.
+        folder: Option<String>,
         env: BTreeMap<Variable, String>,
         host: Host,
         conda: Conda,
@@ -83,6 +85,9 @@ impl ProjectFile {
         {
             bail!("a `[platform.…]` table takes neither `platforms` nor other platforms");
         }
+        if platforms.clone().chain([self]).any(|layer| layer.folder.is_some()) {
+            bail!("`folder` belongs in an `[environment.…]` table");
+        }
         let overlays = environments.chain(platforms);
         if overlays.clone().any(|layer| !layer.environment.is_empty()) {
             bail!("overlays nest only as `[environment.X.platform.Y]`");
@@ -104,13 +109,8 @@ impl ProjectFile {
                 "write a version of macOS, such as \"14.0\", or of glibc, such as \"2.31\""
             );
         }
-        let indexes = self.python.index.iter().map(|index| &index.url);
-        for address in indexes.clone().chain(&self.conda.channels) {
-            Address::of_server(address)?;
-        }
-        if indexes.clone().any(String::is_empty) {
-            bail!("a `[[python.index]]` has no `url`");
-        }
+        self.python.check()?;
+        self.conda.check()?;
         self.host.check()
     }
 
@@ -119,6 +119,12 @@ impl ProjectFile {
     pub fn resolve(mut merged: Table, environment: &str, platform: Platform) -> Result<Self> {
         let mut own = take_table(&mut take_table(&mut merged, "environment"), environment);
         let innermost = take_platform(&mut own, platform)?;
+        // The base's extras and groups are those of another `pyproject.toml`.
+        if own.contains_key("folder")
+            && own.get("python").is_some_and(|it| it.get("project").is_some())
+        {
+            ["python.extras", "python.groups"].iter().for_each(|key| unset(&mut merged, key));
+        }
         let layers = [take_platform(&mut merged, platform)?, Some(own), innermost];
         for mut layer in layers.into_iter().flatten() {
             for key in take_unset(&mut layer) {

@@ -11,9 +11,11 @@ pub mod inputs;
 mod open;
 mod pyproject;
 mod python_build;
+pub mod python_version;
 mod repository;
 mod sources;
 mod toml_list;
+mod workspace;
 
 pub use file::{DEFAULT_ENVIRONMENT, ProjectFile};
 pub use import::{Imported, ItemKind};
@@ -22,3 +24,4 @@ pub use pyproject::PyProject;
 pub use python_build::{BuildFiles, reaches_out};
 pub use repository::Repository;
 pub use sources::{LINK_MARK, PLACES_FOLDER, Sources, is_link_to_build, locate};
+pub use workspace::Workspace;

@@ -103,9 +103,19 @@ impl Project {
         [DEFAULT_ENVIRONMENT].into_iter().chain(self.file.environment.keys().map(String::as_str))
     }
 
-    /// The environment that the user has picked.
-    pub fn environment<'a>(&self, settings: &'a Settings) -> Result<&'a str> {
-        let name = settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT);
+    /// That whose `folder` the command was started in, else the default one.
+    fn environment_here(&self) -> &str {
+        let here = std::env::current_dir().unwrap_or_default();
+        let folders = self.file.environment.iter().filter_map(|(name, table)| {
+            Some((self.folder.join(table.folder.as_ref()?).canonicalize().ok()?, name.as_str()))
+        });
+        let nearest = folders.filter(|(folder, _)| here.starts_with(folder)).max();
+        nearest.map_or(DEFAULT_ENVIRONMENT, |(_, name)| name)
+    }
+
+    /// The environment that the user has picked, by name or by folder.
+    pub fn environment<'a>(&'a self, settings: &'a Settings) -> Result<&'a str> {
+        let name = settings.environment.as_deref().unwrap_or_else(|| self.environment_here());
         if self.environments().all(|known| known != name) {
             bail!(
                 "this project has no environment `{name}`";
@@ -142,9 +152,16 @@ impl Project {
         let Some(path) = &file.python.project else { return Ok(None) };
         let found = PyProject::read(&self.folder.join(path))?;
         if !found.exists() {
-            bail!("`python.project` names `{path}`, which has no `pyproject.toml`");
+            bail!(
+                "`python.project` names `{path}`, which has no `pyproject.toml`";
+                "if the folder is gone, delete what names it in `{FILE_NAME}`: that line, \
+                 or the whole `[environment.NAME]` table"
+            );
         }
-        Ok(Some(self.unsaved.clone().filter(|own| own.folder == found.folder).unwrap_or(found)))
+        let mut found =
+            self.unsaved.clone().filter(|it| it.folder == found.folder).unwrap_or(found);
+        found.unsaved = self.unsaved.clone().map(Box::new);
+        Ok(Some(found))
     }
 
     /// Changes the file's text, with its comments kept.

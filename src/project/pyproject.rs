@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, files};
-use rattler_conda_types::{ParseStrictness, Version, VersionSpec};
 use toml::{Table, Value};
 use toml_edit::{Array, Item};
 
+use super::python_version;
 use super::toml_list::list_at;
 use crate::error::{Result, WithContext, bail};
 use crate::model::{Distribution, PythonIndex, Requirement};
@@ -27,6 +27,20 @@ const DEPENDENCY_KEYS: [&str; 9] = [
     "tool.uv",
     "tool.poetry",
 ];
+/// Those of them that can name a folder or an address.
+const REQUIREMENT_KEYS: [&str; 11] = [
+    "project.dependencies",
+    "project.optional-dependencies",
+    "dependency-groups",
+    "build-system.requires",
+    "tool.uv.sources",
+    "tool.uv.dev-dependencies",
+    "tool.uv.constraint-dependencies",
+    "tool.uv.override-dependencies",
+    "tool.uv.extra-build-dependencies",
+    "tool.poetry.dependencies",
+    "tool.poetry.extras",
+];
 /// Where build back ends are told which files list the dependencies.
 const LIST_TABLES: [&str; 3] = [
     "tool.setuptools.dynamic.dependencies",
@@ -39,6 +53,8 @@ pub struct PyProject {
     pub folder: PathBuf,
     pub text: Text,
     table: Table,
+    /// Another project's, which has an edit that is not saved yet.
+    pub(super) unsaved: Option<Box<PyProject>>,
 }
 
 impl PyProject {
@@ -48,7 +64,14 @@ impl PyProject {
         let path = folder.join(FILE_NAME);
         let bytes = files::optional(fs_err::read(&path))?.unwrap_or_default();
         let text = Text::new(path.display().to_string(), &bytes)?;
-        Ok(Self { folder, table: text.toml()?, text })
+        Ok(Self { folder, table: text.toml()?, text, unsaved: None })
+    }
+
+    /// As `read`, but with the edits that this command is about to save.
+    pub fn read_other(&self, folder: &Path) -> Result<Self> {
+        let known =
+            [self].into_iter().chain(self.unsaved.as_deref()).find(|it| it.folder == folder);
+        known.cloned().map_or_else(|| Self::read(folder), Ok)
     }
 
     pub fn path(&self) -> PathBuf {
@@ -88,7 +111,7 @@ impl PyProject {
     /// Those that the file with this content declares.
     pub fn build_requirements(content: &[u8]) -> Result<Vec<String>> {
         let text = Text::new(FILE_NAME.into(), content)?;
-        let file = Self { folder: PathBuf::new(), table: text.toml()?, text };
+        let file = Self { folder: PathBuf::new(), table: text.toml()?, text, unsaved: None };
         Ok(file.strings("build-system.requires"))
     }
 
@@ -103,58 +126,100 @@ impl PyProject {
         }
     }
 
+    pub fn has_project_table(&self) -> bool {
+        self.get("project").is_some()
+    }
+
+    /// Whether uv can learn what it needs without building it.
+    pub fn is_static(&self) -> bool {
+        let matters = |key: &String| key.ends_with("dependencies") || key == "requires-python";
+        !self.strings("project.dynamic").iter().any(matters)
+            && (self.has_project_table() || self.is_workspace_root())
+    }
+
+    /// Whether its build would have to tell uv its version, and nothing else.
+    pub fn lacks_only_version(&self) -> bool {
+        self.is_static() && self.strings("project.dynamic").iter().any(|key| key == "version")
+    }
+
+    pub fn is_workspace_root(&self) -> bool {
+        self.get("tool.uv.workspace").is_some()
+    }
+
+    pub(super) fn is_managed(&self) -> bool {
+        self.get("tool.uv.managed").and_then(Value::as_bool) != Some(false)
+    }
+
+    /// `list` is `members` or `exclude`.
+    pub(super) fn member_patterns(&self, list: &str) -> Vec<String> {
+        self.strings(&format!("tool.uv.workspace.{list}"))
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Whether uv's `setting`, which is `no-binary` or `no-build`, covers the distribution.
+    pub fn forbids(&self, setting: &str, name: &Distribution) -> bool {
+        let named = self.strings(&format!("tool.uv.{setting}-package"));
+        self.get(&format!("tool.uv.{setting}")).and_then(Value::as_bool) == Some(true)
+            || named.iter().any(|other| other.parse().is_ok_and(|it: Distribution| it == *name))
+    }
+
+    /// What it has for Poetry or PDM alone, which no build back end passes on.
+    pub fn unread_tables(&self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            "tool.poetry.group",
+            "tool.poetry.dev-dependencies",
+            "tool.poetry.source",
+            "tool.pdm.dev-dependencies",
+            "tool.pdm.source",
+            "tool.pdm.resolution",
+            "tool.pixi",
+        ];
+        let is_read = self.is_package() && !self.is_static();
+        let own = (!is_read).then_some("tool.poetry.dependencies");
+        keys.into_iter().chain(own).filter(|key| self.get(key).is_some())
+    }
+
     pub fn requires_python(&self) -> Option<&str> {
-        self.get("project.requires-python")?.as_str()
+        self.get("project.requires-python")
+            .or(self.get("tool.poetry.dependencies.python"))?
+            .as_str()
     }
 
-    /// A range that cannot be read here is left to uv.
     pub fn allows_python(&self, version: &str) -> bool {
-        // conda reads `==3.12.*` as exactly 3.12, and `3.12.*` as Python does the former.
-        let in_conda_form = |clause: &str| {
-            let series = clause.strip_prefix("==").filter(|rest| rest.ends_with('*'));
-            series.unwrap_or(clause).to_string()
-        };
-        let range = self.requires_python().map(|range| {
-            Vec::from_iter(range.replace(' ', "").split(',').map(in_conda_form)).join(",")
-        });
-        let range =
-            range.and_then(|text| VersionSpec::from_str(&text, ParseStrictness::Lenient).ok());
-        let version = version.parse::<Version>().ok();
-        range.zip(version).is_none_or(|(range, version)| range.matches(&version))
+        self.requires_python().is_none_or(|range| python_version::allows(range, version))
     }
 
+    /// For their logins, and for their names in a lock. uv itself decides what comes from which.
     pub fn indexes(&self) -> Vec<PythonIndex> {
         let tables = self.get("tool.uv.index").and_then(Value::as_array).into_iter().flatten();
         let index = |table: &Value| {
             let text = |key| table.get(key).and_then(Value::as_str).map(String::from);
             let is_set = |key| table.get(key).and_then(Value::as_bool) == Some(true);
-            let name = text("name").unwrap_or_default();
             PythonIndex {
-                packages: self.packages_tied_to(&name),
-                name,
+                packages: Vec::new(),
+                name: text("name").unwrap_or_default(),
                 url: text("url").unwrap_or_default(),
                 default: is_set("default"),
                 explicit: is_set("explicit"),
                 format: text("format"),
             }
         };
-        let older = |key: &str, default: bool| {
-            let mut urls = self.strings(key);
-            urls.extend(self.get(key).and_then(Value::as_str).map(String::from));
-            urls.into_iter().map(move |url| PythonIndex { url, default, ..PythonIndex::default() })
-        };
-        let older = older("tool.uv.extra-index-url", false).chain(older("tool.uv.index-url", true));
+        let older = ["extra-index-url", "index-url", "find-links"].into_iter().flat_map(|name| {
+            let key = format!("tool.uv.{name}");
+            let mut urls = self.strings(&key);
+            urls.extend(self.get(&key).and_then(Value::as_str).map(String::from));
+            let (default, format) = (name == "index-url", (name == "find-links").then_some("flat"));
+            urls.into_iter().map(move |url| PythonIndex {
+                url,
+                default,
+                format: format.map(Into::into),
+                ..PythonIndex::default()
+            })
+        });
         tables.map(index).chain(older).collect()
-    }
-
-    fn packages_tied_to(&self, index: &str) -> Vec<Distribution> {
-        let sources = self.get("tool.uv.sources").and_then(Value::as_table).into_iter().flatten();
-        let is_tied = |source: &Value| {
-            let mut found = Vec::new();
-            collect_strings("", source, &mut found);
-            found.contains(&("index", index))
-        };
-        sources.filter(|(_, source)| is_tied(source)).flat_map(|(name, _)| name.parse()).collect()
     }
 
     /// The distributions that it lists itself, with these of its extras and groups.
@@ -169,7 +234,7 @@ impl PyProject {
     /// Every string among its dependencies and their sources, with the key that it stands under.
     pub fn dependency_strings(&self) -> Vec<(&str, &str)> {
         let mut found = Vec::new();
-        for value in DEPENDENCY_KEYS.iter().filter_map(|key| self.get(key)) {
+        for value in REQUIREMENT_KEYS.iter().filter_map(|key| self.get(key)) {
             collect_strings("", value, &mut found);
         }
         found
@@ -226,21 +291,6 @@ impl PyProject {
         Ok(Digest::of(serde_json::to_vec(&(values, others))?))
     }
 
-    /// A project that comes from uv starts with the versions that it had there.
-    pub fn versions_in_uv_lock(&self) -> Result<Vec<(Distribution, String)>> {
-        let path = self.folder.join("uv.lock");
-        if !path.exists() {
-            return Ok(Vec::new());
-        }
-        let lock: Table = Text::read(&path)?.toml()?;
-        let packages = lock.get("package").and_then(Value::as_array).into_iter().flatten();
-        let version = |package: &Value| {
-            let text = |key| package.get(key)?.as_str();
-            Some((text("name")?.parse().ok()?, text("version")?.into()))
-        };
-        Ok(packages.filter_map(version).collect())
-    }
-
     /// The file with `change` made to `project.dependencies`.
     pub fn with_dependencies(&self, change: impl FnOnce(&mut Array)) -> Result<Self> {
         let is_dynamic = self.strings("project.dynamic").iter().any(|key| key == "dependencies");
@@ -273,7 +323,7 @@ impl PyProject {
     fn with_content(&self, content: String) -> Result<Self> {
         let mut text = self.text.clone();
         text.content = content;
-        Ok(Self { folder: self.folder.clone(), table: text.toml()?, text })
+        Ok(Self { folder: self.folder.clone(), table: text.toml()?, text, unsaved: None })
     }
 }
 

@@ -105,11 +105,13 @@ impl<'a> EditableInputs<'a> {
         let runs_code = all().any(|path| kinds::is_compiled(path) || kinds::is_build_script(path));
         let is_in_package =
             |path: &Path| sources.files.contains(&path.with_file_name("__init__.py"));
+        let keys = cache_keys(&sources.top).unwrap_or_default();
         let is_read = |path: &&Path| {
             let name = files::name(path);
             let stem = name.trim_end_matches(".py");
             match kinds::is_python(path) {
                 _ if recipes.contains(path) => true,
+                _ if keys.iter().any(|key| key.matches_path(sources.inner(path))) => true,
                 true if name.contains("version") && !name.starts_with("test") => true,
                 // A script that the build runs or imports.
                 true => {
@@ -144,6 +146,14 @@ impl<'a> EditableInputs<'a> {
         let all = (tree, Vec::from_iter(versions), Vec::from_iter(packages));
         Ok(Digest::of(serde_json::to_vec(&all)?))
     }
+}
+
+/// The files for which uv is told to build the package again.
+fn cache_keys(top: &Path) -> Option<Vec<glob::Pattern>> {
+    let file: toml::Table = read(&top.join("pyproject.toml")).parse().ok()?;
+    let keys = file.get("tool")?.get("uv")?.get("cache-keys")?.as_array()?.iter();
+    let patterns = keys.filter_map(|key| key.get("file").unwrap_or(key).as_str());
+    Some(patterns.flat_map(|text| glob::Pattern::new(text.trim_start_matches("./"))).collect())
 }
 
 fn version_lines(module: &str) -> String {

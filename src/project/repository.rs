@@ -60,7 +60,11 @@ impl Repository {
         let Ok(head) = ask(&["rev-parse", "--verify", "HEAD"]) else { return Ok(()) };
         let tags = ask(&["tag", "--merged=HEAD", "--format=%(objectname) %(refname)"])?;
         let present = ask(&["rev-list", "--objects", "--missing=allow-any", "--no-walk", "HEAD"])?;
-        let objects = [ask(&["rev-list", "HEAD"])?, present, tags.clone()].concat();
+        // To list only the tagged commits, git compares the first one with an empty folder.
+        let first =
+            "rev-list --objects --missing=allow-any --filter=blob:none --max-parents=0 HEAD";
+        let first = ask(&Vec::from_iter(first.split(' ')))?;
+        let objects = [ask(&["rev-list", "HEAD"])?, present, first, tags.clone()].concat();
         let copy = folder.join(".git");
         files::create_folder(&copy.join("objects/pack"))?;
         let pack = self.git().feed(&["pack-objects", "--stdout"], objects.trim().as_bytes())?;
@@ -94,4 +98,26 @@ impl Repository {
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_copy_of_the_history_can_list_its_tagged_commits() {
+    let [original, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let git = |folder: &Path, line: &str| {
+        let words = format!("-c user.name=a -c user.email=a@example.org {line}");
+        Git::plain(&folder.join(".git"))
+            .with("GIT_WORK_TREE", folder)
+            .run(&Vec::from_iter(words.split(' ')))
+    };
+    files::create_folder(&original.path().join(".git")).unwrap();
+    git(original.path(), "init").unwrap();
+    for version in ["1", "2"] {
+        files::write_unflushed(&original.path().join("a/b"), version.as_bytes()).unwrap();
+        ["add :/", "commit -m text"]
+            .iter()
+            .for_each(|line| drop(git(original.path(), line).unwrap()));
+    }
+    git(original.path(), "tag v2").unwrap();
+    Repository::around(original.path()).unwrap().copy_history(copy.path()).unwrap();
+    assert!(git(copy.path(), "log --simplify-by-decoration --format=%d").unwrap().contains("v2"));
 }

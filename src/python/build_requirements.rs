@@ -1,17 +1,23 @@
 //! The wheels that an sdist, a commit or a folder is built with.
 
-use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Entry, Staging, Tree};
+use std::collections::BTreeMap;
 
+use mlstore_store::relocate::PLACEHOLDER;
+use mlstore_store::{Digest, Entry, Staging, Tree};
+
+use super::ask::read_answer;
+use super::build_settings::BuildSettings;
+use super::build_tools::Needs;
+use super::folders::outer_top;
 use super::packages::sdist_template;
-use super::places::{Places, outer_top};
-use super::solve::{Problem, Solver, read_answer};
-use super::uv::Question;
+use super::solve::{Problem, Solver};
 use crate::archive::Unpacker;
 use crate::error::{Result, WithContext};
-use crate::model::{Manifest, PinOrigin, PythonPin, Requirement, Revision, SdistPins};
+use crate::model::{
+    Distribution, PinOrigin, PythonPin, Requirement, Revision, Script, SdistPins, python_series,
+};
 use crate::paths::relative;
-use crate::project::{BuildFiles, PyProject, Sources, file_kinds};
+use crate::project::{BuildFiles, PyProject, Sources, Workspace, file_kinds};
 
 /// Asks the build back end what it needs beyond what the sdist declares.
 const ASK_BACK_END: &str = r#"uv venv --quiet --python "$(command -v python3)" tools
@@ -39,7 +45,7 @@ impl Solver<'_> {
         sdist: &PythonPin,
         solution: &[PythonPin],
     ) -> Result<SdistPins> {
-        let Problem { recipe, provided, earlier, .. } = self.problem;
+        let Problem { recipe, provided, memory, .. } = self.problem;
         let staging = self.store.stage()?;
         let Unpacked { tree, inner, top } = self.sources_of(sdist, &staging)?;
         let read = |name: &str| match tree.resolve(&format!("{inner}/{name}")) {
@@ -62,30 +68,41 @@ impl Solver<'_> {
         let extra = settings.into_iter().flat_map(|settings| &settings.requirements);
         let ours = template.python.requirements.iter().chain(extra);
         let mut wanted: Vec<_> = ours.map(ToString::to_string).collect();
-        wanted.extend(declared);
-        wanted.extend(self.asked(sdist, (&tree, &inner), &staging, &template, &wanted)?);
+        let of_uv = self.workspace.map(Workspace::settings).transpose()?.unwrap_or_default();
+        let of_uv = BuildSettings::of(&sdist.name, &of_uv)?;
+        pins.env = of_uv.env.clone();
+        wanted.extend(declared.iter().chain(&of_uv.requirements).cloned());
+        let beside = self.versions_beside(solution);
+        wanted.extend(beside.keys().filter(|_| of_uv.is_unisolated).map(ToString::to_string));
 
-        // It is compiled against the versions that it will run with, if it accepts them.
-        let is_from_index = |pin: &&PythonPin| pin.is_wheel() && pin.is_from_index();
-        let beside = solution.iter().filter(is_from_index).map(|pin| (&pin.name, &pin.version));
-        let beside = provided.distributions.iter().chain(beside);
-        let before = earlier.sdist.get(&sdist.name).map_or(&[][..], |pins| &pins.requirements);
-        let free = Question {
-            wanted,
-            preferred: before.iter().map(|pin| (pin.name.clone(), pin.version.clone())).collect(),
-            flags: vec!["--only-binary=:all:".into()],
-            ..Question::default()
-        };
-        let constraints = beside.map(|(name, version)| format!("{name}=={version}")).collect();
-        let fixed = Question { constraints, installed: self.installed, ..free.clone() };
-        let solved = match self.ask(&fixed, &Places::default(), None) {
-            Ok(solved) => solved.into_iter().filter(|it| !self.is_installed(&it.name)).collect(),
-            Err(_) => self.ask(&free, &Places::default(), None)?,
-        };
-        for tool in solved {
-            pins.requirements.push(tool.pin(&self.interpreter(), true, self.indexes, before)?);
+        let mut script = template.build.unwrap_or_default();
+        script.env.extend(
+            pins.env.clone().into_iter().chain(settings.into_iter().flat_map(|it| it.env.clone())),
+        );
+        let series = python_series(&provided.version);
+        let key =
+            Digest::of(serde_json::to_vec(&(tree.digest(), &inner, &wanted, &script, series))?);
+        let known = memory.asked.borrow().get(&key).cloned();
+        let ask = || self.asked(sdist, (&tree, &inner), &staging, script, &wanted, &beside);
+        let asked = known.map_or_else(ask, Ok)?;
+        wanted.extend(asked.iter().cloned());
+        // What a published sdist's back end asks for may write the code that it then compiles.
+        if !is_own_code(sdist) && !self.compile_nothing(&asked)? {
+            pins.pure = settings.is_some_and(|it| it.pure);
         }
+        memory.asked.borrow_mut().insert(key, asked);
+        self.pin_tools(&Needs { sdist, solution, wanted, settings: &of_uv }, &mut pins)?;
         Ok(pins)
+    }
+
+    /// Whether none of these build requirements is known to compile.
+    fn compile_nothing(&self, requirements: &[String]) -> Result<bool> {
+        let pure = SdistPins { pure: true, ..SdistPins::default() };
+        let platform = self.problem.recipe.spec.platform;
+        let listed =
+            sdist_template(self.catalogue, platform, &pure, Revision::NEWEST)?.python.constraints;
+        let is_listed = |it: Requirement| listed.iter().any(|other| other.name == it.name);
+        Ok(requirements.iter().all(|text| text.parse().is_ok_and(is_listed)))
     }
 
     /// Pins with no requirements yet, which say what compilers its build gets.
@@ -97,21 +114,16 @@ impl Solver<'_> {
         declared: &[String],
     ) -> Result<SdistPins> {
         let recipe = self.problem.recipe;
-        let pure = SdistPins { pure: true, ..SdistPins::default() };
-        let template =
-            sdist_template(self.catalogue, recipe.spec.platform, &pure, Revision::NEWEST)?;
-        let compiles_nothing = |text: &String| {
-            let listed = &template.python.constraints;
-            text.parse()
-                .is_ok_and(|it: Requirement| listed.iter().any(|other| other.name == it.name))
-        };
         let paths = || tree.files().map(|(path, _)| path);
-        // A repository often has native code that is no part of its Python package.
-        let may_compile = paths().any(|path| file_kinds::is_compiled(path.as_ref()))
-            && (build_files.has_own_steps() || !declared.iter().all(compiles_nothing));
-        let is_set = recipe.manifest.python.sdist.get(&sdist.name).is_some_and(|it| it.pure);
-        if is_set || is_own_code(sdist) && !may_compile {
-            return Ok(pure);
+        let has_code = paths().any(|path| file_kinds::is_compiled(path.as_ref()));
+        let has_compiling_tools = !self.compile_nothing(declared)?;
+        let may_compile = match is_own_code(sdist) {
+            // A repository often has native code that is no part of its Python package.
+            true => has_code && (build_files.has_own_steps() || has_compiling_tools),
+            false => has_code || has_compiling_tools,
+        };
+        if !may_compile || recipe.manifest.python.sdist.get(&sdist.name).is_some_and(|it| it.pure) {
+            return Ok(SdistPins { pure: true, ..SdistPins::default() });
         }
         let rust = paths().any(|path| path.file_name() == "Cargo.toml");
         Ok(SdistPins { rust, ..SdistPins::default() })
@@ -139,42 +151,53 @@ impl Solver<'_> {
         Ok(Unpacked { tree: tree.context(|| "it is no archive")?, inner, top: None })
     }
 
-    /// What its back end asks for, once it has what is `wanted`.
+    /// What its back end asks for once it has what is `wanted`, and what it imports of the
+    /// distributions `beside` it without asking.
     fn asked(
         &self,
         sdist: &PythonPin,
         (tree, inner): (&Tree, &str),
         staging: &Staging,
-        template: &Manifest,
+        mut script: Script,
         wanted: &[String],
+        beside: &BTreeMap<Distribution, String>,
     ) -> Result<Vec<String>> {
-        let (mut run, folder, _) = self.start_run(ASK_BACK_END)?;
-        staging.check_out(tree, &folder.join("sdist"), PLACEHOLDER)?;
-        fs_err::write(folder.join("wanted.txt"), wanted.join("\n"))?;
-        let python = &self.problem.recipe.manifest.python;
-        let mut script = template.build.clone().unwrap_or_default();
-        if let Some(settings) = python.sdist.get(&sdist.name) {
-            script.env.extend(settings.env.clone());
-        }
         script.pretend_version(&sdist.version)?;
-        run.env.extend(script.env.into_iter().map(|(name, value)| (name.into(), value)));
-        let day = python.exclude_newer.clone().map(String::from);
-        run.env.extend(day.map(|day| ("UV_EXCLUDE_NEWER".into(), format!("{day}T23:59:59Z"))));
-        run.arguments.push(format!("sdist/{inner}"));
-        match self.uv.run(run)? {
-            Ok(()) => {
-                return Ok(read_answer(&folder, "asked.txt")?.lines().map(String::from).collect());
+        let day = self.problem.recipe.manifest.python.exclude_newer.clone().map(String::from);
+        let mut imported = Vec::new();
+        let output = loop {
+            let (mut run, folder, _) = self.start_run(ASK_BACK_END)?;
+            staging.check_out(tree, &folder.join("sdist"), PLACEHOLDER)?;
+            fs_err::write(folder.join("wanted.txt"), [wanted, &imported].concat().join("\n"))?;
+            run.env
+                .extend(script.env.iter().map(|(name, value)| (name.to_string(), value.clone())));
+            run.env.extend(
+                day.iter().map(|it| ("UV_EXCLUDE_NEWER".into(), format!("{it}T23:59:59Z"))),
+            );
+            run.arguments.push(format!("sdist/{inner}"));
+            let Err(output) = self.uv.run(run)? else {
+                imported.extend(read_answer(&folder, "asked.txt")?.lines().map(String::from));
+                return Ok(imported);
+            };
+            let missing = output
+                .rsplit_once("No module named '")
+                .and_then(|(_, rest)| rest.split(['\'', '.']).next());
+            let missing = missing.and_then(|module| beside.get_key_value(&module.parse().ok()?));
+            match missing.map(|(name, _)| name.to_string()).filter(|name| !imported.contains(name))
+            {
+                Some(name) => imported.push(name),
+                None => break output,
             }
-            Err(output) => self.downloader.reporter.warn(&format!(
-                "the build back end of {} could not say what it needs, so only what is declared is \
-                 locked\n  | {}\nhint: it may be too old for this Python; if it only lacks a \
-                 package, add that to `[python.sdist.{}] requirements`",
-                sdist.description(),
-                last_error(&output),
-                sdist.name,
-            )),
-        }
-        Ok(Vec::new())
+        };
+        self.downloader.reporter.warn(&format!(
+            "the build back end of {} could not say what it needs, so only what is declared is \
+             locked\n  | {}\nhint: it may be too old for this Python; if it only lacks a \
+             package, add that to `[python.sdist.{}] requirements`",
+            sdist.description(),
+            last_error(&output),
+            sdist.name,
+        ));
+        Ok(imported)
     }
 }
 

@@ -6,9 +6,10 @@ use std::path::Path;
 use mlstore_store::relocate::PLACEHOLDER;
 use mlstore_store::{RelPath, Staging, Tree, files};
 
+use super::ask::read_answer;
 use super::cargo_files::{digest_of_cargo_files, missing_locks};
 use super::failure::quoted;
-use super::solve::{Solver, read_answer};
+use super::solve::Solver;
 use crate::error::{Error, Result};
 use crate::model::{PythonPin, SdistPins};
 
@@ -62,7 +63,7 @@ impl Solver<'_> {
         run.arguments.push(lock.with_file_name("").display().to_string());
         run.needs_rust = true;
         let output = match self.uv.run(run)? {
-            Ok(()) => return read_answer(&folder, "answer").map(Some),
+            Ok(_) => return read_answer(&folder, "answer").map(Some),
             Err(output) => output,
         };
         let problem = format!(

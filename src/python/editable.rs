@@ -49,6 +49,12 @@ pub fn keep_only_built(
     for folder in Vec::from_iter(folders.filter(is_empty).cloned()) {
         tree.remove(&folder);
     }
+    // It lists the modules too, which are no part of the key.
+    let is_record = |path: &&RelPath| path.as_str().ends_with(".dist-info/RECORD");
+    let record = tree.files().map(|(path, _)| path).find(is_record).cloned();
+    if let Some(record) = record {
+        tree.insert(record, Entry::File(staging.add_bytes(b"", false)?))?;
+    }
     let note = staging.add_bytes(&serde_json::to_vec(&origins)?, false)?;
     Ok(tree.insert(ORIGINS.parse()?, Entry::File(note)).map(drop)?)
 }

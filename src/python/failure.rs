@@ -1,16 +1,10 @@
 //! What uv prints when it fails → an error that leads with the cause.
 
-use std::collections::BTreeSet;
-
-use super::wheel_name::WheelTag;
 use crate::error::Error;
-use crate::model::{Platform, system_version};
 use crate::words;
 
 /// Of a long text, this many lines are shown from each end.
 const LINES_AT_EACH_END: usize = 25;
-
-const NO_WHEEL_FOR_PYTHON: &str = "a distribution has no wheel for this Python";
 
 /// A kind of failure. uv has one exit code for most, so its words tell them apart.
 struct Cause {
@@ -22,7 +16,7 @@ struct Cause {
 
 /// The first that fits is taken: a build's output may have any words, and a refused login is
 /// reported as a package that was not found.
-const CAUSES: [Cause; 8] = [
+const CAUSES: [Cause; 7] = [
     Cause {
         signs: &["the build backend returned an error", "build failures usually indicate"],
         heading: "an sdist failed to build when uv asked for its dependencies",
@@ -64,45 +58,31 @@ const CAUSES: [Cause; 8] = [
         heading: "uv cannot build a distribution to learn its dependencies",
         hint: "ask for a version that has a wheel, or mend what the build reports",
     },
-    Cause {
-        signs: &[
-            "a matching python abi tag",
-            "a matching python version tag",
-            "a matching python implementation tag",
-        ],
-        heading: NO_WHEEL_FOR_PYTHON,
-        hint: "ask for another version of it, or choose another Python with \
-               `mlstore add python@VERSION`; `cp311` stands for 3.11",
-    },
 ];
 
-pub fn explain_failure(output: &str, platform: Platform) -> Error {
+fn cause_of(output: &str) -> Option<&'static Cause> {
+    let lower = Vec::from_iter(output.split_whitespace()).join(" ").to_lowercase();
+    CAUSES.iter().find(|cause| cause.signs.iter().any(|sign| lower.contains(sign)))
+}
+
+/// Whether an index could not be reached, so that no other question would go better.
+pub fn is_of_network(output: &str) -> bool {
+    ["error sending request", "502 Bad Gateway", "invalid peer certificate"]
+        .iter()
+        .any(|it| output.contains(it))
+        && !output.contains("The build backend returned an error")
+}
+
+pub fn explain_failure(output: &str) -> Error {
     let text = words::hide_passwords(&words::printable(output));
-    // uv wraps its lines, and draws a tree beside them.
-    let flat = text.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
-    let lower = flat.to_lowercase();
-    let cause = CAUSES.iter().find(|cause| cause.signs.iter().any(|sign| lower.contains(sign)));
-    let offered = Offered::in_output(&flat);
-    // uv also tells of the older versions that it has tried, which may lack this Python.
-    let is_unsolvable = cause.is_none_or(|cause| cause.heading == NO_WHEEL_FOR_PYTHON);
-    let newer = offered.iter().filter_map(|offered| offered.newer_system(platform, &text));
-    if let Some(newer) =
-        newer.max_by_key(|it| system_version(&it.version)).filter(|_| is_unsolvable)
-    {
-        let hint =
-            format!("set `host.min-os = \"{}\"` under `[platform.{platform}]`", newer.version);
-        return Error::from(newer).hint(hint);
-    }
-    let (heading, hint) = match (cause, offered.first()) {
-        (Some(cause), _) => (cause.heading.into(), cause.hint.into()),
-        (None, Some(offered)) => offered.lack_of(platform),
-        (None, None) if lower.contains("no solution found") => (
-            "uv found no solution".into(),
-            "correct or loosen the requirements that it names".into(),
-        ),
-        (None, None) => ("uv failed".into(), "correct what it names, and try again".into()),
+    let (heading, hint) = match cause_of(&text) {
+        Some(cause) => (cause.heading, cause.hint),
+        None if text.contains("No solution found") => {
+            ("uv found no solution", "correct or loosen the requirements that it names")
+        }
+        None => ("uv failed", "correct what it names, and try again"),
     };
-    Error::new(heading + &quoted(&text)).hint(hint)
+    Error::new(heading.to_string() + &quoted(&text)).hint(hint)
 }
 
 pub(super) fn quoted(text: &str) -> String {
@@ -117,7 +97,7 @@ pub(super) fn quoted(text: &str) -> String {
 #[derive(Debug)]
 pub struct NeedsNewerSystem {
     pub version: String,
-    message: String,
+    pub(super) message: String,
 }
 
 impl std::fmt::Display for NeedsNewerSystem {
@@ -127,58 +107,6 @@ impl std::fmt::Display for NeedsNewerSystem {
 }
 
 impl std::error::Error for NeedsNewerSystem {}
-
-/// The wheels of a distribution that has none for the target. uv lists them last, after the chain
-/// that led there.
-struct Offered<'a> {
-    name: &'a str,
-    version: &'a str,
-    tags: Vec<WheelTag>,
-}
-
-impl<'a> Offered<'a> {
-    fn in_output(text: &'a str) -> Vec<Self> {
-        let parse = |rest: &'a str| {
-            let (name, rest) = rest.split_once("` (v")?;
-            let (version, rest) = rest.split_once(") on the following platform")?;
-            let tags = rest.split("hint:").next()?.split('`').skip(1).step_by(2);
-            let tags = tags.flat_map(|tag| WheelTag::all(&format!("-{tag}.whl"))).collect();
-            Some(Self { name, version, tags })
-        };
-        text.split("Wheels are available for `").skip(1).filter_map(parse).collect()
-    }
-
-    fn newer_system(&self, platform: Platform, output: &str) -> Option<NeedsNewerSystem> {
-        let Self { name, version, tags } = self;
-        let ours = tags.iter().filter(|tag| tag.platform == Some(platform));
-        let oldest =
-            ours.filter_map(|tag| tag.min_os.clone()).min_by_key(|it| system_version(it))?;
-        let message = format!(
-            "the wheels of {name} {version} for {platform} need {} {oldest} or later{}",
-            platform.os.system_name(),
-            quoted(output)
-        );
-        Some(NeedsNewerSystem { version: oldest, message })
-    }
-
-    /// A heading and a hint.
-    fn lack_of(&self, platform: Platform) -> (String, String) {
-        let Self { name, version, tags } = self;
-        let others = tags.iter().filter_map(|tag| tag.platform).filter(|other| *other != platform);
-        let others: BTreeSet<_> = others.map(|other| other.to_string()).collect();
-        let elsewhere = match others.is_empty() {
-            true => "no platform of mlstore's".into(),
-            false => Vec::from_iter(others).join(", "),
-        };
-        (
-            format!("{name} {version} has no wheel for {platform}; it has one for {elsewhere}"),
-            format!(
-                "ask for another version, or name a stand-in under `[python.replace.{platform}]`: \
-                 `{name} = \"OTHER==VERSION\"`"
-            ),
-        )
-    }
-}
 
 #[test]
 fn each_kind_of_failure_has_its_own_heading() {
@@ -190,13 +118,9 @@ fn each_kind_of_failure_has_its_own_heading() {
         ("Failed to fetch: `http://a`\nerror sending request", "uv cannot get an answer"),
         ("No solution found when resolving", "uv found no solution"),
         (&long, "an sdist failed to build when uv asked for its dependencies\n  | first"),
-        (
-            "No solution found\nhas no wheels with a matching Python\n ABI tag",
-            "a distribution has no",
-        ),
         ("something new", "uv failed"),
     ] {
-        let message = explain_failure(output, crate::testing::MAC).to_string();
+        let message = explain_failure(output).to_string();
         assert!(message.starts_with(start) && !message.contains("secret"), "{message}");
     }
 }

@@ -1,22 +1,25 @@
 //! The indexes of one solve: those that the project names, and then the user's.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Digest, files};
+use mlstore_store::Digest;
 use reqwest::StatusCode;
+use url::Url;
+use uv_distribution_types::PYPI_URL;
 
 use super::index::{Index, Link, UserIndexes};
-use super::wheel_name::WheelTag;
+use super::wheel_name::{WheelTag, version_of};
 use crate::error::{Result, WithContext, bail};
-use crate::model::{Distribution, PinOrigin, PythonIndex, PythonPin, Target, system_version};
-use crate::net::{Downloader, Login, http};
+use crate::model::{Distribution, PinOrigin, PythonIndex, PythonPin, Target};
+use crate::net::{Downloader, http};
 
 pub struct Indexes<'a> {
     downloader: &'a Downloader<'a>,
     /// The project's, in order of priority. uv reads these from the project's files.
     named: Vec<(PythonIndex, Index)>,
     user: &'a UserIndexes,
+    /// The project's folder, if these are for its own packages.
+    pub project: Option<PathBuf>,
 }
 
 /// What uv needs, in a sandbox, to reach the indexes as the user would.
@@ -24,7 +27,8 @@ pub struct Indexes<'a> {
 pub struct UvAccess {
     /// It becomes the user's `uv.toml` there.
     pub config: toml::Table,
-    pub env: BTreeMap<String, String>,
+    /// The addresses of the indexes with their logins, which stay outside the sandbox.
+    pub indexes: Vec<Url>,
     /// Files and folders of this machine that it must be able to read.
     pub readable: Vec<PathBuf>,
 }
@@ -37,7 +41,12 @@ impl<'a> Indexes<'a> {
             let index = Index { is_flat, ..Index::new(&table.name, &table.url, Path::new("."))? };
             Ok((table, user.complete(index)))
         };
-        Ok(Self { downloader, named: named.into_iter().map(open).collect::<Result<_>>()?, user })
+        Ok(Self {
+            downloader,
+            named: named.into_iter().map(open).collect::<Result<_>>()?,
+            user,
+            project: None,
+        })
     }
 
     /// Each that a solve may ask.
@@ -59,14 +68,7 @@ impl<'a> Indexes<'a> {
         if self.user.no_index {
             access.config.insert("no-index".into(), true.into());
         } else {
-            for (_, index) in &self.named {
-                match index.name.is_empty() {
-                    // uv keeps logins by address, so an unused twin that has a name brings it.
-                    true => access.add_index(index, Some("explicit")),
-                    false => access.add_login(&index.name, index),
-                }
-                used.push(index);
-            }
+            used.extend(self.named.iter().map(|(_, index)| index));
             let main = if self.project_default().is_some() { &[][..] } else { &self.user.main };
             needs_public_index = main.is_empty() && self.project_default().is_none();
             for index in self.user.extra.iter().chain(main) {
@@ -83,7 +85,10 @@ impl<'a> Indexes<'a> {
             );
         }
         for index in used {
-            let Some(path) = index.local_path() else { continue };
+            let Some(path) = index.local_path() else {
+                access.indexes.push(index.with_login(index.url.clone()));
+                continue;
+            };
             let found = fs_err::metadata(&path).context(|| "an index cannot be read")?;
             // A page's links lead to the files beside it.
             let folder = path.parent().filter(|_| found.is_file()).unwrap_or(&path).to_path_buf();
@@ -91,9 +96,7 @@ impl<'a> Indexes<'a> {
                 access.readable.push(folder);
             }
         }
-        // These have no names, so their logins can only be in their addresses.
-        let address = |index: &Index| String::from(index.with_login(index.url.clone()));
-        let find_links: Vec<_> = self.user.find_links.iter().map(address).collect();
+        let find_links: Vec<_> = self.user.find_links.iter().map(Index::public_address).collect();
         access.config.insert("find-links".into(), find_links.into());
         if let Some(strategy) = &self.user.strategy {
             access.config.insert("index-strategy".into(), strategy.as_str().into());
@@ -101,58 +104,84 @@ impl<'a> Indexes<'a> {
         Ok(access)
     }
 
-    /// Makes `folder` an index with a page for each name that the first `count` indexes of the
-    /// project claim. uv asks it first, and so asks no other about those names. It has no other way
-    /// to tie a name that is only needed by another package.
-    pub fn write_tied_pages(&self, count: usize, folder: &Path) -> Result<()> {
-        for (table, index) in &self.named[..count] {
-            for name in &table.packages {
-                let page: String = self.listed(index, name)?.iter().map(Link::to_html).collect();
-                files::write_unflushed(
-                    &folder.join(format!("{name}/index.html")),
-                    page.as_bytes(),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
     fn project_default(&self) -> Option<&Index> {
         self.named.iter().find(|(table, _)| table.default).map(|(_, index)| index)
     }
 
-    /// The index from which uv has taken `file`.
-    pub fn origin_of(&self, project: &Distribution, file: &str) -> Result<PinOrigin> {
-        let find = |index| -> Result<Option<Link>> {
-            Ok(self.listed(index, project)?.into_iter().find(|link| link.file == file))
+    /// The project's, each with a whole address.
+    pub fn named(&self) -> impl Iterator<Item = &PythonIndex> {
+        self.named.iter().map(|(table, _)| table)
+    }
+
+    pub fn is_users_find_links(&self, address: Option<&str>) -> bool {
+        address.is_some_and(|address| self.user.find_links.iter().any(|index| index.is_at(address)))
+    }
+
+    /// What a pin says of the index that uv knows by `address`.
+    pub fn origin_of(&self, address: &str) -> PinOrigin {
+        let is_public = address.trim_end_matches('/') == PYPI_URL.as_str();
+        let named = self.named.iter().map(|(_, index)| index).find(|index| index.is_at(address));
+        let is_main = self.user.main.iter().any(|index| index.is_at(address));
+        let mut users = self.user.extra.iter().chain(&self.user.find_links);
+        match named.or(users.find(|index| index.is_at(address))) {
+            _ if is_public || is_main && named.is_none() => PinOrigin::MainIndex,
+            Some(index) => self.origin(index),
+            // The project of a git dependency has named it.
+            None => {
+                PinOrigin::Index { name: String::new(), url: address.trim_end_matches('/').into() }
+            }
+        }
+    }
+
+    /// As `origin_of`. A local copy of what the main index has counts as that.
+    pub fn origin_of_file(&self, address: &str, project: &Distribution, file: &str) -> PinOrigin {
+        let is_copy = |index: &Index| -> Result<bool> {
+            let link = self.listed(index, project)?.into_iter().find(|link| link.file == file);
+            link.map_or(Ok(false), |link| self.is_copy_from_main_index(project, &link))
         };
-        let is_tied = |table: &PythonIndex| table.packages.contains(project) && !self.user.no_index;
-        // A tie may hold for some platforms only, so the search goes on if the file is not there.
-        for (_, index) in self.named.iter().filter(|(table, _)| is_tied(table)) {
-            if find(index)?.is_some() {
-                return Ok(origin(index));
+        let mut local =
+            self.user.find_links.iter().filter(|it| it.is_at(address) && it.local_path().is_some());
+        // If the main index cannot be asked, the folder is still a true origin.
+        match local.any(|index| is_copy(index).unwrap_or(false)) {
+            true => PinOrigin::MainIndex,
+            false => self.origin_of(address),
+        }
+    }
+
+    /// A folder in the project is named from there, so that it is found in every clone.
+    fn origin(&self, index: &Index) -> PinOrigin {
+        let inner = index
+            .local_path()
+            .zip(self.project.as_ref())
+            .and_then(|(path, top)| Some(format!("./{}", path.strip_prefix(top).ok()?.to_str()?)));
+        let (name, url) = (index.name.clone(), inner.unwrap_or_else(|| index.public_address()));
+        if index.is_flat {
+            PinOrigin::FlatIndex { name, url }
+        } else {
+            PinOrigin::Index { name, url }
+        }
+    }
+
+    /// The address by which uv knows the index.
+    pub fn address_of(&self, origin: &PinOrigin) -> String {
+        match origin {
+            PinOrigin::Index { url, .. } | PinOrigin::FlatIndex { url, .. } => url.clone(),
+            _ => {
+                let main = self.user.main.last().and_then(|it| it.public_address().parse().ok());
+                main.map_or(PYPI_URL.to_string(), |url: Url| url.into())
             }
         }
-        for index in &self.user.find_links {
-            if let Some(link) = find(index)? {
-                // If the main index cannot be asked, the folder is still a true origin.
-                let is_copy = self.is_copy_from_main_index(project, &link).unwrap_or(false);
-                return Ok(if is_copy { PinOrigin::MainIndex } else { origin(index) });
-            }
+    }
+
+    /// A `uv.lock` that names PyPI, as it would be if it had been made with the user's mirror.
+    pub fn with_users_mirror(&self, lock: &str) -> String {
+        let line =
+            |address: &str| format!("source = {{ registry = {} }}", toml::Value::from(address));
+        match self.named.iter().any(|(_, index)| index.is_at(PYPI_URL.as_str())) {
+            true => lock.into(),
+            false => lock
+                .replace(&line(PYPI_URL.as_str()), &line(&self.address_of(&PinOrigin::MainIndex))),
         }
-        let stops_at_first = matches!(self.user.strategy.as_deref(), None | Some("first-index"));
-        for index in self.before_main() {
-            let links = self.listed(index, project)?;
-            if links.iter().any(|link| link.file == file) {
-                return Ok(origin(index));
-            } else if stops_at_first && !links.is_empty() {
-                bail!(
-                    "`{}` has `{project}`, but does not list `{file}`", index.public_address();
-                    "the index may have changed just now, so try again"
-                );
-            }
-        }
-        Ok(self.project_default().map_or(PinOrigin::MainIndex, origin))
     }
 
     /// The indexes that uv asks for any name, in its order, without the last.
@@ -181,38 +210,48 @@ impl<'a> Indexes<'a> {
         Ok(self.listed_by_main(project)?.iter().any(is_same))
     }
 
-    /// The oldest system for which the pin's index has a wheel of `version` that `fits`, if that is
+    /// The oldest system for which the pin's index has a wheel of `version`, if that is
     /// newer than the target's.
     pub fn newer_system_for(
         &self,
         pin: &PythonPin,
         version: &str,
         target: &Target,
-        fits: impl Fn(&str, &str) -> bool,
     ) -> Option<String> {
-        let files = self.files_of(&pin.origin, &pin.name).ok()?;
-        let wheels = files.iter().filter(|name| name.split('-').nth(1) == Some(version));
-        let systems = wheels.flat_map(|name| {
-            let tags = WheelTag::all(name).into_iter();
-            let ours = tags.filter(|tag| tag.platform == Some(target.platform));
-            ours.filter_map(|tag| tag.min_os).filter(|system| fits(name, system))
-        });
-        let oldest = systems.min_by_key(|system| system_version(system))?;
-        Some(oldest).filter(|oldest| system_version(oldest) > system_version(&target.min_os))
+        WheelTag::newer_system(&self.release(pin, version), target, |_, _| true)
     }
 
-    /// The names of the files that `origin` has of `project`. None, unless it is an index.
-    fn files_of(&self, origin: &PinOrigin, project: &Distribution) -> Result<Vec<String>> {
-        let links = match origin {
-            PinOrigin::MainIndex => self.listed_by_main(project)?,
+    /// The names of the files of `version` that the pin's index has.
+    pub fn release(&self, pin: &PythonPin, version: &str) -> Vec<String> {
+        let files = self.files_of(&pin.origin, &pin.name).into_iter().map(|link| link.file);
+        files.filter(|file| version_of(&pin.name, file) == version.parse().ok()).collect()
+    }
+
+    /// The files that `origin` has of `project`. None, unless it is an index that answers.
+    pub fn files_of(&self, origin: &PinOrigin, project: &Distribution) -> Vec<Link> {
+        let links = || match origin {
+            PinOrigin::MainIndex => self.listed_by_main(project),
             PinOrigin::Index { name, url } | PinOrigin::FlatIndex { name, url } => {
                 let is_flat = matches!(origin, PinOrigin::FlatIndex { .. });
-                let index = Index { is_flat, ..Index::new(name, url, Path::new("."))? };
-                self.listed(&self.user.complete(index), project)?
+                let index = Index { is_flat, ..Index::of_pin(name, url, self.downloader)? };
+                self.listed(&self.user.complete(index), project)
             }
-            _ => Vec::new(),
+            _ => Ok(Vec::new()),
         };
-        Ok(links.into_iter().map(|link| link.file).collect())
+        links().unwrap_or_default()
+    }
+
+    /// The files that the first index with `project` has of it.
+    pub fn find(&self, project: &Distribution) -> Option<Vec<Link>> {
+        let is_tied = |table: &PythonIndex| table.packages.contains(project);
+        let tied =
+            self.named.iter().filter(|(table, _)| is_tied(table)).map(|(_, index)| index.clone());
+        let mut general = self.all().ok()?;
+        general.retain(|index| {
+            self.named.iter().all(|(table, it)| !table.explicit || !it.is_same_as(index))
+        });
+        tied.chain(general)
+            .find_map(|it| self.listed(&it, project).ok().filter(|it| !it.is_empty()))
     }
 
     fn listed_by_main(&self, project: &Distribution) -> Result<Vec<Link>> {
@@ -235,20 +274,19 @@ impl<'a> Indexes<'a> {
             Err(error) if http::status(&error) == Some(StatusCode::FORBIDDEN) => Vec::new(),
             outcome => outcome?,
         };
-        links.retain(|link| !index.is_flat || is_file_of(project, &link.file));
+        links.retain(|link| !index.is_flat || version_of(project, &link.file).is_some());
         Ok(links)
     }
 
-    /// The size and hash of a file for which the index does not state both.
+    /// The size and hash of a file whose index states no SHA-256.
     pub fn measure(
         &self,
         origin: &PinOrigin,
         project: &Distribution,
         file: &str,
-        stated: Option<Digest>,
     ) -> Result<(u64, Digest)> {
         let address = origin.address_of(project, file).context(|| "a folder has no hash")?;
-        let sha256 = self.downloader.adopt_from(&address, stated)?;
+        let sha256 = self.downloader.adopt_from(&address, None)?;
         Ok((fs_err::metadata(self.downloader.path(&sha256))?.len(), sha256))
     }
 }
@@ -258,34 +296,12 @@ impl UvAccess {
     fn add_index(&mut self, index: &Index, flag: Option<&str>) {
         let list = self.config.entry("index").or_insert(toml::Value::Array(Vec::new()));
         let Some(list) = list.as_array_mut() else { return };
-        // A name keeps the login out of the file. uv drops an index whose name a project has too.
-        let name = format!("mlstore-user-{}", list.len());
         let mut table = index.uv_options.clone();
-        table.insert("name".into(), name.as_str().into());
-        table.insert("url".into(), Login::remove_from(index.url.clone()).as_str().into());
+        // uv would look for a login of its own, and give up.
+        table.remove("authenticate");
+        table.insert("url".into(), index.public_address().into());
         table.extend(index.is_flat.then(|| ("format".into(), "flat".into())));
         table.extend(flag.map(|flag| (flag.into(), true.into())));
         list.push(table.into());
-        self.add_login(&name, index);
     }
-
-    fn add_login(&mut self, name: &str, index: &Index) {
-        if let Some(Login { user, password }) = index.login() {
-            self.env.extend(Index::login_variables(name).into_iter().zip([user, password]));
-        }
-    }
-}
-
-fn origin(index: &Index) -> PinOrigin {
-    let name = index.name.clone();
-    let url = index.public_address();
-    if index.is_flat { PinOrigin::FlatIndex { name, url } } else { PinOrigin::Index { name, url } }
-}
-
-/// The name of an old sdist has dashes of its own, so each dash before a digit is tried.
-fn is_file_of(project: &Distribution, file: &str) -> bool {
-    file.match_indices('-').any(|(at, _)| {
-        file[at + 1..].starts_with(|c: char| c.is_ascii_digit())
-            && file[..at].parse::<Distribution>().is_ok_and(|name| name == *project)
-    })
 }

@@ -34,9 +34,17 @@ pub enum Purpose<'a> {
     /// A manifest's script gets a plain virtual environment. Its name and files can reach a built
     /// tree, so they must not change.
     Script,
-    /// A user gets all of the interpreter's prefix too. The packages with these keys are read from
-    /// these folders.
-    User(&'a BTreeMap<Digest, PathBuf>),
+    /// A user gets all of the interpreter's prefix too.
+    User(&'a Origins),
+}
+
+/// Where the packages with these keys come from.
+#[derive(Default, serde::Serialize)]
+pub struct Origins {
+    /// Their code is read from these folders.
+    pub editable: BTreeMap<Digest, PathBuf>,
+    /// The text of each `direct_url.json`.
+    pub direct: BTreeMap<Digest, String>,
 }
 
 /// The Python parts of an environment.
@@ -110,9 +118,12 @@ pub struct Joined {
 
 /// As `join`, but it is not put in the store. Its name depends on Python's version alone, so that a
 /// change of one wheel moves no file of another.
-pub fn join_for_shipping(records: &[Record], staging: &Staging) -> Result<Option<Joined>> {
-    let none_editable = BTreeMap::new();
-    let Some(joining) = Joining::of(records, Purpose::User(&none_editable))? else {
+pub fn join_for_shipping(
+    records: &[Record],
+    origins: &Origins,
+    staging: &Staging,
+) -> Result<Option<Joined>> {
+    let Some(joining) = Joining::of(records, Purpose::User(origins))? else {
         return Ok(None);
     };
     let key = Digest::of(joining.version);
@@ -165,19 +176,20 @@ impl<'a> Joining<'a> {
     }
 
     fn key(&self, members: &[&Record]) -> Result<Digest> {
-        let members: Vec<_> = members.iter().map(|record| (record.key, record.tree)).collect();
+        let members: Vec<_> =
+            members.iter().map(|record| (record.key, record.installed())).collect();
         let name = Kind::Python.name();
         // The number is raised whenever joining gives another result.
         Ok(Digest::of(match self.purpose {
             Purpose::Script => serde_json::to_vec(&(name, 1, members, &self.code))?,
-            Purpose::User(editable) => {
-                serde_json::to_vec(&(name, 2, members, &self.code, editable, START, PIP))?
+            Purpose::User(origins) => {
+                serde_json::to_vec(&(name, 2, members, &self.code, origins, START, PIP))?
             }
         }))
     }
 
     fn draft(&self, prefix: &PrefixName, staging: &Staging) -> Result<Drafted> {
-        let own = staging.store().tree(&self.interpreter.tree)?;
+        let own = staging.store().tree(self.interpreter.installed())?;
         let free_threaded = format!("lib/python{}t", self.version);
         let series = match own.get(&format!("{free_threaded}/os.py")) {
             Some(_) => format!("python{}t", self.version),
@@ -273,7 +285,7 @@ impl<'a> Joining<'a> {
 
     fn place(&self, record: &Record, draft: &Draft) -> Result<Placed> {
         let wheel = Wheel {
-            tree: draft.staging.store().tree(&record.tree)?,
+            tree: draft.staging.store().tree(record.installed())?,
             folder: record.exports.python.wheel.as_deref().unwrap_or_default(),
         };
         let (name, version) =
@@ -292,15 +304,12 @@ impl<'a> Joining<'a> {
         draft: &Draft,
     ) -> Result<Files> {
         let mut files = wheel.files(&draft.scheme, draft.staging)?;
-        let Purpose::User(editable) = self.purpose else { return Ok(files) };
-        let mut origin = None;
-        if let Some(folder) = editable.get(&record.key) {
+        let Purpose::User(origins) = self.purpose else { return Ok(files) };
+        if let Some(folder) = origins.editable.get(&record.key) {
             let editable = Editable::open(record, folder, draft.staging.store())?;
             editable.redirect(name, &mut files, draft.base.site_packages, draft.staging)?;
-            let url = url::Url::from_file_path(folder).ok().map(String::from);
-            let description = serde_json::json!({ "url": url, "dir_info": { "editable": true } });
-            origin = Some(description.to_string());
         }
+        let origin = origins.direct.get(&record.key).cloned();
         wheel.add_record(&mut files, &draft.scheme, origin, draft.staging)?;
         Ok(files)
     }

@@ -4,24 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlstore_store::{Digest, RelPath};
 
-use crate::catalogue::{Catalogue, local_files};
+use crate::catalogue::{Catalogue, ManifestFile, local_files};
 use crate::error::Result;
 use crate::model::{
-    Edge, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Revision, Sdist,
+    DepList, Id, Location, Manifest, PinOrigin, Platform, PythonPin, Recipe, Revision, Sdist,
     SdistPins, Source, Spec,
 };
 use crate::paths::{relative, without_dots};
 
 /// The manifest that every sdist's recipe is made from.
 const SDIST_TEMPLATE: &str = "sdist";
-
-/// The wheels and sdists that a recipe runs with, then those that an sdist is built with. What is
-/// editable is not among them: it is never shared, and the recipe can be.
-pub fn pinned_dependencies(recipe: &Recipe) -> impl Iterator<Item = (Edge, &PythonPin)> {
-    let solved = recipe.pins.python.iter().flat_map(|pins| &pins.files);
-    let tools = recipe.pins.tools.iter().map(|pin| (Edge::Build, pin));
-    solved.filter(|pin| !pin.is_editable()).map(|pin| (Edge::Run, pin)).chain(tools)
-}
 
 /// What the package that pins an sdist says about compiling it.
 struct SdistBuild {
@@ -55,6 +47,11 @@ pub fn sdist_id(pin: &PythonPin, owner: &Recipe, interpreter: &Id) -> Result<Id>
     Ok(pin.id(owner.spec.platform, format!("sdist-{}", &hash.short()[..8])))
 }
 
+fn template_file(catalogue: &Catalogue, revision: Revision) -> Result<ManifestFile> {
+    let version = if revision < Revision::REPOSITORY { "1" } else { "2" };
+    catalogue.find(&Spec { version: Some(version.into()), ..Spec::named(SDIST_TEMPLATE) })
+}
+
 /// What every sdist's build runs with.
 pub(super) fn sdist_template(
     catalogue: &Catalogue,
@@ -62,11 +59,24 @@ pub(super) fn sdist_template(
     pins: &SdistPins,
     revision: Revision,
 ) -> Result<Manifest> {
-    let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
     let rust = if revision < Revision::REPOSITORY { "crates" } else { "rust" };
     let variants = [(rust, pins.rust), ("pure", pins.pure)];
     let chosen = variants.into_iter().find_map(|(name, is_on)| is_on.then(|| name.into()));
-    file.manifest(platform, &BTreeSet::from_iter(chosen))
+    template_file(catalogue, revision)?.manifest(platform, &BTreeSet::from_iter(chosen))
+}
+
+/// A build's tools: the `chosen` ones, then those of the `usual` that they do not replace.
+pub(super) fn tools_with(chosen: &[Spec], usual: &[Spec], catalogue: &Catalogue) -> Vec<Spec> {
+    let role = |spec: &Spec| {
+        let manifest = catalogue.find(spec).and_then(|file| file.written()).ok()?;
+        ["cc", "cargo"].into_iter().find(|program| manifest.offers(program))
+    };
+    let is_replaced = |spec: &&Spec| {
+        chosen
+            .iter()
+            .any(|own| own.name == spec.name || role(own).is_some() && role(own) == role(spec))
+    };
+    chosen.iter().chain(usual.iter().filter(|spec| !is_replaced(spec))).cloned().collect()
 }
 
 /// The packages that have Cargo, among those that Rust code is built with.
@@ -108,11 +118,16 @@ pub fn sdist_recipe(
         inner = Some(git.folder.clone());
     }
     manifest.source.insert(0, source);
-    manifest.deps.build.extend(settings.deps.build);
+    if revision < Revision::REPOSITORY {
+        manifest.deps.build.extend(settings.deps.build);
+    } else {
+        let specs = tools_with(&settings.deps.build.specs, &manifest.deps.build.specs, catalogue);
+        manifest.deps.build = DepList { specs, ..settings.deps.build };
+    }
     manifest.deps.run.specs.push(interpreter.clone().into());
     manifest.deps.run.extend(settings.deps.run);
     if let Some(build) = &mut manifest.build {
-        build.env.extend(settings.env);
+        build.env.extend(pins.env.into_iter().chain(settings.env));
         if let Some(folder) = inner {
             build.script = format!("cd {}\n{}", shlex::try_quote(&folder)?, build.script);
         }
@@ -120,11 +135,11 @@ pub fn sdist_recipe(
             build.pretend_version(&pin.version)?;
         }
         if pins.git {
-            let file = catalogue.find(&Spec::named(SDIST_TEMPLATE))?;
-            let with_git = file.manifest(owner.spec.platform, &["git".into()].into())?;
+            let platform = pins.cross_python.as_ref().map_or(owner.spec.platform, |it| it.platform);
+            let with_git =
+                template_file(catalogue, revision)?.manifest(platform, &["git".into()].into())?;
             build.script.insert_str(0, &with_git.build.unwrap_or_default().script);
             manifest.deps.build.extend(with_git.deps.build);
-            manifest.host.tools.extend(with_git.host.tools);
         }
     }
     manifest.audit.excuse.extend(settings.audit.excuse);
@@ -135,7 +150,12 @@ pub fn sdist_recipe(
     recipe.files.retain(|path, _| patches.contains_key(path));
     recipe.paths = patches;
     recipe.folder = owner.folder.clone();
-    recipe.pins.tools = pins.requirements;
+    (recipe.pins.libraries, recipe.pins.tools) =
+        pins.requirements.into_iter().partition(|tool| pins.libraries.contains(&tool.name));
+    recipe.build_platform = pins.cross_python.as_ref().map(|python| python.platform);
+    recipe.pins.cross_python = pins.cross_python;
+    recipe.pins.cross_tools = pins.cross_requirements;
+    recipe.pins.has_compiler = !pins.pure && revision >= Revision::REPOSITORY;
     for (path, text) in pins.cargo_locks {
         let dest = path.parent();
         local_files::embed(&mut recipe, &path, text)?;

@@ -1,71 +1,140 @@
 //! Requirements that come from no index: folders, files and git repositories. uv runs in a
 //! sandbox, so it gets copies of the folders, and mirrors of the repositories.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use mlstore_store::{Digest, files};
+use mlstore_store::files;
+use toml::Table;
 
-use super::cargo_files::digest_of_cargo_files;
+use super::additions;
+use super::folders::outer_top;
 use super::uv::UvRun;
-use crate::error::Result;
-use crate::model::{
-    Distribution, Download, PinOrigin, Python, PythonIndex, PythonPin, PythonPins, Recipe,
-    Requirement, Revision, SdistPins,
-};
+use super::uv_lock::UvLock;
+use crate::error::{Result, WithContext};
+use crate::model::{Address, Distribution, Download, PinOrigin, Python, PythonIndex, PythonPin};
 use crate::net::Downloader;
 use crate::paths::{relative, without_dots};
-use crate::project::{self, BuildFiles, PyProject, Sources, file_kinds};
+use crate::project::{self, BuildFiles, PyProject, Sources, Workspace};
+use crate::text::Text;
 
 /// A larger file is data, which no package's metadata depends on.
 const MAX_COPIED_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 pub struct Places {
-    local: BTreeSet<PathBuf>,
+    /// The workspace comes first.
+    projects: Vec<PyProject>,
+    files: BTreeSet<PathBuf>,
     /// Those that are named by `file:` addresses, and so are not copied.
     absolute: BTreeSet<PathBuf>,
-    repositories: BTreeSet<String>,
-    /// A `pyproject.toml` whose edit is not saved yet.
-    edited: Option<PyProject>,
+    /// Each with the commits that are asked for by their hashes.
+    repositories: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Places {
-    /// Those that the recipe's requirements and `pyproject` name, and that these name in turn.
-    pub fn of(recipe: &Recipe, pyproject: Option<&PyProject>) -> Result<Self> {
-        let mut places = Self { edited: pyproject.cloned(), ..Self::default() };
-        let folder = recipe.folder.clone().unwrap_or_default();
-        for requirement in &recipe.manifest.python.requirements {
-            requirement.place().map(|place| places.add(&folder, place)).transpose()?;
+    /// Those that the requirements of `table`, which is written in `folder`, and the workspace
+    /// name, and that these name in turn.
+    pub fn of(table: &Python, folder: &Path, workspace: Option<&Workspace>) -> Result<Self> {
+        let mut places = Self::default();
+        if let Some(workspace) = workspace {
+            places.add_workspace(workspace)?;
+            let lock = workspace.lock()?.as_ref().map(UvLock::parse).transpose()?;
+            for (url, commit) in lock.iter().flat_map(UvLock::commits) {
+                places.repositories.entry(url.into()).or_default().insert(commit.into());
+            }
         }
-        pyproject.map(|file| places.add_project(file)).transpose()?;
+        for requirement in &table.requirements {
+            requirement.place().map(|place| places.add(folder, place)).transpose()?;
+        }
         Ok(places)
+    }
+
+    /// The indexes of `table`, then those of the projects, each with a whole address.
+    pub fn indexes(&self, table: &Python, folder: &Path) -> Vec<PythonIndex> {
+        let mut indexes = Vec::new();
+        for (number, index) in table.index.iter().enumerate() {
+            let mut index = with_whole_address(folder, index.clone());
+            index.explicit |= !index.packages.is_empty();
+            if index.name.is_empty() {
+                index.name = format!("index-{}", number + 1);
+            }
+            indexes.push(index);
+        }
+        for file in &self.projects {
+            for index in file.indexes() {
+                let mut index = with_whole_address(&file.folder, index);
+                // Only the root's settings hold for all. Another project's serve its own sources.
+                if file.folder != self.projects[0].folder || table.project.is_none() {
+                    (index.default, index.explicit) = (false, true);
+                }
+                if indexes.iter().all(|it| it.name.is_empty() || it.name != index.name) {
+                    indexes.push(index);
+                } else {
+                    indexes.push(PythonIndex { name: String::new(), ..index });
+                }
+            }
+        }
+        indexes
+    }
+
+    /// The projects whose versions `table_of` can make up.
+    pub(super) fn with_dynamic_versions(&self) -> Vec<Distribution> {
+        self.projects
+            .iter()
+            .filter(|it| it.lacks_only_version())
+            .filter_map(PyProject::name)
+            .collect()
     }
 
     fn add(&mut self, from: &Path, place: &str) -> Result<()> {
         if let Some(address) = place.strip_prefix("git+") {
-            self.repositories.insert(repository_of(address).into());
+            let repository = repository_of(address);
+            let rest = address[repository.len()..].split('#').next().unwrap_or_default();
+            self.add_revision(repository, rest.trim_start_matches('@'));
         } else if let Ok(url) = url::Url::parse(place) {
             self.absolute.extend(url.to_file_path().ok().filter(|_| url.scheme() == "file"));
         } else {
             let path = project::locate(from, place)?;
             if path.is_file() {
-                self.local.insert(path);
-            } else if !self.local.contains(&path) {
-                self.add_project(&PyProject::read(&path)?)?;
+                self.files.insert(path);
+            } else if self.projects.iter().all(|known| known.folder != path) {
+                self.add_workspace(&Workspace::around(&PyProject::read(&path)?)?)?;
             }
         }
         Ok(())
     }
 
-    fn add_project(&mut self, file: &PyProject) -> Result<()> {
-        self.local.insert(file.folder.clone());
+    fn add_revision(&mut self, repository: &str, revision: &str) {
+        let is_hash = revision.len() >= 40 && revision.bytes().all(|it| it.is_ascii_hexdigit());
+        let commits = self.repositories.entry(repository.into()).or_default();
+        commits.extend(is_hash.then(|| revision.into()));
+    }
+
+    fn add_workspace(&mut self, workspace: &Workspace) -> Result<()> {
+        let is_new = |file: &&PyProject| self.projects.iter().all(|it| it.folder != file.folder);
+        let new = Vec::from_iter(workspace.projects().filter(is_new));
+        self.projects.extend(new.iter().copied().cloned());
+        new.into_iter().try_for_each(|file| self.add_named_by(file).context(|| &file.text.name))
+    }
+
+    fn add_named_by(&mut self, file: &PyProject) -> Result<()> {
+        let mut repository = "";
         for (key, text) in file.dependency_strings() {
-            let requirement = text.parse::<Requirement>().ok();
-            match (key, requirement.as_ref().and_then(Requirement::place)) {
-                ("git", _) => self.add(&file.folder, &format!("git+{text}"))?,
-                ("path" | "url", _) => self.add(&file.folder, text)?,
-                (_, Some(place)) if !place.starts_with('.') => self.add(&file.folder, place)?,
+            let after_name = text.split_once('@').filter(|(name, _)| !name.contains([':', '/']));
+            let place = after_name.map_or(text, |(_, place)| place.trim_start());
+            let place = place.split([' ', ';']).next().filter(|_| key != "path").unwrap_or(text);
+            Address::parse(place)?;
+            match key {
+                "git" => {
+                    repository = place.trim_start_matches("git+");
+                    self.add(&file.folder, &format!("git+{repository}"))?;
+                }
+                "rev" if !repository.is_empty() => self.add_revision(repository, text),
+                "path" | "url" => self.add(&file.folder, text)?,
+                _ if after_name.is_some() && place.contains("://") => {
+                    self.add(&file.folder, place)?
+                }
                 _ => {}
             }
         }
@@ -79,46 +148,51 @@ impl Places {
         (folder, seen): (&Path, &Path),
         earlier: &[PythonPin],
         downloader: &Downloader,
+        has_real_versions: bool,
         run: &mut UvRun,
     ) -> Result<()> {
-        for top in &self.local {
-            let is_git_asked = BuildFiles::in_folder(top).asks_git();
-            let mut sources = Sources::at(top)?;
-            let mut from = top.clone();
-            if let Some(outer) = outer_top(&sources, is_git_asked) {
-                from = without_dots(&top.join(relative(&sources.top, &outer)));
-                sources = Sources::at(&outer)?;
-            }
-            if let Some(repository) = sources.repository.as_ref().filter(|_| is_git_asked)
-                && !copy_of(&from, folder).join(".git").exists()
-            {
-                repository.copy_history(&copy_of(&from, folder))?;
-                run.needs_git = true;
-            }
-            for path in sources.files.iter().filter(|path| path.is_file()) {
-                let is_archive = Download::names_archive(files::name(path));
-                if is_archive || path.metadata()?.len() <= MAX_COPIED_BYTES {
-                    let copy = copy_of(&without_dots(&from.join(sources.inner(path))), folder);
-                    files::create_folder(&copy.with_file_name(""))?;
-                    files::remove(&copy)?;
-                    fs_err::copy(path, copy)?;
-                }
+        let is_built =
+            |it: &&PyProject| !it.is_static() || has_real_versions && it.lacks_only_version();
+        let built = self.projects.iter().filter(is_built).map(|file| &file.folder);
+        for top in built.chain(&self.files) {
+            run.needs_git |= copy_sources(top, folder)?;
+        }
+        for file in self.projects.iter().filter(|file| file.exists()) {
+            let copy = copy_of(&file.folder, folder);
+            write_pyproject(table_of(file, has_real_versions), &copy)?;
+            if let Some(text) = Text::read_if_any(&file.folder.join("uv.toml"))? {
+                let mut settings = text.toml()?;
+                additions::settle_settings(&mut settings);
+                files::write_unflushed(
+                    &copy.join("uv.toml"),
+                    without_logins(&settings).as_bytes(),
+                )?;
             }
         }
-        if let Some(file) = &self.edited {
-            let copy = copy_of(&file.path(), folder);
-            files::write_unflushed(&copy, file.text.content.as_bytes())?;
+        // An index in a folder is read where it lies, whatever git says of it.
+        for path in &run.readable {
+            let link = copy_of(path, folder);
+            if self.projects.iter().all(|file| !file.folder.starts_with(path)) {
+                files::remove(&link)?;
+                files::create_folder(&link.with_file_name(""))?;
+                let _ = std::os::unix::fs::symlink(path, link);
+            }
         }
         run.readable.extend(self.absolute.iter().filter(|path| path.exists()).cloned());
         // uv would fetch submodules, which metadata does not need, and without the user's logins.
         let mut settings = vec![("submodule.active".to_string(), ":(exclude)*")];
-        for (number, url) in self.repositories.iter().enumerate() {
+        for (number, (url, commits)) in self.repositories.iter().enumerate() {
             let pinned = earlier.iter().filter_map(|pin| match &pin.origin {
                 PinOrigin::Git(git) if git.url == *url => Some((&*git.reference, &*git.commit)),
                 _ => None,
             });
             let name = format!("repository-{number}");
-            downloader.clone_repository(url, &folder.join(&name), &Vec::from_iter(pinned))?;
+            downloader.clone_repository(
+                url,
+                &folder.join(&name),
+                commits,
+                &Vec::from_iter(pinned),
+            )?;
             settings.push((format!("url.file://{}/{name}.insteadOf", seen.display()), url));
             run.needs_git = true;
         }
@@ -132,6 +206,65 @@ impl Places {
     }
 }
 
+/// Copies all that the build of the package at `top` may read. True if that build asks git.
+fn copy_sources(top: &Path, folder: &Path) -> Result<bool> {
+    let is_git_asked = BuildFiles::in_folder(top).asks_git();
+    let mut sources = Sources::at(top)?;
+    let mut from = top.to_path_buf();
+    if let Some(outer) = outer_top(&sources, is_git_asked) {
+        from = without_dots(&top.join(relative(&sources.top, &outer)));
+        sources = Sources::at(&outer)?;
+    }
+    let repository = sources.repository.as_ref().filter(|_| is_git_asked);
+    if let Some(repository) = repository.filter(|_| !copy_of(&from, folder).join(".git").exists()) {
+        repository.copy_history(&copy_of(&from, folder))?;
+    }
+    for path in sources.files.iter().filter(|path| path.is_file()) {
+        let copy = copy_of(&without_dots(&from.join(sources.inner(path))), folder);
+        let is_archive = Download::names_archive(files::name(path));
+        if !copy.exists() && (is_archive || path.metadata()?.len() <= MAX_COPIED_BYTES) {
+            files::create_folder(&copy.with_file_name(""))?;
+            fs_err::copy(path, copy)?;
+        }
+    }
+    Ok(repository.is_some())
+}
+
+/// With a version that is made up, uv need not build the project. No pin has that version.
+pub(super) fn table_of(file: &PyProject, has_real_version: bool) -> Table {
+    let mut table = file.table().clone();
+    if file.lacks_only_version() && !has_real_version {
+        let project = additions::table_at(&mut table, &["project"]);
+        project.insert("version".into(), "0".into());
+        additions::list_at(project, "dynamic").retain(|key| key.as_str() != Some("version"));
+    }
+    table
+}
+
+/// Puts a `pyproject.toml` for uv in `folder`.
+pub(super) fn write_pyproject(mut file: Table, folder: &Path) -> Result<()> {
+    let settings = file.get_mut("tool").and_then(|tools| tools.get_mut("uv")?.as_table_mut());
+    settings.map(additions::settle_settings);
+    let path = folder.join("pyproject.toml");
+    files::remove(&path)?;
+    Ok(files::write_unflushed(&path, without_logins(&file).as_bytes())?)
+}
+
+pub(super) fn without_logins(settings: &Table) -> String {
+    Address::strip_logins(&settings.to_string())
+}
+
+fn with_whole_address(folder: &Path, mut index: PythonIndex) -> PythonIndex {
+    if !index.url.contains("://") {
+        let path = without_dots(&folder.join(&index.url));
+        index.url = url::Url::from_file_path(path).map_or(index.url, String::from);
+    } else if index.format.as_deref() != Some("flat") {
+        // The links of a flat page start from its address, so there a last slash matters.
+        index.url = index.url.trim_end_matches('/').into();
+    }
+    index
+}
+
 /// Where the copy of this machine's `path` lies in uv's folder.
 pub fn copy_of(path: &Path, folder: &Path) -> PathBuf {
     folder.join("files").join(path.strip_prefix("/").unwrap_or(path))
@@ -142,126 +275,6 @@ fn repository_of(address: &str) -> &str {
     let address = address.split(['#', '?']).next().unwrap_or(address);
     let path_start = address.match_indices('/').nth(2).map_or(0, |(at, _)| at);
     address[path_start..].find('@').map_or(address, |at| &address[..path_start + at])
-}
-
-/// The top of the repository, if the package lies below that and its build looks beyond itself.
-pub fn outer_top(package: &Sources, is_git_asked: bool) -> Option<PathBuf> {
-    let top = &package.repository.as_ref()?.top;
-    (*top != package.top && (is_git_asked || project::reaches_out(package))).then(|| top.clone())
-}
-
-/// Whether a folder's build still needs what `pins` give it.
-fn has_same_needs(
-    project: &Path,
-    top: &Path,
-    pins: &SdistPins,
-    revision: Revision,
-) -> Result<bool> {
-    let is_git_asked = BuildFiles::in_folder(top).asks_git();
-    if is_git_asked != pins.git || revision < Revision::REPOSITORY {
-        return Ok(is_git_asked == pins.git);
-    }
-    // With no repository, as in an image's build, what was found in one still holds.
-    let sources = Sources::at(top)?;
-    let has_same_top = sources.repository.is_none()
-        || outer_top(&sources, is_git_asked).is_some() == pins.top.is_some();
-    let outer = pins.top.as_ref().filter(|_| pins.rust);
-    let sources = outer.map_or(Ok(sources), |outer| Sources::in_project(project, outer))?;
-    let cargo_files = sources.hash(|path| pins.rust && files::name(path).starts_with("Cargo."))?;
-    Ok(has_same_top && digest_of_cargo_files(&cargo_files) == pins.cargo_files)
-}
-
-/// What a pin has for a folder's hash: that of its files, or for an editable one, of what decides
-/// its requirements and how it is built.
-pub fn folder_digest(top: &Path, editable: bool, edited: Option<&PyProject>) -> Result<Digest> {
-    let sources = Sources::at(top)?;
-    if !editable {
-        return Ok(sources.hash(|_| true)?.digest());
-    }
-    let file = match edited.filter(|file| file.folder == top) {
-        Some(file) => file.clone(),
-        None => PyProject::read(top)?,
-    };
-    let has_code = sources.files.iter().any(|path| file_kinds::is_compiled(path));
-    Ok(Digest::of(format!("{} {:?} {has_code}", file.dependency_digest()?, file.version())))
-}
-
-/// The first folder among `pins` that is no longer as it was when it was pinned.
-pub fn changed_folder(
-    recipe: &Recipe,
-    pins: &PythonPins,
-    edited: Option<&PyProject>,
-) -> Option<Distribution> {
-    let is_current = |(pin, top): &(&PythonPin, PathBuf)| {
-        let is_same = |sdist: &SdistPins| {
-            let project = recipe.folder.clone().unwrap_or_default();
-            let is_set = recipe.manifest.python.sdist.get(&pin.name).is_some_and(|it| it.pure);
-            let has_code = || {
-                Sources::at(top)
-                    .is_ok_and(|it| it.files.iter().any(|it| file_kinds::is_compiled(it)))
-            };
-            let lacks_compiler =
-                sdist.pure && !is_set && BuildFiles::in_folder(top).has_own_steps() && has_code();
-            !lacks_compiler && has_same_needs(&project, top, sdist, pins.revision).unwrap_or(false)
-        };
-        folder_digest(top, pin.is_editable(), edited).is_ok_and(|digest| digest == pin.sha256)
-            && pins.sdist.get(&pin.name).is_none_or(is_same)
-    };
-    folders(recipe, &pins.files).find(|folder| !is_current(folder)).map(|(pin, _)| pin.name.clone())
-}
-
-/// The files from which the recipe's `pyproject.toml` and folders take their requirements.
-pub fn folder_inputs(recipe: &Recipe) -> Result<Vec<PathBuf>> {
-    let own = recipe.folder.as_ref().zip(recipe.manifest.python.project.as_ref());
-    let tops = folders(recipe, recipe.python_pins()).map(|(_, top)| top).filter(|top| top.is_dir());
-    let mut paths = Vec::new();
-    for top in tops.chain(own.map(|(folder, path)| folder.join(path))) {
-        let file = PyProject::read(&top)?;
-        paths.push(file.path());
-        paths.extend(file.dependency_files());
-    }
-    Ok(paths)
-}
-
-fn folders<'a>(
-    recipe: &'a Recipe,
-    pins: &'a [PythonPin],
-) -> impl Iterator<Item = (&'a PythonPin, PathBuf)> {
-    pins.iter().filter_map(|pin| match &pin.origin {
-        PinOrigin::Folder { path, .. } => {
-            Some((pin, without_dots(&recipe.folder.as_ref()?.join(path))))
-        }
-        _ => None,
-    })
-}
-
-/// The indexes of the table, which is written in `folder`, then those of `pyproject`, each with a
-/// name and a whole address.
-pub fn named_indexes(
-    table: &Python,
-    folder: &Path,
-    pyproject: Option<&PyProject>,
-) -> Vec<PythonIndex> {
-    let settle = |folder: &Path, mut index: PythonIndex| {
-        if !index.url.contains("://") {
-            index.url = format!("file://{}", without_dots(&folder.join(&index.url)).display());
-        }
-        index.url = index.url.trim_end_matches('/').into();
-        index
-    };
-    let mut indexes = Vec::new();
-    for (number, index) in table.index.iter().enumerate() {
-        let mut index = settle(folder, index.clone());
-        index.explicit |= !index.packages.is_empty();
-        if index.name.is_empty() {
-            index.name = format!("index-{}", number + 1);
-        }
-        indexes.push(index);
-    }
-    if let Some(file) = pyproject {
-        indexes.extend(file.indexes().into_iter().map(|index| settle(&file.folder, index)));
-    }
-    indexes
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! What a `[python]` table is solved against.
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
 
-use mlstore_store::Digest;
+use mlstore_store::{Digest, files};
 use serde::{Deserialize, Serialize};
 
 use super::wheel_name::WheelName;
 use crate::error::Result;
-use crate::model::{
-    CondaPin, Distribution, Id, Manifest, Platform, Recipe, Requirement, python_series,
-};
-use crate::project::PyProject;
+use crate::model::{CondaPin, Distribution, Id, Manifest, Platform, Recipe, Requirement};
+use crate::project::{PyProject, Workspace};
 
 /// What the run dependencies of a package with a `[python]` table give it.
 pub struct Provided {
@@ -31,7 +31,40 @@ pub struct Installed {
     pub extras: Vec<String>,
 }
 
+impl Installed {
+    fn stem(&self) -> String {
+        format!("{}-{}", self.name.to_string().replace('-', "_"), self.version.replace('-', "_"))
+    }
+
+    /// Asks for its stand-in, which uv sees in the folder `seen`.
+    pub(super) fn requirement(&self, seen: &Path) -> String {
+        format!("{} @ file://{}/{}", self.name, seen.display(), self.wheel_name())
+    }
+
+    pub(super) fn wheel_name(&self) -> String {
+        format!("{}-py3-none-any.whl", self.stem())
+    }
+
+    /// A wheel with only metadata. The index may lack that version, and its wheel may need other
+    /// things than the conda package does.
+    pub(super) fn write_stand_in(&self, folder: &Path) -> Result<()> {
+        let Self { name, version, extras, .. } = self;
+        let mut wheel =
+            zip::ZipWriter::new(files::writable().open(folder.join(self.wheel_name()))?);
+        for file in ["RECORD", "METADATA"] {
+            let path = format!("{}.dist-info/{file}", self.stem());
+            wheel.start_file(path, zip::write::SimpleFileOptions::default())?;
+        }
+        writeln!(wheel, "Metadata-Version: 2.1\nName: {name}\nVersion: {version}")?;
+        extras.iter().try_for_each(|line| writeln!(wheel, "{line}"))?;
+        Ok(wheel.finish().map(drop)?)
+    }
+}
+
 impl Provided {
+    /// Starts the line of a request that stands for `uv.lock` and the rest of a workspace.
+    pub const WORKSPACE_LINE: &str = "uv.lock and workspace ";
+
     /// `recipes` come nearest first, as they are joined. `None` if none has a Python.
     pub fn by(recipes: &[&Recipe]) -> Option<Self> {
         let (interpreter, version) =
@@ -66,6 +99,8 @@ impl Provided {
             request.extend(groups.iter().map(|name| format!("group {name}")));
             request.extend(python.extras.iter().map(|name| format!("extra {name}")));
             request.extend(file.is_package().then(|| "the project itself".into()));
+            let others = Workspace::around(file)?.digest()?;
+            request.extend(others.map(|it| format!("{}{}", Self::WORKSPACE_LINE, it.short())));
         }
         Ok(request)
     }
@@ -121,9 +156,8 @@ fn asked_for_by_name(interpreter: &Recipe) -> Vec<(Distribution, String)> {
     installed
 }
 
-/// conda-forge's Python for `platform`, of the same series and kind as the provided one.
-pub fn interpreter_recipe(provided: &Provided, platform: Platform) -> Recipe {
-    let version = python_series(&provided.version);
+/// conda-forge's Python for `platform`, of that `version` and of the same kind as the provided one.
+pub fn interpreter_recipe(provided: &Provided, version: String, platform: Platform) -> Recipe {
     let is_free_threaded = provided.interpreter.has_free_threaded_python();
     let build = if is_free_threaded { " *_cp3*t" } else { "" };
     let mut manifest = Manifest::default();

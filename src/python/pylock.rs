@@ -1,14 +1,19 @@
 //! What uv answers: a `pylock.toml` to choose files from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use mlstore_store::Digest;
 use serde::Deserialize;
 
+use super::index::Link;
 use super::indexes::Indexes;
+use super::places;
+use super::uv_lock::UvLock;
 use super::wheel_name::{Interpreter, WheelName};
 use crate::error::{Result, WithContext, bail};
 use crate::model::{Address, Distribution, Download, GitOrigin, PinOrigin, PythonPin};
 use crate::net::Downloader;
+use crate::paths::without_dots;
 
 #[derive(Deserialize)]
 struct Lock {
@@ -16,12 +21,19 @@ struct Lock {
     packages: Vec<Solved>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Solved {
     pub name: Distribution,
     /// A folder has none.
     #[serde(default = "no_version")]
     pub version: String,
+    /// Where it is needed.
+    pub marker: Option<String>,
+    /// The address of its index.
+    pub index: Option<String>,
+    /// Where its file or folder lies on this machine, if the project names it by a relative path.
+    #[serde(skip)]
+    pub copied_from: Option<PathBuf>,
     #[serde(default)]
     wheels: Vec<File>,
     sdist: Option<File>,
@@ -34,7 +46,7 @@ fn no_version() -> String {
     "0".into()
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Archive {
     url: Option<String>,
     path: Option<PathBuf>,
@@ -43,7 +55,7 @@ struct Archive {
     hashes: std::collections::BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Commit {
     url: String,
@@ -52,14 +64,14 @@ struct Commit {
     subdirectory: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Directory {
     path: PathBuf,
     #[serde(default)]
     editable: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct File {
     name: Option<String>,
     #[serde(alias = "path")]
@@ -71,13 +83,80 @@ struct File {
 
 impl File {
     fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(|| Download::name_in(&self.url))
+        // uv spells the name its own way, and the index lists the file as its address has it.
+        let own = Some(Download::name_in(&self.url)).filter(|name| Download::names_archive(name));
+        own.or(self.name.clone()).unwrap_or_default()
     }
 }
 
 impl Solved {
-    pub fn all(pylock: &str) -> Result<Vec<Self>> {
-        Ok(toml::from_str::<Lock>(pylock).context(|| "uv's answer cannot be read")?.packages)
+    /// `seen` is uv's folder, as uv saw it.
+    pub fn all(pylock: &str, seen: &Path) -> Result<Vec<Self>> {
+        let mut all =
+            toml::from_str::<Lock>(pylock).context(|| "uv's answer cannot be read")?.packages;
+        let original = |path: &Path| {
+            Some(Path::new("/").join(path.strip_prefix(places::copy_of("/".as_ref(), seen)).ok()?))
+        };
+        for solved in &mut all {
+            let file = solved.archive.as_mut().and_then(|archive| archive.path.as_mut());
+            if let Some(path) = solved.directory.as_mut().map(|it| &mut it.path).or(file) {
+                *path = without_dots(&seen.join(&path));
+                solved.copied_from = original(path);
+            }
+            let url = solved.index.as_ref().and_then(|index| url::Url::parse(index).ok());
+            let path =
+                url.filter(|url| url.scheme() == "file").and_then(|it| it.to_file_path().ok());
+            if let Some(path) = path.map(|path| without_dots(&path)) {
+                let url = url::Url::from_file_path(original(&path).unwrap_or(path));
+                solved.index = url.ok().map(String::from);
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn is_from_index(&self) -> bool {
+        self.archive.is_none() && self.vcs.is_none() && self.directory.is_none()
+    }
+
+    pub fn file_names(&self) -> Vec<String> {
+        let own = self.archive.iter().filter_map(|archive| {
+            archive.url.as_deref().or(archive.path.as_ref().and_then(|path| path.to_str()))
+        });
+        let listed = self.wheels.iter().chain(&self.sdist).map(File::name);
+        listed.chain(own.map(Download::name_in)).collect()
+    }
+
+    /// A file that was added to the release later, or replaced, is not the one that was locked.
+    pub fn keep_only_files_of(&mut self, lock: &UvLock) {
+        let locked = lock.files_of(&self.name, &self.version);
+        let is_locked = |file: &mut File| {
+            // Two indexes may each have a file of that name.
+            let is_same = |hash: Option<Digest>| {
+                hash.map(|it| it.to_string()).as_ref() == file.hashes.get("sha256")
+            };
+            let named = locked.iter().filter(|(name, _)| *name == file.name());
+            let found = named.max_by_key(|(_, hash)| is_same(*hash));
+            let hash = found.and_then(|(_, hash)| *hash).map(|hash| hash.to_string());
+            if hash.is_some() && file.hashes.get("sha256") != hash.as_ref() {
+                (file.size, file.hashes) =
+                    (None, hash.into_iter().map(|it| ("sha256".into(), it)).collect());
+            }
+            found.is_some()
+        };
+        self.wheels.retain_mut(is_locked);
+        self.sdist.take_if(|file| !is_locked(file));
+    }
+
+    pub fn replace_files(&mut self, index: String, links: Vec<Link>) {
+        let file = |link: Link| File {
+            name: Some(link.file),
+            url: String::new(),
+            size: None,
+            hashes: link.sha256.iter().map(|hash| ("sha256".into(), hash.to_string())).collect(),
+        };
+        let (wheels, mut sdists): (Vec<_>, Vec<_>) =
+            links.into_iter().map(file).partition(|file| file.name().ends_with(".whl"));
+        (self.index, self.wheels, self.sdist) = (Some(index), wheels, sdists.pop());
     }
 
     fn best_wheel(&self, interpreter: &Interpreter) -> Option<&File> {
@@ -115,7 +194,7 @@ impl Solved {
             }
             _ => return Ok(None),
         };
-        // uv reads a `pyproject.toml` itself, so no earlier check has seen this address.
+        // It may be that of a dependency's own dependency, which no earlier check has seen.
         let written = self.vcs.as_ref().map(|vcs| &vcs.url);
         if let Some(url) = written.or(self.archive.as_ref().and_then(|it| it.url.as_ref())) {
             Address::parse(url).context(|| format!("the address of `{}`", self.name))?;
@@ -147,13 +226,21 @@ impl Solved {
         };
         let name = file.name();
         let stated = file.hashes.get("sha256").map(|text| text.parse()).transpose()?;
-        let origin = indexes.origin_of(&self.name, &name)?;
-        // Where the index states no size, finding it out takes a download.
-        let known = earlier.iter().find(|pin| Some(pin.sha256) == stated).map(|pin| pin.size);
-        let (size, sha256) = match file.size.or(known).zip(stated) {
-            Some(both) => both,
-            None => indexes.measure(&origin, &self.name, &name, stated)?,
+        let origin =
+            indexes.origin_of_file(self.index.as_deref().unwrap_or_default(), &self.name, &name);
+        let is_same = |pin: &&PythonPin| match stated {
+            Some(sha256) => pin.sha256 == sha256,
+            // A local file can change, and is quick to hash again.
+            None => {
+                pin.file.as_str() == name && pin.origin == origin && !file.url.starts_with("file:")
+            }
         };
+        let known = earlier.iter().find(is_same).map(|pin| (pin.size, pin.sha256));
+        let (size, sha256) =
+            match known.or(stated.map(|hash| (file.size.unwrap_or_default(), hash))) {
+                Some(both) => both,
+                None => indexes.measure(&origin, &self.name, &name)?,
+            };
         Ok(PythonPin {
             name: self.name.clone(),
             version: self.version.clone(),
@@ -175,9 +262,10 @@ mod tests {
     fn chosen(platform: Platform, tags: &[&str]) -> Option<String> {
         let wheel = |tag| format!("{{ url = 'https://example.org/a-1-{tag}.whl' }},");
         let wheels: String = tags.iter().map(wheel).collect();
-        let solved = Solved::all(&format!(
-            "packages = [{{ name = 'a', version = '1', wheels = [{wheels}] }}]"
-        ))
+        let solved = Solved::all(
+            &format!("packages = [{{ name = 'a', version = '1', wheels = [{wheels}] }}]"),
+            "/".as_ref(),
+        )
         .unwrap();
         let interpreter =
             Interpreter { minor: 9, free_threaded: false, target: Target::baseline(platform) };
@@ -191,6 +279,8 @@ mod tests {
             (LINUX, "cp37-abi3-manylinux1_x86_64", "cp38-abi3-manylinux1_x86_64"),
             (LINUX, "cp39-abi3-manylinux_2_28_x86_64", "cp39-cp39-manylinux1_x86_64"),
             (LINUX, "cp39-cp39-manylinux2010_x86_64", "cp39-cp39-manylinux_2_17_x86_64"),
+            (LINUX, "py3-none-any", "1-py3-none-any"),
+            (LINUX, "9-py3-none-any", "10-py3-none-any"),
             (MAC, "cp39-cp39-macosx_12_0_universal2", "cp39-cp39-macosx_11_0_arm64"),
         ] {
             assert_eq!(chosen(platform, &[worse]).unwrap(), worse);

@@ -1,6 +1,6 @@
 //! What a wheel's file name says about where it runs.
 
-use crate::model::{Arch, Distribution, Os, Platform, Target, system_version};
+use crate::model::{Arch, Distribution, Download, Os, Platform, Target, system_version};
 
 /// The CPython that wheels must run on.
 pub struct Interpreter {
@@ -33,6 +33,21 @@ impl WheelTag {
     /// That of `machine` if the wheel has it, else its first.
     pub fn best_guess(file_name: &str, machine: Platform) -> Option<Self> {
         Self::all(file_name).into_iter().min_by_key(|tag| tag.platform != Some(machine))
+    }
+
+    /// The oldest system on which one of `files` `fits`, if that is newer than the target's.
+    pub fn newer_system(
+        files: &[String],
+        target: &Target,
+        fits: impl Fn(&str, &str) -> bool,
+    ) -> Option<String> {
+        let systems = files.iter().flat_map(|name| {
+            let ours =
+                Self::all(name).into_iter().filter(|it| it.platform == Some(target.platform));
+            ours.filter_map(|tag| tag.min_os).filter(|system| fits(name, system))
+        });
+        let oldest = systems.min_by_key(|system| system_version(system))?;
+        Some(oldest).filter(|oldest| system_version(oldest) > system_version(&target.min_os))
     }
 
     fn parse(tag: &str) -> Option<Vec<Self>> {
@@ -79,10 +94,23 @@ impl WheelTag {
     }
 }
 
+/// That of a wheel or an sdist, if it is one of `project`. The name of an old sdist has dashes of
+/// its own, so each dash is tried.
+pub fn version_of(project: &Distribution, file: &str) -> Option<uv_pep440::Version> {
+    let stem = Download::archive_stem(file)?;
+    stem.match_indices('-').find_map(|(at, _)| {
+        stem[..at].parse().ok().filter(|name: &Distribution| name == project)?;
+        let rest = &stem[at + 1..];
+        if file.ends_with(".whl") { rest.split('-').next()? } else { rest }.parse().ok()
+    })
+}
+
 /// `name-version[-build]-python-abi-platform.whl`.
 pub struct WheelName {
     pub name: Distribution,
     pub version: String,
+    /// Its leading digits as a number, and the rest.
+    build: Option<(u64, String)>,
     pythons: String,
     abis: String,
     tags: Vec<WheelTag>,
@@ -91,10 +119,15 @@ pub struct WheelName {
 impl WheelName {
     pub fn parse(file_name: &str) -> Option<Self> {
         let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
-        let [name, version, .., pythons, abis, _] = parts[..] else { return None };
+        let [name, version, ref build @ .., pythons, abis, _] = parts[..] else { return None };
+        let build = build.first().map(|tag| {
+            let rest = tag.trim_start_matches(|c: char| c.is_ascii_digit());
+            (tag[..tag.len() - rest.len()].parse().unwrap_or(u64::MAX), rest.into())
+        });
         Some(Self {
             name: name.parse().ok()?,
             version: version.into(),
+            build,
             pythons: pythons.into(),
             abis: abis.into(),
             tags: WheelTag::all(file_name),
@@ -132,9 +165,9 @@ impl WheelName {
         let with_any_abi = |tag| self.abis.split('.').filter_map(|abi| of_python(tag, abi)).max();
         let python = self.pythons.split('.').filter_map(with_any_abi).max()?;
         let (is_native, oldest) = self.tags.iter().filter_map(of_system).max()?;
-        // A wheel for one processor is smaller than a universal one.
+        // A wheel for one processor is smaller than a universal one. The rest is uv's order.
         let is_thin = self.tags.iter().all(|tag| tag.platform.is_none_or(|its| its == platform));
-        Some((is_native, python, is_thin, oldest))
+        Some((is_native, python, is_thin, oldest, self.build.clone()))
     }
 }
 

@@ -1,20 +1,21 @@
 //! The one way into the store, for unpacked, compiled, pulled and remote packages alike.
 
-use std::cell::Cell;
 use std::collections::HashSet;
+use std::sync::Mutex;
 
-use mlstore_store::{Origin, Record, Staging, Tree};
+use mlstore_store::{Origin, Record, Staging, Store, Tree};
 
-use super::inspect::Inspection;
+use super::inspect::{self, Inspection};
 use crate::audit::Finding;
 use crate::cache::Pulled;
-use crate::compile::Runner;
+use crate::compile::{Runner, link_step};
+use crate::conda::LinkScript;
 use crate::error::{Result, bail};
+use crate::host;
 use crate::model::Edge;
-use crate::parallel::Slot;
-use crate::plan::Node;
+use crate::parallel::{self, Slot};
+use crate::plan::{Node, NodeId};
 use crate::report::Reporter;
-use crate::{conda, host, words};
 
 /// A package whose files are staged, and which has no place in the store yet.
 pub(super) struct Arrival<'a> {
@@ -31,6 +32,13 @@ impl<'a> From<Pulled<'a>> for Arrival<'a> {
     }
 }
 
+impl<'a> Arrival<'a> {
+    pub fn from_store(record: Record, store: &'a Store) -> Result<Self> {
+        let tree = store.tree(&record.tree)?;
+        Ok(Self { record, tree, staging: store.stage()?, findings: Vec::new() })
+    }
+}
+
 /// The caller holds the key's lock.
 pub(super) struct Admission<'a, 'r> {
     pub runner: &'r Runner<'a>,
@@ -38,7 +46,7 @@ pub(super) struct Admission<'a, 'r> {
     /// `--locked` was given.
     pub locked: bool,
     /// It is given up before the wait for the disk, so that many packages share one flush.
-    pub slot: Cell<Option<Slot<'r>>>,
+    pub slot: Mutex<Option<Slot<'r>>>,
 }
 
 impl Admission<'_, '_> {
@@ -49,16 +57,24 @@ impl Admission<'_, '_> {
         self.check_identity(&record)?;
         compare_with_lock(node, &record, locked, context.reporter)?;
 
-        let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
-        let candidate = staging.lay_out_as(tree, &record)?;
+        let linked = link_step::run(runner, node, &tree, &staging)?;
+        record.made.linked = linked.as_ref().map(Tree::digest);
+        let candidate = match linked {
+            Some(linked) => staging.lay_out_linked(tree, linked, &record)?,
+            None => staging.lay_out_as(tree, &record)?,
+        };
         let tree = candidate.tree();
-        let skipped = words::quoted(conda::skipped_link_scripts(tree));
-        Inspection { context, node, record: &record, tree, dependencies: &dependencies }
-            .run(findings)?;
+        let prefix = context.store.prefix(&node.prefix);
+        let dependencies =
+            runner.dependencies.in_reach(node, tree, |path, _| Ok(prefix.join(path)))?;
+        record.made.excused =
+            Inspection { context, node, record: &record, tree, dependencies: &dependencies }
+                .run(findings)?;
+        record.made.unaudited = false;
         // One that could not run where the package was made is owed by the first machine that can.
         let machine = context.settings.machine;
         if let Some(check) = node.check_on(machine).filter(|_| !record.made.checked) {
-            match obstacle_to_check(runner, node) {
+            match obstacle_to_check(runner, node).or_else(|| lack_of_tools(runner, node)) {
                 None => {
                     runner.check(node, &record, check)?;
                     record.made.checked = true;
@@ -68,14 +84,8 @@ impl Admission<'_, '_> {
                     .warn(&format!("the check of {} is still owed: {obstacle}", record.spec)),
             }
         }
-        drop(self.slot.take());
+        drop(parallel::locked(&self.slot).take());
         candidate.admit(&record)?;
-        if !skipped.is_empty() {
-            context.reporter.warn(&format!(
-                "{}: mlstore runs no link script, so what these would set up is missing: {skipped}",
-                record.spec
-            ));
-        }
         runner.dependencies.forget(&record.key);
         tracing::debug!("admitted {} with the tree {}", record.spec, record.tree);
         Ok(record)
@@ -106,6 +116,34 @@ pub(super) fn obstacle_to_check(runner: &Runner, node: &Node) -> Option<&'static
         return Some("it needs Apple's developer tools");
     }
     runner.backend().err().map(|_| "no sandbox starts here, and `mlstore doctor` says why")
+}
+
+fn lack_of_tools(runner: &Runner, node: &Node) -> Option<&'static str> {
+    let tools = node.needs(&node.edges_of_check()[1..]);
+    let is_there =
+        |id: &NodeId| runner.context.store.has(&runner.plan[*id].key, &runner.plan[*id].prefix);
+    let is_planned = !tools.is_empty() || node.recipe.for_owed_check().is_empty();
+    (!is_planned || !tools.iter().all(is_there)).then_some("what it runs with cannot be had")
+}
+
+/// Whether this machine could run a check that the package has not passed yet.
+pub(super) fn owes_check(runner: &Runner, node: &Node, record: &Record) -> bool {
+    !record.made.checked
+        && node.check_on(runner.context.settings.machine).is_some()
+        && obstacle_to_check(runner, node).is_none()
+}
+
+/// Whether a package that is in the store must be admitted again before it serves as `node`. It
+/// may have been imported, or admitted under another project's manifest.
+pub(super) fn is_owed(runner: &Runner, node: &Node, record: &Record) -> bool {
+    let prefix = runner.context.store.prefix(&record.prefix);
+    let owes_link = record.made.linked.is_none()
+        && link_step::applies(runner, node)
+        && LinkScript::first_package_in(&prefix).is_some();
+    record.made.unaudited
+        || owes_link
+        || inspect::lacks_an_excuse(node, record)
+        || owes_check(runner, node, record) && lack_of_tools(runner, node).is_none()
 }
 
 /// Whether another tree than the lock's is an error. Unpacking always gives the same, and a build

@@ -1,6 +1,6 @@
 //! The audit of a prefix that is about to be admitted: which files it examines, and what stops it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +22,9 @@ use crate::words;
 
 /// How many errors a message lists. The log has all.
 const SHOWN: usize = 8;
+/// What `leftovers` finds.
+const OF_BUILD: [FindingKind; 3] =
+    [FindingKind::HostReference, FindingKind::UndeclaredReference, FindingKind::HiddenPrefix];
 const BARE_COMPILER: &str =
     "Apple's linker notes where each object file lay; add `cc` to `deps.build`, which stops that";
 
@@ -59,18 +62,38 @@ pub(super) fn leftovers(
     Ok(entries.par_iter().map(check).collect::<Result<Vec<_>>>()?.concat())
 }
 
+fn excused_in(record: &Record) -> impl Iterator<Item = (FindingKind, &str)> {
+    let kinds = record.made.excused.iter().filter_map(|(kind, files)| {
+        Some((serde_json::from_value::<FindingKind>(kind.as_str().into()).ok()?, files))
+    });
+    kinds.flat_map(|(kind, files)| files.iter().map(move |file| (kind, file.as_str())))
+}
+
+fn is_excused(manifest: &Manifest, kind: FindingKind, file: &str) -> bool {
+    match kind {
+        FindingKind::HostSymbol => manifest.audit.is_plugin(file),
+        _ => manifest.audit.excuses(kind, file),
+    }
+}
+
+/// Whether the package was admitted with an excuse that the node's manifest does not make.
+pub(super) fn lacks_an_excuse(node: &Node, record: &Record) -> bool {
+    excused_in(record).any(|(kind, file)| !is_excused(&node.recipe.manifest, kind, file))
+}
+
 pub(super) struct Inspection<'a> {
     pub context: &'a Context<'a>,
     pub node: &'a Node,
     pub record: &'a Record,
     pub tree: &'a Tree,
-    /// All that it needs to run.
+    /// What it needs to run, as far as its files reach.
     pub dependencies: &'a [Arc<Record>],
 }
 
 impl Inspection<'_> {
     /// Fails on an error in a file that was built or is exported, unless the manifest excuses it.
-    pub fn run(&self, mut findings: Vec<Finding>) -> Result<()> {
+    /// Gives the errors that were excused, for the record.
+    pub fn run(&self, mut findings: Vec<Finding>) -> Result<BTreeMap<String, BTreeSet<String>>> {
         let manifest = &self.node.recipe.manifest;
         let os = self.node.id().platform.os;
         let on_loader_path = self.on_loader_path();
@@ -80,18 +103,37 @@ impl Inspection<'_> {
             manifest.build.is_some() || exported.contains(path) || self.tree.get(path).is_none()
         };
 
-        findings.extend(self.audit()?.examine(&self.subjects(&is_ours)).0);
+        findings.extend(self.audit()?.examine(&self.subjects(&is_ours))?.0);
         findings.extend(on_loader_path.iter().filter_map(|path| audit::shadows(os, path.as_str())));
         let environment =
             [self.record].into_iter().chain(self.dependencies.iter().map(Arc::as_ref));
         let libraries = environment.flat_map(|record| self.files_on(record, os.loader_variable()));
         findings.extend(audit::duplicates(libraries));
 
-        findings.retain(|finding| self.counts(finding));
-        let grade = |finding: Finding| {
-            if is_ours(&finding.file) { finding } else { finding.at_most(Severity::Warning) }
-        };
-        self.judge(&findings.into_iter().map(grade).collect::<Vec<_>>())
+        // Only the machine that built it could see some of them.
+        for (kind, file) in excused_in(self.record).filter(|(kind, _)| OF_BUILD.contains(kind)) {
+            if !findings.iter().any(|found| (found.kind, &*found.file) == (kind, file)) {
+                findings.push(Finding::error(kind, file, "it was excused where it was built"));
+            }
+        }
+
+        let mut excused = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut counted = Vec::new();
+        for mut finding in findings {
+            if !is_ours(&finding.file) {
+                finding = finding.at_most(Severity::Warning);
+            }
+            let Finding { kind, file, severity, .. } = &finding;
+            let is_plugin = *kind == FindingKind::HostSymbol && *severity == Severity::Warning;
+            let is_error = *severity == Severity::Error && self.counts(&finding);
+            if (is_error || is_plugin && is_ours(file)) && is_excused(manifest, *kind, file) {
+                let file = file.strip_prefix(self.context.store.path()).unwrap_or(file);
+                excused.entry(kind.to_string()).or_default().insert(file.to_string());
+            } else if self.counts(&finding) && !manifest.audit.excuses(*kind, file) {
+                counted.push(finding);
+            }
+        }
+        self.judge(&counted).map(|()| excused)
     }
 
     fn is_wheel(&self) -> bool {
@@ -176,7 +218,6 @@ impl Inspection<'_> {
     }
 
     fn counts(&self, finding: &Finding) -> bool {
-        let manifest = &self.node.recipe.manifest;
         // What a prebuilt wheel lacks may be in another, which only the environment joins it with.
         // Nearly every one also keeps a dead run path of its builder's.
         let is_prebuilt_wheel = self.node.recipe.kind() == PackageKind::Wheel;
@@ -187,7 +228,7 @@ impl Inspection<'_> {
         let is_ignored = finding.severity == Severity::Note
             || finding.kind == FindingKind::HostSymbol
             || is_prebuilt_wheel && may_be_elsewhere;
-        !is_ignored && !manifest.audit.excuses(finding.kind, &finding.file)
+        !is_ignored
     }
 
     /// Logs the findings, and fails if there is an error among them.

@@ -28,7 +28,7 @@ pub(super) fn unpack<'a>(runner: &Runner<'a>, node: &Node) -> Result<RawPackage<
 pub(super) struct FixedPackage<'a> {
     pub files: RawPackage<'a>,
     exports: Exports,
-    /// All that it needs to run.
+    /// What it needs to run, as far as its files reach.
     dependencies: Vec<Arc<Record>>,
 }
 
@@ -38,7 +38,9 @@ pub(super) fn fix_up<'a>(
     raw: RawPackage<'a>,
 ) -> Result<FixedPackage<'a>> {
     let store = &runner.context.store;
-    let dependencies = runner.dependencies.of(node, &[Edge::Run])?;
+    let dependencies = runner
+        .dependencies
+        .in_reach(node, &raw.tree, |_, blob| Ok(raw.staging.file_of(blob)?))?;
     let subject = fixup::Subject {
         node,
         dependencies: dependencies

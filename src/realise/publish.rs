@@ -8,6 +8,7 @@ use super::bytecode_push::{BytecodePush, PlanPython};
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
+use crate::compile::build_script::WorkPolicy;
 use crate::compile::sources;
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
@@ -48,7 +49,8 @@ pub fn destination(context: &Context, named: Option<Address>) -> Result<Cache> {
     Ok(Cache::open(address.clone(), settings, is_users_choice))
 }
 
-/// `nodes` and all that they need to run, which must be in the store. What is editable is left out.
+/// `nodes` and all that they need to run, which must be in the store. What is editable goes along
+/// only if it can be shared as it is.
 pub fn upload(
     context: &Context,
     plan: &Plan,
@@ -56,7 +58,13 @@ pub fn upload(
     allow_landlock: bool,
 ) -> Result<Upload> {
     let mut nodes = nodes.to_vec();
-    nodes.retain(|&id| !plan[id].recipe.is_editable());
+    let is_fresh = |id: NodeId| {
+        let record = context.store.record(&plan[id].key);
+        matches!(record, Ok(Some(it)) if !it.made.resumed)
+    };
+    nodes.retain(|&id| {
+        !plan[id].recipe.is_editable() || may_share_editable(plan, id).is_ok() && is_fresh(id)
+    });
     let nodes = &nodes;
     sources::refuse_untracked(plan, nodes)?;
     let mut records = Vec::new();
@@ -83,6 +91,33 @@ pub fn upload(
         downloads: context.settings.downloads.clone(),
         ..Upload::default()
     })
+}
+
+fn may_share_editable(plan: &Plan, id: NodeId) -> Result<()> {
+    match plan[id].recipe.is_private() {
+        true => Err(Error::default()),
+        false => sources::refuse_untracked(plan, &[id]),
+    }
+}
+
+/// Builds from nothing each editable root that was last built in a kept folder, since what earlier
+/// builds left there is in no key.
+pub fn rebuild_edited(context: &Context, plan: &Plan) -> Result<()> {
+    for &id in plan
+        .roots
+        .iter()
+        .filter(|&&id| plan[id].recipe.is_editable() && !plan[id].recipe.is_private())
+    {
+        let Some(record) = context.store.record(&plan[id].key)? else { continue };
+        if let Err(error) = may_share_editable(plan, id) {
+            context.reporter.note(&format!("{} is left out: {error}", record.spec));
+        } else if record.made.resumed {
+            let work = WorkPolicy { afresh: true, ..WorkPolicy::default() };
+            let options = Options { work, damaged: [record.key].into(), ..Options::default() };
+            Realiser::new(context, plan, options).realise(&[id])?;
+        }
+    }
+    Ok(())
 }
 
 fn check_fit_to_sign(record: &Record, allow_landlock: bool) -> Result<()> {
@@ -176,6 +211,7 @@ impl AfterBuild {
         withheld: &[NodeId],
         plan_python: &PlanPython,
     ) -> Result<()> {
+        rebuild_edited(context, plan)?;
         let own_key = self.key.public().to_string();
         let mut nodes = Vec::new();
         for id in plan.reachable() {

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use mlstore_store::{Hold, Record};
 
-use super::admit::{self, Admission};
+use super::admit::{self, Admission, Arrival};
 use super::bytecode;
 use super::make::{self, FixedPackage};
 use super::schedule::{self, Attempt, Worker};
@@ -64,7 +64,8 @@ impl<'a> Realiser<'a> {
                 admit::compare_with_lock(&plan[step.node], record, locked, context.reporter)?;
             }
         }
-        if steps.iter().all(|step| step.action == Action::Present) && fit_together(&steps) {
+        steps.iter().for_each(|step| self.get_tools_of_owed_check(step));
+        if steps.iter().all(|step| self.is_done(step)) && fit_together(&steps) {
             return Ok(steps);
         }
         self.survey.explain_misses(&steps);
@@ -78,6 +79,25 @@ impl<'a> Realiser<'a> {
         let surveyed = steps.into_iter().map(|step| (step.node, step)).collect();
         let wheels = bytecode::wheels_by_python(plan, wanted);
         schedule::run(&Surveyed { realiser: self, surveyed, wheels }, plan, wanted)
+    }
+
+    fn is_done(&self, step: &Step) -> bool {
+        let runner = &self.survey.runner;
+        let present = step.record.as_ref().filter(|_| step.action == Action::Present);
+        present.is_some_and(|record| !admit::is_owed(runner, &runner.plan[step.node], record))
+    }
+
+    /// A machine with no network may have imported the package, and must still be able to use it.
+    fn get_tools_of_owed_check(&self, step: &Step) {
+        let runner = &self.survey.runner;
+        let node = &runner.plan[step.node];
+        let present = step.record.as_ref().filter(|_| step.action == Action::Present);
+        if present.is_some_and(|record| admit::owes_check(runner, node, record))
+            && let Err(error) = self.realise(&node.needs(&node.edges_of_check()[1..]))
+        {
+            let id = node.id();
+            runner.context.reporter.warn(&format!("the check of {id} is still owed: {error}"));
+        }
     }
 
     /// Many wheels get one line, in place of two each.
@@ -156,7 +176,11 @@ impl<'a> Realiser<'a> {
     /// `None` if another way must be tried: the cache let it down, or what is there is stale.
     fn carry_out(&self, mut step: Step) -> Result<Option<Step>> {
         if let (Action::Present, Some(record)) = (step.action, &step.record) {
-            return Ok(self.is_current(record)?.then_some(step));
+            if !self.is_current(record)? {
+                return Ok(None);
+            } else if self.is_done(&step) {
+                return Ok(Some(step));
+            }
         }
         let Context { store, caches, reporter, .. } = self.survey.runner.context;
         let node = &self.survey.runner.plan[step.node];
@@ -164,15 +188,20 @@ impl<'a> Realiser<'a> {
             reporter.note(&format!("waiting for another mlstore, which is making {}", node.id()))
         };
         let _lock = store.lock_key(&node.key, waiting)?;
-        if let Some(record) = self.survey.present(step.node)?
-            && self.is_current(&record)?
-        {
-            return Ok(Some(Step { action: Action::Present, record: Some(record), ..step }));
-        }
-
         let locked = &self.survey.options.locked;
         let slot = (step.action != Action::Build).then(|| self.installs.take()).into();
         let admission = Admission { runner: &self.survey.runner, node, locked: *locked, slot };
+        if let Some(mut record) = self.survey.present(step.node)?
+            && self.is_current(&record)?
+        {
+            if admit::is_owed(&self.survey.runner, node, &record) {
+                record = admission.admit(Arrival::from_store(record, store)?)?;
+            }
+            return Ok(Some(Step { action: Action::Present, record: Some(record), ..step }));
+        } else if step.action == Action::Present {
+            return Ok(None);
+        }
+
         let admit_pulled = |pulled: Pulled| admission.admit(pulled.into());
         step.record = match (&step.offer, self.survey.builder_for(node)) {
             (Some(offer), _) => {
@@ -241,7 +270,7 @@ impl Worker for Surveyed<'_, '_> {
 
     fn attempt(&self, step: Step) -> Result<Attempt<Step>> {
         let id = self.realiser.survey.runner.plan[step.node].id();
-        let verb = step.action.name();
+        let verb = if step.action == Action::Present { "use" } else { step.action.name() };
         let done =
             self.realiser.carry_out(step.clone()).context(|| format!("cannot {verb} `{id}`"))?;
         Ok(match done {

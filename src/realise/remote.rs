@@ -202,6 +202,8 @@ fn pack_sources(
             }
             if matches!(source.location, Location::Path(_) | Location::Project(_)) {
                 let (tree, top) = sources::stage_local(recipe, source, &staging, *reporter)?;
+                let owner = format!("a source of `{}`", recipe.spec);
+                cache::refuse_secret_keys_in(&owner, &tree, |blob| Ok(staging.open(blob)?))?;
                 let inner = if top.is_some_and(|top| top.is_file()) { "" } else { "top" };
                 put(&tree, folder.join(number.to_string()).join(inner))?;
             }

@@ -131,7 +131,7 @@ impl<'a> Survey<'a> {
         let node = &self.plan[id];
         let step = if present.is_some() {
             Step { node: id, action: Action::Present, record: present, offer: None }
-        } else if !node.recipe.is_editable()
+        } else if !node.recipe.is_private()
             && let Some(offer) = self.context.caches.find(node.id(), &node.key, failed)
         {
             let record = Some(offer.record().clone());
@@ -143,10 +143,12 @@ impl<'a> Survey<'a> {
         step
     }
 
-    /// What is editable is built where its folder is, and a cross build where its compiler runs.
+    /// What is edited here is built here, and a cross build where its compiler runs.
     pub(super) fn builder_for(&self, node: &Node) -> Option<&Builder> {
         let is_crossed_here = node.recipe.build_platform == Some(self.context.settings.machine);
-        self.options.builder.as_ref().filter(|_| !node.recipe.is_editable() && !is_crossed_here)
+        let is_edited_here =
+            node.recipe.is_editable() && node.id().platform == self.context.settings.machine;
+        self.options.builder.as_ref().filter(|_| !is_edited_here && !is_crossed_here)
     }
 
     /// The packages that must be in the store before the step.
@@ -157,7 +159,7 @@ impl<'a> Survey<'a> {
             node.check_on(machine).is_some()
                 && admit::obstacle_to_check(&self.runner, node).is_none()
         };
-        let owes_check = |record: &Record| !record.made.checked && can_check();
+        let owes_check = |record: &Record| admit::owes_check(&self.runner, node, record);
         match step.action {
             Action::Build if self.builder_for(node).is_some() => node.needs(&[Edge::Run]),
             Action::Unpack if !can_check() => node.needs(&[Edge::Run]),
@@ -214,7 +216,7 @@ impl<'a> Survey<'a> {
     pub(super) fn check_buildable(&self, node: &Node) -> Result<()> {
         let id = node.id();
         let platform = node.recipe.builds_on();
-        // No cache ever has what is editable.
+        // What the user edits is theirs to build.
         if self.options.no_build && !node.recipe.is_editable() {
             bail!(
                 "`{id}` is in no cache that can be used, and `--no-build` forbids building it";

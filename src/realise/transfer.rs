@@ -35,9 +35,9 @@ pub fn import_bundle(
     let Context { store, settings, reporter, .. } = context;
     let address = Address::Folder(fs_err::canonicalize(path)?);
     keys.extend(Trust::load(store, settings)?.keys_for(&address));
-    // A bundle has no recipes, and so no lock to compare with and no excuses for an audit. Its
-    // packages pass the store's own checks, and meet a lock when a plan first names them.
-    let admit = |Pulled { record, tree, staging }: Pulled| {
+    // A bundle has no recipes, so its packages meet their tests when a plan first names them.
+    let admit = |Pulled { mut record, tree, staging }: Pulled| {
+        record.made.unaudited = true;
         staging.lay_out_as(tree, &record)?.admit(&record)?;
         Ok(record)
     };

@@ -1,7 +1,6 @@
 //! Choosing the back end of the sandbox, by trying each one out.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use super::job::{Backend, Job};
@@ -43,19 +42,7 @@ impl Backend {
 
     /// Sets the sandbox up, and runs nothing in it.
     pub fn probe(self, scratch: &Path) -> Result<()> {
-        let job = Job {
-            backend: self,
-            mounts: Vec::new(),
-            command: Vec::new(),
-            env: BTreeMap::new(),
-            folder: PathBuf::new(),
-            system: None,
-            usual_paths: false,
-            system_libraries: Vec::new(),
-            network: false,
-            interactive: false,
-        };
-        let output = job.helper(scratch)?.stdin(Stdio::null()).output()?;
+        let output = Job::empty(self).helper(scratch)?.stdin(Stdio::null()).output()?;
         if output.status.success() {
             return Ok(());
         }

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use mlstore_store::files;
-use pem::Pem;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::host::Tool;
-use crate::settings;
 
 /// The first argument that makes mlstore the helper.
 pub const HELPER_COMMAND: &str = "__sandbox";
@@ -66,15 +64,6 @@ pub struct Job {
     pub interactive: bool,
 }
 
-/// Lets a job reach the network through this process's proxy.
-pub fn open_network(job: &mut Job) {
-    job.network = true;
-    let proxies = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
-    for name in proxies.into_iter().flat_map(|name| [name.into(), name.to_lowercase()]) {
-        job.env.extend(settings::variable(&name).map(|value| (name, value)));
-    }
-}
-
 /// Lets a job read and run the system's own programs. On macOS every job can.
 pub fn show_host_system(job: &mut Job) {
     let folders =
@@ -89,6 +78,22 @@ pub fn show_host_system(job: &mut Job) {
 }
 
 impl Job {
+    /// It runs nothing, and sees nothing.
+    pub fn empty(backend: Backend) -> Self {
+        Self {
+            backend,
+            mounts: Vec::new(),
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            folder: PathBuf::new(),
+            system: None,
+            usual_paths: false,
+            system_libraries: Vec::new(),
+            network: false,
+            interactive: false,
+        }
+    }
+
     /// Lets the job read `path` where it lies.
     pub fn show(&mut self, path: &Path) {
         self.mounts.push(Mount { source: path.into(), target: path.into(), writable: false });
@@ -108,29 +113,11 @@ impl Job {
         *path = folders.join(":");
     }
 
-    /// Has the job's tools trust the certificate authorities that mlstore does. They cannot read a
-    /// Mac's keychain, nor all the folders that a Linux system may use, so they get one file.
-    fn trust_roots(&mut self, scratch: &Path) -> Result<()> {
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let roots = Vec::from_iter(roots.iter().map(|root| Pem::new("CERTIFICATE", root.to_vec())));
-        let file = scratch.join("roots.pem");
-        files::write_unflushed(&file, pem::encode_many(&roots).as_bytes())?;
-        for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"] {
-            self.env.insert(name.into(), file.display().to_string());
-        }
-        self.show(&file);
-        Ok(())
-    }
-
     /// Writes the job to a file in `scratch`, and gives the command that starts the helper on it.
     pub(super) fn helper(&self, scratch: &Path) -> Result<Command> {
-        let mut job = self.clone();
-        if job.network {
-            job.trust_roots(scratch)?;
-        }
         let description = scratch.join("job.json");
         let mut file = files::writable().truncate(true).open(&description)?;
-        file.write_all(&serde_json::to_vec(&job)?)?;
+        file.write_all(&serde_json::to_vec(self)?)?;
         // On Linux this is still the running program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") {
             "/proc/self/exe".into()

@@ -13,7 +13,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use super::job::Job;
-use super::{child, namespaces};
+use super::{child, metadata, namespaces};
 use crate::error::{Result, WithContext};
 
 /// The parts of glibc, which have to match the host's loader.
@@ -55,17 +55,14 @@ pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
     let filter = system_call_filter(job.network)?;
     let mut confine = move || -> Result<()> {
         rules.take().map(RulesetCreated::restrict_self).transpose()?;
-        let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets { effective: none, permitted: none, inheritable: none },
-        )?;
+        drop_capabilities()?;
         Ok(seccompiler::apply_filter(&filter)?)
     };
+    guard_metadata(job).context(|| "cannot set a seccomp listener up")?;
     let Some(mut command) = child::command(job, &[]) else { return confine().map(|()| 0) };
     // Orphans become our children, so that none can slip away.
     process::set_child_subreaper(Some(process::getpid()))?;
-    // SAFETY: this process has one thread when it forks.
+    // SAFETY: it makes only system calls, unless one of them fails.
     unsafe { command.pre_exec(move || confine().map_err(|_| std::io::Error::last_os_error())) };
     let child = child::spawn(&mut command)?;
     child::kill_with_parent(child, parent);
@@ -79,6 +76,26 @@ pub fn run(job: &Job, parent: Option<Pid>) -> Result<u8> {
             return code;
         }
     }
+}
+
+/// Those of this thread.
+fn drop_capabilities() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    rustix::thread::set_capabilities(None, sets)
+}
+
+/// The thread that answers starts first, so that its own calls are not intercepted.
+fn guard_metadata(job: &Job) -> Result<()> {
+    let writable = job.mounts.iter().filter(|item| item.writable);
+    let writable = Vec::from_iter(writable.flat_map(|item| item.source.canonicalize()));
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        if let (Ok(listener), Ok(())) = (receiver.recv(), drop_capabilities()) {
+            metadata::serve(&listener, &writable);
+        }
+    })?;
+    Ok(sender.send(metadata::intercept()?)?)
 }
 
 fn children() -> Result<Vec<Pid>> {

@@ -9,8 +9,10 @@ mod job;
 #[cfg(target_os = "linux")]
 mod landlock;
 #[cfg(target_os = "linux")]
+mod metadata;
+#[cfg(target_os = "linux")]
 mod namespaces;
 mod seatbelt;
 
 pub use helper::run as run_helper;
-pub use job::{Backend, HELPER_COMMAND, Job, Mount, open_network, show_host_system};
+pub use job::{Backend, HELPER_COMMAND, Job, Mount, show_host_system};

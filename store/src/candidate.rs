@@ -9,6 +9,8 @@ use crate::{Error, Record, Result, Staging, Tree, files};
 pub struct Candidate<'a> {
     staging: Staging<'a>,
     tree: Tree,
+    /// The record's own tree, if link scripts have made `tree` of it.
+    unlinked: Option<Tree>,
     prefix: PathBuf,
     /// Whether the prefix was admitted, now or before, and so stays.
     admitted: bool,
@@ -21,7 +23,7 @@ impl<'a> Staging<'a> {
         let store = self.store();
         let prefix = store.prefix(&record.prefix);
         files::remove(&prefix)?;
-        let candidate = Candidate { staging: self, tree, prefix, admitted: false };
+        let candidate = Candidate { staging: self, tree, unlinked: None, prefix, admitted: false };
         let Candidate { staging, tree, prefix, .. } = &candidate;
         let tree = &store.laid_out(record, tree);
         staging.relocate_in_place(tree)?;
@@ -47,10 +49,23 @@ impl<'a> Staging<'a> {
             self.disk.flush()?;
             self.move_blobs_in(&tree)?;
             store.mend_prefix(&store.laid_out(record, &tree), &prefix)?;
-            return Ok(Candidate { staging: self, tree, prefix, admitted: true });
+            return Ok(Candidate { staging: self, tree, unlinked: None, prefix, admitted: true });
         }
         store.remove_record(&record.key)?;
         self.lay_out(tree, record)
+    }
+
+    /// As `lay_out_as`, with the tree that link scripts have made of `unlinked`. Both are kept.
+    pub fn lay_out_linked(
+        self,
+        unlinked: Tree,
+        linked: Tree,
+        record: &Record,
+    ) -> Result<Candidate<'a>> {
+        self.retain(&unlinked);
+        let mut candidate = self.lay_out_as(linked, record)?;
+        candidate.unlinked = Some(unlinked);
+        Ok(candidate)
     }
 }
 
@@ -68,10 +83,13 @@ impl Candidate<'_> {
         };
         // The contents are flushed first: a blob's name must never outlive a crash that its bytes
         // did not. Both flushes are shared with the packages that other threads are admitting.
-        files::write_unflushed(&draft, &self.tree.encode())?;
-        self.staging.disk.flush()?;
-        self.staging.move_blobs_in(&self.tree)?;
-        move_draft(store.tree_path(&record.tree))?;
+        let unlinked = self.unlinked.iter().map(|tree| (tree, &record.tree));
+        for (tree, digest) in [(&self.tree, record.installed())].into_iter().chain(unlinked) {
+            files::write_unflushed(&draft, &tree.encode())?;
+            self.staging.disk.flush()?;
+            self.staging.move_blobs_in(tree)?;
+            move_draft(store.tree_path(digest))?;
+        }
         files::write_unflushed(&draft, &record.encode()?)?;
         self.staging.disk.flush()?;
         move_draft(store.record_path(&record.key))?;

@@ -31,6 +31,8 @@ pub struct Collected {
     pub bytes: u64,
     /// An install was running, so unused blobs wait for the next run.
     pub blobs_deferred: bool,
+    /// Packages whose records or trees cannot be read. Their prefixes stay.
+    pub damaged: Vec<Digest>,
 }
 
 impl Store {
@@ -53,14 +55,16 @@ impl Store {
     ) -> Result<Collected> {
         let no_staging = Lock::try_exclusive(&self.lock_path("blobs"))?;
         let mut pending = self.held_keys(options)?;
-        let mut records: BTreeMap<_, _> = self.records()?.into_iter().map(|r| (r.key, r)).collect();
+        let (records, damaged) = self.readable_records()?;
+        let mut records: BTreeMap<_, _> = records.into_iter().map(|r| (r.key, r)).collect();
         let in_use = processes::keys_in_use(self.path());
         pending.extend(records.keys().filter(|key| in_use.contains(&key.short())));
         pending.extend(roots);
         pending.extend(records.keys().filter(|key| options.spares(&self.record_path(key))));
         let live_names: HashSet<_> = pending.iter().map(Digest::short).collect();
 
-        let mut result = Collected { blobs_deferred: no_staging.is_none(), ..Collected::default() };
+        let blobs_deferred = no_staging.is_none();
+        let mut result = Collected { blobs_deferred, damaged, ..Collected::default() };
         while let Some(key) = pending.pop() {
             if let Some(record) = records.remove(&key) {
                 pending.extend(record.references.iter().map(|reference| reference.key));
@@ -68,7 +72,8 @@ impl Store {
             }
         }
         result.removed = records.into_values().collect();
-        let kept_names: HashSet<_> = result.kept.iter().map(|record| record.key.short()).collect();
+        let kept_keys = result.kept.iter().map(|record| &record.key).chain(&result.damaged);
+        let kept_names: HashSet<_> = kept_keys.map(Digest::short).collect();
         let is_named = |path: &Path, names: &HashSet<String>| {
             files::name(path).get(..32).is_some_and(|start| names.contains(start))
         };
@@ -97,7 +102,7 @@ impl Store {
             }
         }
         if !result.blobs_deferred {
-            result.bytes = self.sweep_blobs(&result.kept, options)?;
+            self.sweep_blobs(&mut result, options)?;
         }
         Ok(result)
     }
@@ -128,24 +133,40 @@ impl Store {
         Ok(keys)
     }
 
-    fn sweep_blobs(&self, kept: &[Record], options: GcOptions) -> Result<u64> {
+    /// The records, and the keys of those that are damaged.
+    pub fn readable_records(&self) -> Result<(Vec<Record>, Vec<Digest>)> {
+        let (mut records, mut damaged) = (Vec::new(), Vec::new());
+        for key in self.keys()? {
+            match self.record(&key) {
+                Err(crate::Error::Damaged { .. }) => damaged.push(key),
+                outcome => records.extend(outcome?),
+            }
+        }
+        Ok((records, damaged))
+    }
+
+    fn sweep_blobs(&self, result: &mut Collected, options: GcOptions) -> Result<()> {
         let mut needed = HashSet::new();
-        for record in kept {
-            needed.extend(self.tree(&record.tree)?.files().map(|(_, blob)| blob.file_name()));
-            needed.insert(record.tree.to_string());
+        for record in &result.kept {
+            for digest in [&record.tree].into_iter().chain(&record.made.linked) {
+                match self.tree(digest) {
+                    Err(crate::Error::Damaged { .. }) => result.damaged.push(record.key),
+                    tree => needed.extend(tree?.files().map(|(_, blob)| blob.file_name())),
+                }
+                needed.insert(digest.to_string());
+            }
         }
         let stored =
             [self.blob_files()?, self.entries(Folder::Patched)?, self.entries(Folder::Trees)?]
                 .concat();
-        let mut bytes = 0;
         for path in stored.iter().filter(|path| !needed.contains(files::name(path))) {
             let found = fs_err::symlink_metadata(path)?;
-            bytes += if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
+            result.bytes += if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
             if !options.dry_run {
                 files::remove(path)?;
             }
         }
-        Ok(bytes)
+        Ok(())
     }
 }
 
@@ -275,7 +296,7 @@ mod tests {
     fn a_record_in_a_newer_format_stops_gc_before_any_package_goes() {
         let (_home, store) = empty_store();
         let zlib = install(&store, "zlib", 90, &[]);
-        let newer = Record { version: Record::VERSION + 1, ..install(&store, "png", 90, &[]) };
+        let newer = Record { version: Record::VERSION + 2, ..install(&store, "png", 90, &[]) };
         store.write_record(&newer).unwrap();
         assert!(matches!(store.gc(&[], ALL), Err(Error::NewerFormat { .. })));
         assert!(store.has(&zlib.key, &zlib.prefix));

@@ -207,6 +207,11 @@ impl Store {
         Ok(Some(records))
     }
 
+    /// The tree that link scripts have started from. It is empty if none has run.
+    pub(crate) fn unlinked_tree(&self, record: &Record) -> Result<Tree> {
+        record.made.linked.map_or(Ok(Tree::default()), |_| self.tree(&record.tree))
+    }
+
     pub fn tree(&self, digest: &Digest) -> Result<Tree> {
         match optional(fs_err::read(self.tree_path(digest)))? {
             Some(bytes) => Tree::decode(&bytes, digest),

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,15 @@ pub struct Provenance {
     pub pulled_from: Option<String>,
     /// The trusted public keys that vouched for a pulled package.
     pub signers: Vec<String>,
+    /// The tree that a conda set's link scripts have made of it on this machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub linked: Option<Digest>,
+    /// It came without a recipe, and is audited when a plan first names it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unaudited: bool,
+    /// The errors of its audit that its manifest excused: each kind, with the files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub excused: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Provenance {
@@ -95,12 +104,18 @@ impl Provenance {
             host_tools: BTreeMap::new(),
             pulled_from: None,
             signers: Vec::new(),
+            linked: None,
+            unaudited: false,
+            excused: BTreeMap::new(),
         }
     }
 }
 
 impl Record {
     pub const VERSION: u32 = 1;
+    /// What a record with `made.linked` is stored as. A reader that does not know that field would
+    /// take the scripts' files for damage.
+    const LINKED_VERSION: u32 = 2;
 
     /// `what` names the source in errors.
     pub fn decode(bytes: &[u8], what: &str) -> Result<Self> {
@@ -110,14 +125,17 @@ impl Record {
         }
         match serde_json::from_slice::<Self>(bytes) {
             Ok(record)
-                if record.version == Self::VERSION && record.prefix.belongs_to(&record.key) =>
+                if (Self::VERSION..=Self::LINKED_VERSION).contains(&record.version)
+                    && record.prefix.belongs_to(&record.key) =>
             {
-                Ok(record)
+                Ok(Self { version: Self::VERSION, ..record })
             }
             outcome => Err(match serde_json::from_slice(bytes) {
-                Ok(Versioned { version }) if version > Self::VERSION => {
-                    Error::NewerFormat { what: what.into(), found: version, known: Self::VERSION }
-                }
+                Ok(Versioned { version }) if version > Self::LINKED_VERSION => Error::NewerFormat {
+                    what: what.into(),
+                    found: version,
+                    known: Self::LINKED_VERSION,
+                },
                 _ => match outcome {
                     Ok(_) => Error::damaged(what, "its version, key and prefix do not agree"),
                     Err(error) => Error::damaged(what, error),
@@ -127,7 +145,14 @@ impl Record {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        Ok(serde_json::to_vec_pretty(self).map_err(std::io::Error::from)?)
+        let version = self.made.linked.map_or(self.version, |_| Self::LINKED_VERSION);
+        Ok(serde_json::to_vec_pretty(&Self { version, ..self.clone() })
+            .map_err(std::io::Error::from)?)
+    }
+
+    /// The tree that its prefix holds. Only `tree` is shared with other machines.
+    pub fn installed(&self) -> &Digest {
+        self.made.linked.as_ref().unwrap_or(&self.tree)
     }
 
     pub fn reference(&self) -> Reference {

@@ -23,12 +23,14 @@ impl Store {
             Err(crate::Error::Damaged { .. }) => return Ok(false),
             Err(error) => return Err(error),
         };
-        let tree = match self.tree(&record.tree) {
+        let trees = || Ok((self.tree(record.installed())?, self.unlinked_tree(&record)?));
+        let (tree, unlinked) = match trees() {
             Err(crate::Error::Damaged { .. }) => return Ok(false),
             outcome => outcome?,
         };
         let root = self.prefix(&record.prefix);
-        let is_complete = self.restore_blobs(&tree, &root)?;
+        let is_complete =
+            self.restore_blobs(&tree, &root)? & self.restore_blobs(&unlinked, &root)?;
         if is_complete {
             self.mend_prefix(&self.laid_out(&record, &tree), &root)?;
         }

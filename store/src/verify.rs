@@ -52,7 +52,8 @@ impl Store {
     fn examine(&self, damage: &mut Damage, whole: &mut WholeBlobs) -> Result<usize> {
         damage.record = self.record(&damage.key)?;
         let Some(record) = &damage.record else { return Ok(0) };
-        let tree = self.tree(&record.tree)?;
+        let tree = self.tree(record.installed())?;
+        let unlinked = self.unlinked_tree(record)?;
         let root = self.prefix(&record.prefix);
         if root.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             let laid_out = self.laid_out(record, &tree);
@@ -61,7 +62,10 @@ impl Store {
             });
             self.hash_blobs(&tree, whole);
             let left_out = tree.files().filter(|(path, _)| laid_out.get(path.as_str()).is_none());
-            let lost = left_out.filter(|(_, blob)| !whole.contains_key(blob));
+            self.hash_blobs(&unlinked, whole);
+            let is_replaced = |path: &str| unlinked.get(path) != tree.get(path);
+            let replaced = unlinked.files().filter(|(path, _)| is_replaced(path.as_str()));
+            let lost = left_out.chain(replaced).filter(|(_, blob)| !whole.contains_key(blob));
             damage.problems.extend(lost.map(|(path, _)| format!("`{path}` has a damaged blob")));
             damage.problems.extend(differences.iter().map(ToString::to_string));
         } else {

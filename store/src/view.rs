@@ -79,7 +79,7 @@ impl Store {
         let root = self.view_root(kind)?;
         let path = root.join(&record.prefix);
         let lock_path = self.view_lock(&record.prefix, kind);
-        let tree = self.tree(&record.tree)?;
+        let tree = self.tree(record.installed())?;
         let (store_path, sharing) = match kind {
             ViewKind::Mounted => (PLACEHOLDER, Sharing::Linked),
             ViewKind::Padded => (utf8(&root)?, Sharing::Copied),
@@ -106,6 +106,20 @@ impl Store {
             layout.write_tree(&tree, &path)
         })?;
         Ok(View { path, tree, _lock: Lock::shared(&lock_path)? })
+    }
+
+    /// As `view`, for a build whose result is never signed. What looks untouched is not hashed.
+    pub fn view_unhashed(&self, record: &Record, kind: ViewKind) -> Result<View> {
+        let view = View {
+            _lock: Lock::shared(&self.view_lock(&record.prefix, kind))?,
+            path: self.view_root(kind)?.join(&record.prefix),
+            tree: self.tree(record.installed())?,
+        };
+        if view.path.is_dir() && view.check_untouched().is_ok() {
+            return Ok(view);
+        }
+        drop(view);
+        self.view(record, kind)
     }
 
     /// An empty folder where the padded view of `name` would be, for a build to write to.

@@ -224,22 +224,68 @@ fn a_file_goes_through_another_packages_link_to_a_folder() {
 }
 
 #[test]
-fn of_two_packages_with_one_file_the_last_by_name_wins() {
-    let claiming = |name| CondaPackage::new(name, "1.0").file("etc/same", name).file(name, "");
-    let (site, _channel) = offering([claiming("a"), claiming("b")]);
-    for requests in [["a", "b"], ["b", "a"]] {
-        let (site, _) = install(&site, &requests);
-        site.ok("cd $P; cat a b etc/same").prints("b");
-    }
+fn a_package_wins_a_clash_with_its_dependency_unless_a_released_lock_says_otherwise() {
+    let claiming = |name| CondaPackage::new(name, "1.0").file("etc/same", name);
+    let (site, _channel) = offering([claiming("a").depends(&["z"]), claiming("z")]);
+    let show = "mlstore run -- sh -c 'cat $CONDA_PREFIX/etc/same'";
+    site.ok(&format!("mlstore init conda:a; {show}")).prints("a").says("those of `a` are used");
+    site.ok("sed -i.old 's/^revision = .*/revision = 2/' mlstore.lock");
+    site.ok(show).prints("z").says("mlstore update");
+    site.ok(&format!("mlstore update; {show}")).prints("a");
+}
+
+fn scripted(name: &str, script: &str) -> CondaPackage {
+    program(name, "1.0").file(&format!("bin/.{name}-post-link.sh"), script)
 }
 
 #[test]
-fn link_scripts_are_not_run() {
+fn link_scripts_run_in_order_on_each_machine_and_change_no_shared_tree() {
+    let note = "echo $PKG_NAME $PKG_VERSION >> $PREFIX/etc/list";
+    let first = format!("{note}; echo $PREFIX > $PREFIX/own; echo $RANDOM$RANDOM > $PREFIX/random");
+    let second = format!("{note}; rm $PREFIX/bin/z; echo read me > $PREFIX/.messages.txt");
+    let packages =
+        [scripted("a", &second).depends(&["z"]), scripted("z", &first).file("etc/list", "top\n")];
+    let (site, _channel) = offering(packages);
+    let site = site.with_team_key();
+    ask_for(&site, &["a"]);
+    let show = "P=$(mlstore build set --cache cache); cat $P/etc/list; ls $P/bin
+        test $P -ef $(cat $P/own); mlstore gc > /dev/null; mlstore verify > /dev/null";
+    let linked = "top\nz 1.0\na 1.0\na";
+    site.ok(show).prints(linked).says("read me");
+    // A release that knows no link scripts must leave this record alone.
+    site.ok(r#"grep -l '"linked"' $MLSTORE_HOME/records/* | xargs cat"#).says(r#""version": 2"#);
+    site.ok("mlstore gc; mlstore cache push set --to cache --key team.key");
+    let other = site.teammate("two");
+    let other =
+        if cfg!(target_os = "linux") { other.with("MLSTORE_SANDBOX", "landlock") } else { other };
+    let [mine, theirs] = [site.built("set"), other.built("set --cache cache")];
+    assert_eq!((&theirs["action"], &theirs["tree"]), (&"pull".into(), &mine["tree"]));
+    other.ok(show).prints(linked);
+
+    site.ok("mlstore export set --to bundle --key team.key");
+    site.teammate("three").ok(&format!("mlstore import bundle > /dev/null; {show}")).prints(linked);
+    site.ok("P=$(mlstore build set); chmod u+w $P/own; echo damage > $P/own");
+    site.ok(&format!("mlstore verify --repair > /dev/null; {show}")).prints(linked);
+}
+
+#[test]
+fn a_link_script_that_fails_in_the_sandbox_stops_the_install_until_it_is_skipped() {
     let (site, mut channel) = offering([]);
-    let script = format!("#!/bin/sh\ntouch {}\n", site.path("ran").display());
-    channel.publish([program("a", "1.0").file("bin/.a-post-link.sh", &script)]);
-    install(&site, &["a"]);
+    channel.publish([scripted("a", &format!("touch {}", site.path("ran").display()))]);
+    site.ok("mlstore init conda:a");
+    let setting = "conda.skip-link-scripts = [\"a\"]";
+    site.fails("mlstore run -- a").says("link script failed").says(setting);
     assert!(!site.path("ran").exists());
+    site.write("mlstore.toml", format!("conda.packages = ['a']\n{setting}"));
+    site.ok("mlstore run -- a").prints("a 1.0");
+}
+
+#[test]
+fn a_set_whose_link_scripts_cannot_run_here_is_assembled_but_not_packed() {
+    let (site, _channel) = offering([scripted("a", "true")]);
+    site.ok("mlstore init conda:a --platform linux-arm64; mlstore build --platform linux-arm64");
+    site.fails("mlstore pack --platform linux-arm64 --format tar --prefix /opt/a --to a.tar")
+        .says("only a linux-arm64 machine can run");
 }
 
 #[test]
@@ -331,6 +377,11 @@ fn a_fixed_set_keeps_its_key_and_its_tree() {
     let (site, _channel) = offering(packages.map(CondaPackage::tar_bz2));
     ask_for(&site, &["python", "tool", "base", "guest", "new", "old"]);
     let hashes = ["linux-x86_64", "darwin-arm64"].map(|platform| {
+        // As version 2 of the lock has it.
+        site.ok(&format!(
+            "mlstore fetch set-{platform}
+            sed -i.old 's/^revision = .*/activates = true/' manifests/set/1.0.lock"
+        ));
         let built = site.built(&format!("set-{platform}"));
         format!("{platform}\nkey {}\ntree {}", built["key"], built["tree"])
     });
@@ -342,4 +393,45 @@ fn a_fixed_set_keeps_its_key_and_its_tree() {
     key "adaf17886e59b17c6375c751fade0ea3bca55d26947687ace557ac2860466565"
     tree "a36351d9b06a0e7311f9889bcf5ff27915c728360892f7783ff7009a0e351054"
     "#);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn random_sets_get_what_micromamba_gives() {
+    // In 665, a package puts a limit on its own name.
+    crate::support::compare_seeds((0..36).chain([665]), crate::support::compare_with_micromamba);
+}
+
+#[test]
+fn a_busy_bucket_behind_a_private_authority_serves_old_packages_from_elsewhere() {
+    let package = program("a", "1.0").tar_bz2();
+    let (site, _channel) = offering([package.clone()]);
+    let path = "channel/conda-forge/noarch/repodata.json";
+    let mut repodata: serde_json::Value = serde_json::from_str(&site.read(path)).unwrap();
+    let record = repodata["packages"]["a-1.0-0.tar.bz2"].as_object_mut().unwrap();
+    record.retain(|key, _| key != "sha256" && key != "size");
+    let md5 = hex::encode(<md5::Md5 as md5::Digest>::digest(package.archive()));
+    record.insert("md5".into(), md5.clone().into());
+    repodata["info"]["base_url"] = "/pool/".into();
+    site.ok(&format!("mkdir channel/pool; mv {} channel/pool", package.path()));
+
+    let folder = site.path("channel");
+    let bucket = crate::support::Server::start(move |request| match request.number {
+        0..6 => request.send(
+            ["429 Too Many Requests", "503 Busy"][request.number % 2],
+            "Retry-After: 1\r\n",
+            b"",
+        ),
+        _ if folder.join(&request.path[1..]).exists() => request.send_from(&folder),
+        _ => request.send("403 Forbidden", "", b""),
+    });
+    let (url, authority) = bucket.over_tls();
+    site.use_mirror("conda", &url);
+    site.write("../one/company.pem", authority);
+    site.write("../one/.condarc", "ssl_verify: ~/company.pem");
+    site.write(path, repodata.to_string().replace(&md5, &"0".repeat(32)));
+    site.fails("mlstore init conda:a").says("MD5");
+    site.write(path, repodata.to_string());
+    site.ok("rm -r $MLSTORE_HOME/downloads; mlstore init conda:a; rm -r $MLSTORE_HOME/downloads");
+    site.ok("mlstore run -- a").prints("a 1.0");
 }

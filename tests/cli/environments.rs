@@ -247,15 +247,6 @@ fn an_activation_script_that_ends_the_shell_is_reported() {
         .says("no licence");
 }
 
-#[test]
-fn a_skipped_link_script_is_named() {
-    let script = "#!/bin/sh\ntouch $PREFIX/linked";
-    let (site, _channel) = offering([program("app", "1.0").file("bin/.app-post-link.sh", script)]);
-    site.ok("mlstore init conda:app; mlstore run -- sh -c 'ls $CONDA_PREFIX'")
-        .prints("bin")
-        .says("`bin/.app-post-link.sh`");
-}
-
 /// A Cargo project with this `main`, beside a conda library that no system has.
 fn with_rust_and_a_library(main: &str) -> Site {
     let site = Site::warm();

@@ -21,6 +21,7 @@ mod downloads;
 mod editable;
 #[cfg(target_os = "linux")]
 mod environments;
+mod extensions;
 mod faults;
 #[cfg(target_os = "linux")]
 mod first_hour;
@@ -31,6 +32,8 @@ mod hints;
 mod integrity;
 #[cfg(target_os = "linux")]
 mod large_files;
+#[cfg(target_os = "linux")]
+mod like_uv;
 #[cfg(target_os = "linux")]
 mod linking;
 mod manifests;
@@ -56,6 +59,8 @@ mod rebuilds;
 mod recipes;
 mod safe_defaults;
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod secrets;
 mod serving;
 mod shells;
 #[cfg(target_os = "linux")]

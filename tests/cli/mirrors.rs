@@ -188,7 +188,7 @@ mod python {
         let folders = format!("/absent {}", site.path("team/ours").display());
         let site = site.with("PIP_FIND_LINKS", folders);
         site.ok("mlstore add pypi:ours").says("`/absent`, which does not exist");
-        assert!(site.read("mlstore.lock").contains("flat:=file://"));
+        assert!(site.read("mlstore.lock").contains("flat:=./"));
         forget_download(&site);
         site.ok("mlstore fetch; mlstore remove pypi:ours");
         Index::start(&site).publish(FILE, &site_file(&site));

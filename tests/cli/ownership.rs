@@ -36,7 +36,7 @@ fn nothing_of_a_newer_format_is_called_damaged_or_deleted() {
         work=work/$(ls store); mkdir -p $work; echo '{"version": 2}' > $work/state.json"#);
     site.ok("mlstore gc --all; ls $MLSTORE_HOME/work/*/state.json; mlstore build a");
     for change in [
-        r#"sed -i.old 's/"version": 1/"version": 2/' records/*"#,
+        r#"sed -i.old 's/"version": 1/"version": 3/' records/*"#,
         r#"echo '{"version": 2, "store": {}}' > format.json"#,
     ] {
         site.ok(&format!("cd $MLSTORE_HOME; {change}"));

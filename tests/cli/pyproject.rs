@@ -122,7 +122,7 @@ fn a_teammate_gets_a_commit_a_folder_and_a_private_wheel_from_the_lock_and_the_c
     site.ok("mlstore cache push --to cache --key team.key")
         .says("pypi-from-git")
         .never_says("pypi-demo");
-    site.ok("cat mlstore.lock").says(&format!("index:team={}", private.url)).never_says("me:");
+    site.ok("cat mlstore.lock").says(&format!("index:team={}", private.url)).never_says("//me:");
 
     let ask = "python -c 'import from_git, near, secret, demo; print(from_git.VALUE + near.VALUE)'";
     let teammate = site.another_home("two").with("MLSTORE_DOWNLOADS", "");
@@ -206,20 +206,6 @@ fn an_upgrade_moves_one_name_and_what_that_forces() {
         .prints("~ pypi:arrays 1.0 -> 2.0\n~ pypi:tables 1.0 -> 2.0");
     site.ok("diff before mlstore.lock | grep -c '^>' || true").prints("2");
     site.ok("mlstore remove pypi:apart").says("- pypi:apart 1.0\n");
-}
-
-#[test]
-fn a_project_starts_with_the_versions_of_its_uv_lock() {
-    let site = Site::warm();
-    let index = Index::start(&site);
-    ["1.0", "2.0"].iter().for_each(|version| index.publish_wheel("always", version, &[]));
-    site.write("pyproject.toml", "[project]\nname = 'a'\nversion = '1'\ndependencies = ['always']");
-    site.write("uv.lock", "version = 1\n[[package]]\nname = 'always'\nversion = '1.0'\n");
-    site.write(".python-version", "3.12.4\n");
-    site.with("PIP_INDEX_URL", &index.url)
-        .ok("mlstore init --from pyproject.toml; mlstore run -- always; mlstore update")
-        .prints("always 1.0")
-        .says("~ pypi:always 1.0 -> 2.0");
 }
 
 #[test]
@@ -345,10 +331,10 @@ fn native_code_beside_a_pure_package_need_not_bring_a_compiler() {
     write_project(&site, "", "");
     site.ok("mlstore init --from pyproject.toml");
     site.write("native/a.cpp", "int a;");
-    site.fails("mlstore lock; mlstore why clang").says("clang");
+    site.fails("mlstore lock; mlstore why cc").says("needs `cc`");
     site.write("setup.py", "import setuptools; setuptools.setup()");
-    site.ok("mlstore lock; mlstore why clang");
+    site.ok("mlstore lock; mlstore why cc");
     site.ok("printf '[python.sdist.demo]\\npure = true' >> mlstore.toml; mlstore run -- demo")
         .prints("one");
-    site.fails("mlstore why clang");
+    site.fails("mlstore why cc");
 }

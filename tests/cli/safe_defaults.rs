@@ -204,3 +204,147 @@ fn a_huge_input_gets_a_short_and_quick_error() {
     site.fails("mlstore lock").says("oops");
     site.ok("mlstore lock 2> said || test $(wc -c < said) -lt 1000");
 }
+
+#[test]
+fn an_imported_package_is_audited_and_checked_before_its_first_use() {
+    let site = Site::warm().with_team_key();
+    let broken = [("lib/libbad.so", "\0\0\0\0"), ("bin/a", "#!/bin/sh\necho a")];
+    let excuse = "[[audit.excuse]]\nfinding = 'malformed'\nreason = 'a test'\n";
+    let write =
+        |rest: &str| site.plain("a", &broken, &format!("[export]\nlibrary-path = ['lib']\n{rest}"));
+    write(excuse);
+    site.ok("mlstore build a; mlstore export a --to bundle --key team.key");
+    let other = site.another_home("two");
+    other.ok("mlstore import bundle");
+    write("");
+    other.fails("mlstore run a -- a").says("malformed");
+
+    write(&format!("{excuse}[check]\nscript = 'echo it is $((6 * 7)); false'"));
+    // Its shell is not there, and cannot be had.
+    let offline = other.with("MLSTORE_OFFLINE", 1).with("MLSTORE_DOWNLOADS", "");
+    let outcome = offline.sh("mlstore run a -- a");
+    if cfg!(target_os = "linux") {
+        outcome.exits(0).says("still owed");
+    }
+    other.fails("mlstore run a -- a").says("it is 42");
+    write(&format!("{excuse}[check]\nscript = 'a'"));
+    other.ok("mlstore run a -- a; mlstore info a").says("passed");
+}
+
+#[test]
+fn a_build_that_one_manifest_excuses_does_not_serve_one_that_does_not() {
+    let site = Site::warm().with_team_key();
+    let script = "echo $PWD > $out/note";
+    site.scripted("a", "", script);
+    let refusal = site.fails("mlstore build a");
+    let hint = refusal.stderr.split('`').find(|part| part.starts_with("audit.excuse")).unwrap();
+    site.scripted("a", hint, script);
+    site.ok(&format!("mlstore build a; {PUSH} a"));
+    site.scripted("a", "", script);
+    site.fails("mlstore build a").says("excused where it was built");
+    site.teammate("two").fails("mlstore build a --cache cache --no-build").says("excused where");
+    site.scripted("a", hint, script);
+    assert_eq!(site.built("a")["action"], "present");
+}
+
+#[test]
+fn an_odd_project_or_record_stops_gc_only_for_what_it_may_need() {
+    let site = site();
+    site.plain("unwanted", &[("file", "")], "");
+    site.plain("torn", &[("file", "torn")], "");
+    let record = site.home.join("records").join(site.key("torn"));
+    site.ok(
+        "mlstore init a; mlstore build; mlstore build unwanted torn; echo '[[' >> mlstore.lock",
+    );
+    site.ok(&format!("file=$(echo {}*); rm -f $file; echo x > $file", record.display()));
+    let outcome = site.ok("mlstore gc --all").says("cannot tell what").says("1 damaged package");
+    assert!(outcome.text().starts_with("unwanted-") && outcome.text().lines().count() == 1);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_lack_of_memory_is_named_and_never_taken_for_a_fault_of_the_package() {
+    let site = Site::new().with("RAYON_NUM_THREADS", 1).with("MALLOC_ARENA_MAX", 1);
+    site.plain("a", &[], "[export]\nlibrary-path = ['lib']");
+    site.ok("mkdir -p manifests/a/files/lib; cd manifests/a/files/lib
+        cp /bin/true liba.so; truncate -s 600M liba.so");
+    let outcome = site.fails("ulimit -v 500000; mlstore build a");
+    outcome.says("ulimit -v").never_says("malformed");
+}
+
+/// A manifest's keys, each with a value that differs from the default.
+#[cfg(target_os = "linux")]
+const VARIATIONS: [&str; 38] = [
+    "description = 'x'",
+    "license = 'x'",
+    "note = 'x'",
+    "status = 'run'",
+    "internal = true",
+    "platforms = ['linux-x86_64', 'darwin-arm64']",
+    "provides = ['x']",
+    "host.min-os = '2.17'",
+    "host.disk-gb = 1",
+    "host.cpu = []",
+    "source = [{ path = 'files', substitute = true, dest = 'x' }]",
+    "source = [{ path = 'files', substitute = true, strip = 1 }]",
+    "source = [{ path = 'files', substitute = true, patches = ['a.patch'] }]",
+    "source = [{ path = 'files' }]",
+    "deps.run = ['b']",
+    "deps.build = ['b']",
+    "deps.build = ['conda:m4']",
+    "deps.check = ['b']",
+    "deps.implied = ['b']",
+    "toolchain.cross-from = 'linux-x86_64'",
+    "conda.packages = ['m4']",
+    "conda.skip-link-scripts = ['m4']",
+    "python.exclude-newer = 2020-01-01",
+    "fetch.script = 'true'\nbuild.script = 'cp -r . $out'",
+    "build.script = 'cp -r . $out'",
+    "layout.remove = ['bin']",
+    "layout.move = { bin = 'sbin' }",
+    "layout.link = { other = 'bin' }",
+    "check.script = 'true'",
+    "export.env.A = 'b'",
+    "export.library-path = ['lib']",
+    "export.search.PATH = ['lib']",
+    "export.pkg-config.b.cflags = ['-Db']",
+    "export.python-path = ['lib']",
+    "audit.plugins = ['lib']",
+    "variant.x = { unset = ['source'], implies = ['y'] }\nvariant.y.replaces = ['z']\nvariant.z = {}",
+    "platform.linux-x86_64.export.env.A = 'b'",
+    "platform.linux-arm64.export.env.A = 'b'",
+];
+
+#[cfg(target_os = "linux")]
+#[test]
+fn whatever_changes_a_tree_or_its_variables_changes_the_key() {
+    let site = Site::warm();
+    let flags = "prefix=@out@\nName: a\nDescription: a\nVersion: 1\nLibs: -L${prefix}/lib\n";
+    site.plain("a", &[("bin/a", "a\n"), ("lib/pkgconfig/a.pc", flags), ("lib64/b", "")], "");
+    site.plain("b", &[("bin/b", "")], "");
+    site.write("manifests/a/a.patch", "--- a/bin/a\n+++ b/bin/a\n@@ -1 +1 @@\n-a\n+b\n");
+    site.manifest("a", "zzzzzzzzzz = 1");
+    let known = site.fails("mlstore build a").stderr;
+    for name in crate::support::literals(known.split("known here").nth(1).unwrap()) {
+        let is_varied = |text: &&str| text.split([' ', '.']).any(|word| word == name);
+        assert!(VARIATIONS.iter().any(is_varied), "no variation has `{name}`");
+    }
+
+    let mut results = std::collections::BTreeMap::new();
+    for text in [""].into_iter().chain(VARIATIONS) {
+        let source = "source = [{ path = 'files', substitute = true }]\n";
+        site.manifest(
+            "a",
+            &format!("{}{text}", if text.starts_with("source") { "" } else { source }),
+        );
+        // Each is made afresh, or the first of a key would answer for the others.
+        let key = site.key("a");
+        site.ok(&format!("rm -f $MLSTORE_HOME/records/{key}*"));
+        let built = site.built("a");
+        assert_ne!(built["action"], "present");
+        let result = (built["tree"].clone(), site.ok("mlstore env a --json").json());
+        let (first, earlier) = results.entry(key).or_insert((text, result.clone()));
+        assert_eq!(*earlier, result, "`{text}` has the key of `{first}`");
+    }
+    assert!(results.len() > 15 && results.len() < VARIATIONS.len() - 10, "{}", results.len());
+}

@@ -194,3 +194,26 @@ fn landlock_is_chosen_where_user_namespaces_are_off() {
         .fails("mlstore cache push a --to cache --key team.key")
         .says("--allow-landlock");
 }
+
+#[test]
+fn a_build_changes_the_modes_and_times_of_its_own_files_alone() {
+    for site in sites() {
+        site.write("diary", "private");
+        let diary = site.path("diary").display().to_string();
+        let script = format!(
+            "ln -s {diary} link
+            for file in {diary} link; do
+              chmod 666 $file || true; touch -c -t 200101010000 $file || true
+            done
+            echo a > old; chmod 755 old; touch -t 200101010000 old; touch -h link
+            echo c > open; chmod 755 /dev/fd/7 7< open; test -x open || test $OSTYPE != linux-gnu
+            cp -p old $out/copy; test -x $out/copy; echo b > new; test $out/copy -ot new"
+        );
+        site.scripted("a", "", &script);
+        let state =
+            || std::fs::metadata(&diary).map(|it| (it.permissions(), it.modified().unwrap()));
+        let before = state().unwrap();
+        site.ok("mlstore build a");
+        assert_eq!(state().unwrap(), before);
+    }
+}

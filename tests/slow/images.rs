@@ -4,7 +4,7 @@ use crate::repositories::onnx_search;
 use crate::support::Site;
 
 /// Has skopeo read the archive, and umoci unpack it into `NAME/rootfs`.
-fn unpack(site: &Site, name: &str) {
+pub fn unpack(site: &Site, name: &str) {
     site.using("test-images").ok(&format!(
         "skopeo --insecure-policy copy docker-archive:{name}.tar dir:$HOME/{name}-for-docker
         skopeo --insecure-policy copy oci-archive:{name}.tar oci:$HOME/{name}:latest

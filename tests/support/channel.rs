@@ -65,6 +65,15 @@ impl CondaPackage {
         self.with("license", licence)
     }
 
+    /// `info/paths.json` has each file's size, without which micromamba refuses the package.
+    pub fn with_sizes(mut self) -> Self {
+        for listed in &mut self.paths {
+            let entry = self.entries.iter().find(|(_, path, _)| listed["_path"] == *path);
+            listed["size_in_bytes"] = entry.unwrap().2.len().into();
+        }
+        self
+    }
+
     pub fn tar_bz2(self) -> Self {
         Self { is_tar_bz2: true, ..self }
     }

@@ -34,7 +34,9 @@ impl Site {
         if !before.is_empty() {
             let path = variables.iter().find_map(|line| line.strip_prefix("PATH=")).unwrap();
             let mut places = path.split(':').map(|folder| format!("{folder}/{}", command[0]));
-            command[0] = places.find(|it| self.path(&format!("{root}{it}")).exists()).unwrap();
+            command[0] = places
+                .find(|it| self.path(&format!("{root}{it}")).symlink_metadata().is_ok())
+                .unwrap();
         }
         let [variables, command] = [variables, command]
             .map(|words| shlex::try_join(words.iter().map(|it| &**it)).unwrap());

@@ -131,3 +131,37 @@ impl Server {
 pub fn closed_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
+
+impl Server {
+    /// The address at which it also answers over TLS, and the certificate that signs for that.
+    #[allow(deprecated, reason = "mlstore links no other provider")]
+    pub fn over_tls(&self) -> (String, String) {
+        let mut authority = rcgen::CertificateParams::default();
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "company");
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let [own_key, key] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, own_key).unwrap();
+        let names = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        let certificate = names.signed_by(&key, &authority).unwrap().der().clone();
+        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let settings = rustls::ServerConfig::builder().with_no_client_auth();
+        let settings = Arc::new(settings.with_single_cert(vec![certificate], key).unwrap());
+
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let plain = self.url["http://".len()..].to_string();
+        let serve = async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let handshake = tokio_rustls::TlsAcceptor::from(settings.clone()).accept(stream);
+                let far = tokio::net::TcpStream::connect(plain.clone());
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut handshake.await?, &mut far.await?).await
+                });
+            }
+        };
+        std::thread::spawn(move || runtime.block_on(serve));
+        (url, pem::encode(&pem::Pem::new("CERTIFICATE", authority.der().to_vec())))
+    }
+}

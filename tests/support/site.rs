@@ -176,6 +176,12 @@ impl Site {
         Self { folder: self.path(name), ..self.clone() }
     }
 
+    /// As `within`, for a folder that the user first makes.
+    pub fn in_new(&self, name: &str) -> Self {
+        self.ok(&format!("mkdir {name}"));
+        self.within(name)
+    }
+
     /// With a package of `tests/manifests` first on `PATH`.
     pub fn using(&self, package: &str) -> Self {
         self.using_from("tests/manifests", package)

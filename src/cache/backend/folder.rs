@@ -15,21 +15,29 @@ use crate::net::shared_folder;
 
 const DRAFT_PREFIX: &str = ".tmp";
 
-pub struct Folder(pub PathBuf);
+pub struct Folder {
+    pub top: PathBuf,
+    /// It does not outlast the command, so nothing in it is flushed.
+    pub is_scratch: bool,
+}
 
 impl Folder {
+    pub fn new(top: PathBuf) -> Self {
+        Self { top, is_scratch: false }
+    }
+
     pub fn path(&self, kind: ObjectKind, name: &str) -> PathBuf {
-        self.0.join(kind.path(name))
+        self.top.join(kind.path(name))
     }
 
     /// The draft is locked while it is open, which tells it from one whose writer has died.
     pub fn draft(&self, kind: ObjectKind) -> Result<NamedTempFile> {
-        if !self.0.exists() {
-            files::create_folder(&self.0)?;
-            files::set_mode(&self.0, 0o755)?;
+        if !self.top.exists() {
+            files::create_folder(&self.top)?;
+            files::set_mode(&self.top, 0o755)?;
         }
         let folder = self.path(kind, "");
-        shared_folder::create_subfolder(&self.0.join("v1"))?;
+        shared_folder::create_subfolder(&self.top.join("v1"))?;
         shared_folder::create_subfolder(&folder)?;
         loop {
             let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &folder)?;
@@ -37,14 +45,16 @@ impl Folder {
             let _ = draft.as_file().lock();
             // It may have been cleared in the moment before it was locked.
             if draft.path().exists() {
-                shared_folder::inherit(draft.path(), &self.0, 0o644)?;
+                shared_folder::inherit(draft.path(), &self.top, 0o644)?;
                 return Ok(draft);
             }
         }
     }
 
     pub fn publish(&self, kind: ObjectKind, name: &str, draft: NamedTempFile) -> Result<bool> {
-        files::flush(draft.as_file())?;
+        if !self.is_scratch {
+            files::flush(draft.as_file())?;
+        }
         let path = self.path(kind, name);
         let outcome = match kind {
             ObjectKind::Records => draft.persist_noclobber(path),
@@ -61,7 +71,7 @@ impl Backend for Folder {
     fn read(&self, query: &Query) -> Result<Answer<Content>, Failure> {
         let path = self.path(query.kind, query.name);
         let Some(mut file) = files::optional(fs_err::File::open(path))? else {
-            if !self.0.exists() {
+            if !self.top.exists() {
                 return Err(Error::new("there is no such folder").into());
             }
             return Ok(Answer::Missing);

@@ -92,7 +92,9 @@ fn failed_read(error: object_store::Error) -> Result<Answer<Content>, Failure> {
             let error = explained(error);
             match error.find() {
                 Some(Refusal::InvalidRange) => Ok(Answer::Missing),
-                None if !error.is_refused() => Err(Failure::passing(error)),
+                None | Some(Refusal::Busy(_)) if !error.is_refused() => {
+                    Err(Failure::passing(error))
+                }
                 _ => Err(error.into()),
             }
         }

@@ -10,16 +10,23 @@ use object_store::client::{
 };
 use reqwest::StatusCode;
 
+use crate::net::http;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     NoSuchBucket,
     /// The file ends before the range that was asked for.
     InvalidRange,
+    /// It has said "try again" too often.
+    Busy(StatusCode),
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the server answered {self:?}")
+        match self {
+            Self::Busy(status) => write!(f, "the server answered {status}"),
+            _ => write!(f, "the server answered {self:?}"),
+        }
     }
 }
 
@@ -45,8 +52,13 @@ impl HttpService for Service {
     ) -> BoxFuture<'future, Result<HttpResponse, HttpError>> {
         let refuse = |refusal| Err(HttpError::new(HttpErrorKind::Unknown, refusal));
         Box::pin(async move {
-            let response = self.0.execute(request).await?;
+            let patience =
+                |answer: &HttpResponse| http::patience(answer.status(), answer.headers());
+            let response =
+                http::retrying_async(|| self.0.execute(request.clone()), patience).await?;
             match response.status() {
+                // As an answer, `object_store` would try it all again by rules of its own.
+                status if patience(&response).is_some() => refuse(Refusal::Busy(status)),
                 StatusCode::RANGE_NOT_SATISFIABLE => refuse(Refusal::InvalidRange),
                 StatusCode::NOT_FOUND => {
                     // Only the protocol's error code tells a missing bucket from a missing key.

@@ -52,7 +52,7 @@ impl Page {
             return Ok(());
         }
         let settled = changed.filter(|time| time.elapsed().is_ok_and(|age| age > CLOCK_STEP));
-        let cache = Cache::in_folder(&folder.0);
+        let cache = Cache::in_folder(&folder.top);
         let files = cache.hashes(ObjectKind::Records)?;
         let mut known: HashMap<_, _> = self.rows.drain(..).map(|row| (row.key, row)).collect();
         for (key, file) in files {

@@ -44,7 +44,7 @@ pub struct Server {
 impl Server {
     pub fn new(folder: PathBuf, access: Access, log: mpsc::Sender<String>) -> Self {
         let cache = Cache::in_folder(&folder);
-        Self { cache, folder: Folder(folder), access, page: Arc::default(), log }
+        Self { cache, folder: Folder::new(folder), access, page: Arc::default(), log }
     }
 
     pub fn clear_drafts(&self) {
@@ -143,7 +143,7 @@ async fn guard(State(server): Shared, request: Request, next: Next) -> Response 
 }
 
 async fn health(State(server): Shared) -> (StatusCode, &'static str) {
-    if server.folder.0.is_dir() {
+    if server.folder.top.is_dir() {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the folder is gone\n")

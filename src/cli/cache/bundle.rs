@@ -37,6 +37,7 @@ impl Export {
         let key = publish::secret_key(context.settings, key.as_deref())?;
         let plan = lock::plan(context, platform.request(specs))?;
         let _hold = context.hold(&plan)?;
+        publish::rebuild_edited(context, &plan)?;
         let upload = publish::upload(context, &plan, &plan.roots, *allow_landlock)?;
         realise::export_bundle(context, &upload, &key, &self.to)
     }

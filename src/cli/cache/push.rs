@@ -52,6 +52,7 @@ impl Push {
         let cache = publish::destination(context, self.to.clone())?;
         let plan = lock::plan(context, platform.request(specs))?;
         let _hold = context.hold(&plan)?;
+        publish::rebuild_edited(context, &plan)?;
         let mut upload = match self.with_sources {
             true => publish::upload_with_sources(context, &plan, *allow_landlock)?,
             false => publish::upload(context, &plan, &plan.roots, *allow_landlock)?,

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use axum::http::Extensions;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Request, Response};
+use reqwest::header::AUTHORIZATION;
+use reqwest::{Request, Response, StatusCode};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use url::Url;
 
@@ -17,29 +15,12 @@ use crate::net::http;
 /// It sends the logins in `channels`, and those of `~/.netrc`. So rattler, which writes addresses
 /// into its cache and its messages, can be given addresses without them.
 pub fn channel_client(channels: Vec<Url>, timeout: Duration) -> Result<ClientWithMiddleware> {
-    http::install_tls();
-    let client = reqwest::Client::builder().user_agent(http::USER_AGENT).no_gzip().no_zstd();
-    let client = client.referer(false).connect_timeout(timeout).read_timeout(timeout).build()?;
+    let client = http::async_client(timeout)?.build()?;
     Ok(ClientBuilder::new(client).with(AddLogin { channels }).build())
 }
 
 struct AddLogin {
     channels: Vec<Url>,
-}
-
-impl AddLogin {
-    fn header(&self, url: &Url) -> Option<HeaderValue> {
-        // Channels on one server may have different logins.
-        let on_server = self.channels.iter().filter(|channel| channel.origin() == url.origin());
-        let closest = on_server.max_by_key(|channel| {
-            url.path().starts_with(channel.path()).then_some(channel.path().len())
-        });
-        let Login { user, password } = Login::for_address(closest.unwrap_or(url))?;
-        let text = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
-        let mut value = HeaderValue::try_from(text).ok()?;
-        value.set_sensitive(true);
-        Some(value)
-    }
 }
 
 #[async_trait::async_trait]
@@ -50,9 +31,28 @@ impl Middleware for AddLogin {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        if let Some(value) = self.header(request.url()) {
+        let channel = Login::closest(&self.channels, request.url()).unwrap_or(request.url());
+        if let Some(value) = Login::for_address(channel).and_then(|login| login.header()) {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
-        next.run(request, extensions).await
+        // A bucket answers 403 for a file that it lacks. Every channel has this one.
+        let may_be_missing = !request.url().path().ends_with("/noarch/repodata.json");
+        let attempt = || {
+            let (request, next, mut extensions) =
+                (request.try_clone(), next.clone(), extensions.clone());
+            async move {
+                let request = request.ok_or_else(|| std::io::Error::other("a request has a body"));
+                next.run(request.map_err(reqwest_middleware::Error::middleware)?, &mut extensions)
+                    .await
+            }
+        };
+        let patience = |answer: &Response| http::patience(answer.status(), answer.headers());
+        let response = http::retrying_async(attempt, patience).await?;
+        if response.status() != StatusCode::FORBIDDEN || !may_be_missing {
+            return Ok(response);
+        }
+        let mut missing = axum::http::Response::new("");
+        *missing.status_mut() = StatusCode::NOT_FOUND;
+        Ok(missing.into())
     }
 }

@@ -68,6 +68,10 @@ impl Condarc {
             all.multichannels.extend(file.default_channels.map(|list| ("defaults".into(), list)));
             all.channels.splice(..0, file.channels.unwrap_or_default());
         }
+        if let Some(path) = authorities().filter(|path| !path.exists()) {
+            let path = path.display();
+            reporter.warn(&format!("conda's `ssl_verify` names `{path}`, which does not exist"));
+        }
         let variables = ["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"];
         all.channel_alias =
             variables.into_iter().find_map(settings::variable).or(all.channel_alias);
@@ -76,6 +80,22 @@ impl Condarc {
         }
         Ok(all)
     }
+}
+
+/// The file or folder of certificate authorities that `ssl_verify` names. Checking is never turned
+/// off. `Condarc::read` reports any fault.
+pub fn authorities() -> Option<PathBuf> {
+    let in_file = |path: PathBuf| {
+        let mut others = parse(&Text::read_if_any(&path).ok()??.content).ok()?.others;
+        others.remove("ssl_verify").or(others.remove("verify_ssl"))
+    };
+    let variable =
+        ["CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"].into_iter().find_map(settings::variable);
+    let value =
+        variable.map(Into::into).or_else(|| search_path().into_iter().rev().find_map(in_file))?;
+    let switches = ["", "true", "false", "yes", "no", "on", "off", "0", "1", "truststore"];
+    let path = value.as_str().filter(|text| !switches.contains(&&*text.to_lowercase()))?;
+    Some(settings::with_home_expanded(&expand(path).ok()?))
 }
 
 fn parse(text: &str) -> Result<File> {

@@ -6,3 +6,4 @@ mod condarc;
 
 pub use addresses::{addresses, ask, locate};
 pub use client::channel_client;
+pub use condarc::authorities;

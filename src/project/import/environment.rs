@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
@@ -32,6 +31,12 @@ struct File {
 type Entry<'a> = (CondaSpec<'a>, Vec<Platform>);
 
 pub fn read(imported: &mut Imported, content: &str, path: &Path, folders: &Folders) -> Result<()> {
+    let keys: BTreeMap<String, Value> = parse(content)?;
+    for key in ["dependencies", "channels", "platforms"] {
+        if keys.get(key).is_some_and(|value| !value.is_array() && !value.is_null()) {
+            bail!("`{key}` is not a list"; "write each entry on a line of its own, after `- `");
+        }
+    }
     let file: File = parse(content)?;
     let dependencies = file.dependencies.context(|| "it has no `dependencies`")?;
     let mut list = List::new(content, path, Reader::new(imported, folders));
@@ -55,7 +60,6 @@ pub fn read(imported: &mut Imported, content: &str, path: &Path, folders: &Folde
             None => imported.leave(format!("the platform `{name}`, which mlstore does not have")),
         }
     }
-    let keys: BTreeMap<String, IgnoredAny> = parse(content)?;
     for key in keys.keys().filter(|key| !KNOWN_KEYS.contains(&key.as_str())) {
         imported.leave(format!("the key `{key}`, which mlstore does not know"));
     }
@@ -82,7 +86,6 @@ struct List<'a, 'r> {
     /// The selectors that no entry has used yet, by line number.
     selectors: BTreeMap<usize, &'a str>,
     pip: Reader<'r>,
-    has_pip_list: bool,
     entries: Vec<Entry<'a>>,
 }
 
@@ -95,7 +98,7 @@ impl<'a, 'r> List<'a, 'r> {
             .zip(&lines)
             .filter_map(|(number, line)| Some((number, selector::in_comment(line)?)))
             .collect();
-        Self { path, lines, passed, selectors, pip, has_pip_list: false, entries: Vec::new() }
+        Self { path, lines, passed, selectors, pip, entries: Vec::new() }
     }
 
     fn dependency(&mut self, value: &'a Value, platforms: &[Platform]) -> Result<()> {
@@ -131,7 +134,6 @@ impl<'a, 'r> List<'a, 'r> {
         } else if key != "pip" {
             bail!("`dependencies` has a key that is neither `pip` nor `sel(...)`");
         }
-        self.has_pip_list = true;
         let platforms = self.go_to("pip:", platforms);
         for value in values.iter().filter(|value| !value.is_null()) {
             let text = value.as_str().context(|| "the `pip` list has an entry that is no text")?;
@@ -184,8 +186,6 @@ impl<'a, 'r> List<'a, 'r> {
         for condition in std::mem::take(&mut self.selectors).into_values() {
             self.leave_selector(condition);
         }
-        // Beside a `pip:` list, pip is only there to install that list.
-        self.entries.retain(|(spec, _)| !(self.has_pip_list && spec.name == "pip"));
         self.pip.finish();
         self.entries
     }

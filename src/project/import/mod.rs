@@ -23,7 +23,8 @@ impl Imported {
         let mut imported = Self::default();
         let text = Text::read(path)?;
         let folders = place::Folders::new(path, project_folder)?;
-        match path.extension().and_then(|ending| ending.to_str()) {
+        match path.extension().and_then(|ending| ending.to_str()).map(str::to_lowercase).as_deref()
+        {
             Some("yml" | "yaml") => environment::read(&mut imported, &text.content, path, &folders)
                 .context(|| &text.name)?,
             _ => requirements::read(&mut imported, &text.content, path, &folders)?,

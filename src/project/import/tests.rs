@@ -104,7 +104,7 @@ fn a_handwritten_environment_keeps_its_meaning() {
          - e  # [linux64]\n  - |\n    f\n    g\nplatforms: [osx-arm64, win-64]\n\
          variables: {A: 1.10, B: .inf, TOKENIZERS_X: false, HF_TOKEN: SECRET}\n",
     );
-    assert_eq!(texts(&imported, ItemKind::Conda), ["n", "a on 2", "b", "d=1=*cuda* on 2"]);
+    assert_eq!(texts(&imported, ItemKind::Conda), ["n", "pip", "a on 2", "b", "d=1=*cuda* on 2"]);
     assert_eq!(texts(&imported, ItemKind::Requirement), ["e on 1", "f", "g"]);
     assert_eq!(imported.channels, ["https://example.org/c", "conda-forge"]);
     assert_eq!(Vec::from_iter(imported.env.values()), ["1.10", ".inf", "false"]);

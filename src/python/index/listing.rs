@@ -35,6 +35,11 @@ impl Index {
         Ok(Self { name: name.into(), url, is_flat: false, uv_options: toml::Table::new() })
     }
 
+    /// One that a pin names. A path starts from the project's folder.
+    pub fn of_pin(name: &str, address: &str, downloader: &Downloader) -> Result<Self> {
+        Self::new(name, address, downloader.project.as_deref().unwrap_or(".".as_ref()))
+    }
+
     pub fn flat(self) -> Self {
         Self { is_flat: true, ..self }
     }
@@ -51,7 +56,11 @@ impl Index {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.public_address().trim_end_matches('/') == other.public_address().trim_end_matches('/')
+        self.is_at(&other.public_address())
+    }
+
+    pub fn is_at(&self, address: &str) -> bool {
+        self.public_address().trim_end_matches('/') == address.trim_end_matches('/')
     }
 
     pub fn local_path(&self) -> Option<PathBuf> {
@@ -75,12 +84,13 @@ impl Index {
         Some(Login { user, password: password.unwrap_or_default() })
     }
 
-    /// Gives `url` the login, if it is on the index's own origin.
+    /// Gives `url` the login and any token in the query, if it is on the index's own origin.
     pub fn with_login(&self, mut url: Url) -> Url {
-        if url.origin() == self.url.origin()
-            && let Some(login) = self.login()
-        {
-            login.put_in(&mut url);
+        if url.origin() == self.url.origin() {
+            self.login().inspect(|login| login.put_in(&mut url));
+            if url.query().is_none() && url.path().starts_with(self.url.path()) {
+                url.set_query(self.url.query());
+            }
         }
         url
     }
@@ -139,13 +149,7 @@ impl Index {
         }
         let link = |path: PathBuf| {
             let file = path.file_name()?.to_str()?.into();
-            Some(Link {
-                file,
-                url: Url::from_file_path(&path).ok()?,
-                sha256: None,
-                requires_python: None,
-                is_yanked: false,
-            })
+            Some(Link { file, url: Url::from_file_path(&path).ok()?, sha256: None })
         };
         Ok(mlstore_store::files::list(path)?.into_iter().filter_map(link).collect())
     }
@@ -166,10 +170,7 @@ fn parse(address: &str, folder: &Path) -> Result<Url> {
     if address.contains(':') && !address.starts_with('/') {
         return Redacted::new(address).checked_url();
     }
-    let path = match (address.strip_prefix("~/"), settings::user_home()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => std::path::absolute(folder.join(address))?,
-    };
+    let path = std::path::absolute(folder.join(settings::with_home_expanded(address)))?;
     let url = Url::from_file_path(path).ok().context(|| "it is no address or path")?;
     // Parsing resolves each `..`.
     Ok(Url::parse(url.as_str())?)

@@ -1,7 +1,6 @@
 //! A pin's address → the indexes to ask for its file.
 
 use std::fmt;
-use std::path::Path;
 
 use url::Url;
 
@@ -30,7 +29,7 @@ pub fn locate(downloader: &Downloader, address: &str) -> Result<Option<Places>> 
         let (page, file) = path.rsplit_once('/').context(malformed)?;
         let (url, project) =
             if is_flat { (page, "") } else { page.rsplit_once('/').context(malformed)? };
-        let index = Index { is_flat, ..Index::new(name, url, Path::new("."))? };
+        let index = Index { is_flat, ..Index::of_pin(name, url, downloader)? };
         (vec![UserIndexes::get(downloader)?.complete(index)], project, file)
     } else {
         return Ok(None);

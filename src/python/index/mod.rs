@@ -11,4 +11,5 @@ mod uv_settings;
 pub use listing::Index;
 pub use locate::locate;
 pub use page::Link;
+pub use pip_settings::authorities;
 pub use user_indexes::UserIndexes;

@@ -14,21 +14,34 @@ pub fn main_in_variables() -> bool {
     settings::variable("PIP_INDEX_URL").is_some()
 }
 
-pub fn read(reporter: &dyn Reporter) -> Result<UserIndexes> {
+/// Gives a setting by its key.
+fn settings() -> Result<impl Fn(&str) -> Option<String>> {
     let mut values = Values::new();
     for path in files() {
         if let Some(text) = Text::read_if_any(&path)? {
             values.extend(parse(&text.content).context(|| format!("cannot read `{}`", text.name))?);
         }
     }
-    let get = |key: &str| {
+    Ok(move |key: &str| {
         let in_section = |section: &str| {
             values.get(&(section.into(), key.into())).filter(|value| !value.is_empty()).cloned()
         };
         settings::variable(&format!("PIP_{}", key.to_uppercase().replace('-', "_")))
             .or_else(|| in_section("install"))
             .or_else(|| in_section("global"))
-    };
+    })
+}
+
+/// The file or folder of certificate authorities that `cert` names. `read` reports any fault.
+pub fn authorities() -> Option<PathBuf> {
+    Some(settings::with_home_expanded(&settings().ok()?("cert")?))
+}
+
+pub fn read(reporter: &dyn Reporter) -> Result<UserIndexes> {
+    let get = settings()?;
+    if let Some(path) = authorities().filter(|path| !path.exists()) {
+        reporter.warn(&format!("pip's `cert` names `{}`, which does not exist", path.display()));
+    }
     if get("proxy").is_some() {
         reporter.warn("pip's setting `proxy` is not used; mlstore goes by `HTTPS_PROXY`");
     }
