@@ -19,6 +19,9 @@ use crate::{conda, python};
 
 const LOCATORS: [Locator; 2] = [python::index::locate, conda::channel::locate];
 
+/// Gives the plan of a built-in package that mlstore itself runs. No project can change it.
+pub type PlanTool = fn(&Context, &str) -> Result<Plan>;
+
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
@@ -28,11 +31,17 @@ pub struct Context<'a> {
     /// The project that the command was started in. A fault in it stops only those who ask for it.
     project: Result<Option<Project>>,
     pub catalogue: Catalogue,
+    pub plan_tool: PlanTool,
 }
 
 impl<'a> Context<'a> {
     /// `folder` is where the search for a project starts.
-    pub fn open(settings: &'a Settings, folder: &Path, reporter: &'a dyn Reporter) -> Result<Self> {
+    pub fn open(
+        settings: &'a Settings,
+        folder: &Path,
+        reporter: &'a dyn Reporter,
+        plan_tool: PlanTool,
+    ) -> Result<Self> {
         let store = open_store(settings)?;
         crate::open_files::raise_limit();
         crate::parallel::start_pool()?;
@@ -55,7 +64,7 @@ impl<'a> Context<'a> {
         let caches = Arc::new(Caches::open(&store, settings, proposed, base, reporter)?);
         let mut downloader = Downloader::new(settings, reporter, caches.clone(), &LOCATORS);
         downloader.project = project_folder;
-        Ok(Self { settings, reporter, store, downloader, caches, project, catalogue })
+        Ok(Self { settings, reporter, store, downloader, caches, project, catalogue, plan_tool })
     }
 
     pub fn project_if_any(&self) -> Result<Option<&Project>> {

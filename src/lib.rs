@@ -17,6 +17,7 @@ mod derived;
 mod doctor;
 mod environment;
 mod error;
+mod executor;
 mod gc;
 mod git;
 mod host;
@@ -37,9 +38,12 @@ mod report;
 mod sandbox;
 mod scaffold;
 mod settings;
+mod ssh;
+mod stop;
 #[cfg(test)]
 mod testing;
 mod text;
+mod units;
 mod words;
 
 /// Runs the command that this process was started with.

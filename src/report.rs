@@ -18,4 +18,6 @@ pub trait Task: Sync {
     fn grow(&self, bytes: u64);
     /// The latest line of a script's output.
     fn output(&self, line: &str);
+    /// What is shown beside the label from now on.
+    fn set_status(&self, _status: String) {}
 }

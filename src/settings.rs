@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, WithContext, bail};
 use crate::model::Platform;
 use crate::text::Text;
+use crate::units;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
+const DEFAULT_COMPILE_CACHE_BYTES: u64 = 10_000_000_000;
 
 /// `config.toml`.
 #[derive(Default, Deserialize)]
@@ -30,6 +32,8 @@ struct Config {
     push_landlock: bool,
     secret_key_file: Option<PathBuf>,
     builder: Option<String>,
+    executor: Option<String>,
+    compile_cache_size: Option<String>,
 }
 
 /// A `[[cache]]` of `config.toml`, which trusts its keys, or of a project, which proposes them.
@@ -68,6 +72,9 @@ pub struct Settings {
     pub push_landlock: bool,
     pub secret_key_file: Option<PathBuf>,
     pub builder: Option<String>,
+    /// The addresses of servers that compile, with commas between them.
+    pub executor: Option<String>,
+    pub compile_cache_bytes: u64,
 }
 
 impl Settings {
@@ -121,6 +128,11 @@ impl Settings {
             push_landlock: switch("MLSTORE_PUSH_LANDLOCK")?.unwrap_or(config.push_landlock),
             secret_key_file: config.secret_key_file.map(configured),
             builder: variable("MLSTORE_BUILDER").or(config.builder),
+            executor: variable("MLSTORE_EXECUTOR").or(config.executor),
+            compile_cache_bytes: variable("MLSTORE_COMPILE_CACHE_SIZE")
+                .or(config.compile_cache_size)
+                .map_or(Ok(DEFAULT_COMPILE_CACHE_BYTES), |text| units::parse_size(&text))
+                .context(|| "the size of the compile cache is wrong")?,
         })
     }
 }
@@ -149,6 +161,8 @@ impl Settings {
             push_landlock: false,
             secret_key_file: None,
             builder: None,
+            executor: None,
+            compile_cache_bytes: DEFAULT_COMPILE_CACHE_BYTES,
         }
     }
 }

@@ -7,6 +7,7 @@ mod beside_data;
 mod channel;
 mod daily;
 mod edits;
+mod long_build;
 mod measure;
 mod race;
 mod scale;
@@ -26,7 +27,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("graph", scale::graph),
     ("many-wheels", scale::wheels),
     ("stacks", alone::stacks),
-    ("rebuild", alone::rebuild),
+    ("long-build", long_build::run),
 ];
 
 fn main() {

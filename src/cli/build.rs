@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::lock::{self, Request};
 use crate::plan::Plan;
 use crate::realise::{self, Action, Options, Realiser, Step};
-use crate::words;
+use crate::{executor, words};
 
 /// Take each package from the store, else a cache, else build it; print its folder
 #[derive(clap::Args)]
@@ -33,6 +33,12 @@ pub struct Build {
     /// Go on from the kept work of a failed build; the result can be pushed only after --check
     #[arg(long)]
     resume: bool,
+    /// Compile every file, and keep no objects; --check always does
+    #[arg(long)]
+    no_compile_cache: bool,
+    /// Compile on these servers of the Remote Execution API, with commas between them
+    #[arg(long, value_name = "URL")]
+    pub executor: Option<String>,
     /// Print every package of the plan as JSON
     #[arg(long)]
     json: bool,
@@ -94,7 +100,14 @@ impl Build {
 
     fn options(&self, context: &Context) -> Result<Options> {
         let afresh = self.check || context.settings.push_to.is_some();
-        let work = WorkPolicy { keep_failed: self.keep_failed, resume: self.resume, afresh };
+        let work = WorkPolicy {
+            keep_failed: self.keep_failed,
+            resume: self.resume,
+            afresh,
+            no_compile_cache: self.no_compile_cache || self.check,
+        };
+        // Before anything is downloaded.
+        executor::Address::list(context.settings).map_err(Error::usage)?;
         let options = Options { work, ..self.wanted.options(context.settings)? };
         if options.builder.is_some() && (self.check || self.resume || self.keep_failed) {
             let problem = "`--check`, `--resume` and `--keep-failed` work on this machine only";
@@ -146,14 +159,18 @@ fn show_json(
 ) -> Result<()> {
     let describe = |step: &Step| {
         let node = &plan[step.node];
-        json!({
+        let mut package = json!({
             "spec": node.id(),
             "key": node.key,
             "path": context.store.prefix(&node.prefix),
             "tree": step.record.as_ref().map(|record| record.tree),
             "action": step.action.name(),
             "obstacle": obstacle(step).map(|error| error.to_string()),
-        })
+        });
+        if let Some(compiles) = step.compiles {
+            package["compiles"] = json!(compiles);
+        }
+        package
     };
     output::json(&json!({ "packages": steps.iter().map(describe).collect::<Vec<_>>() }))
 }

@@ -97,6 +97,8 @@ fn of_record(context: &Context, node: &Node, record: &Record) -> Vec<(&'static s
         ("pulled from", made.pulled_from.clone().unwrap_or_default()),
     ];
     rows.extend(made.signers.iter().map(|key| ("signed by", key.clone())));
+    rows.extend(made.executors.iter().map(|address| ("executor", address.clone())));
+    rows.extend(made.object_signers.iter().map(|key| ("objects signed by", key.clone())));
     rows.extend(
         made.host_tools.iter().map(|(tool, version)| ("host tool", format!("{tool} {version}"))),
     );

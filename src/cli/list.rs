@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::output;
+use crate::compile::objects;
 use crate::context::Context;
 use crate::error::Result;
 use crate::gc::{self, Usage};
@@ -19,7 +20,10 @@ pub struct List {
 
 impl List {
     pub fn run(&self, context: &Context) -> Result<()> {
-        let packages = gc::usage(&context.store, context.reporter)?;
+        let mut packages = gc::usage(&context.store, context.reporter)?;
+        packages.retain(|usage| !objects::is_objects(&usage.record));
+        let (size, limit) =
+            (objects::total_bytes(&context.store)?, context.settings.compile_cache_bytes);
         if self.json {
             let describe = |Usage { record, frees, projects }: &Usage| {
                 json!({
@@ -33,8 +37,9 @@ impl List {
                 })
             };
             let packages: Vec<_> = packages.iter().map(describe).collect();
-            return output::json(&json!({ "packages": packages }));
-        } else if packages.is_empty() {
+            let compile_cache = json!({ "size": size, "limit": limit });
+            return output::json(&json!({ "packages": packages, "compile-cache": compile_cache }));
+        } else if packages.is_empty() && size == 0 {
             context
                 .reporter
                 .note("the store is empty; `mlstore search` lists what can be installed");
@@ -51,6 +56,11 @@ impl List {
                 projects.join(", "),
             ]);
         }
-        output::table(&rows)
+        output::table(&rows)?;
+        if size > 0 {
+            let (size, limit) = (words::size(size), words::size(limit));
+            output::line(format!("compile cache: {size} of at most {limit}"))?;
+        }
+        Ok(())
     }
 }

@@ -41,7 +41,7 @@ use crate::error::{Result, WithContext};
 use crate::model::{Os, Platform};
 use crate::net::redacted::hide_in_usage_error;
 use crate::settings::Settings;
-use crate::{environment, realise, sandbox};
+use crate::{environment, executor, realise, sandbox, stop};
 
 /// Install, build and share pinned ML libraries and tools, and work in their environment.
 ///
@@ -99,6 +99,8 @@ enum Command {
     Man(manual::Man),
     #[command(name = realise::BUILDER_COMMAND, hide = true)]
     Builder,
+    #[command(name = executor::SERVE_COMMAND, hide = true)]
+    Executor,
     #[command(name = sandbox::HELPER_COMMAND, hide = true)]
     Sandbox {
         job: PathBuf,
@@ -134,13 +136,12 @@ pub fn main(machine: Platform) -> ExitCode {
         trace::show_on_standard_error();
     }
     mlstore_store::on_wait(terminal::tell_of_wait);
-    match dispatch(arguments, machine, &terminal) {
-        Ok(code) => code.into(),
-        Err(error) => {
-            terminal.error(&error);
-            error.exit_code().into()
-        }
-    }
+    let code = dispatch(arguments, machine, &terminal).unwrap_or_else(|error| {
+        terminal.error(&error);
+        error.exit_code()
+    });
+    stop::obey();
+    code.into()
 }
 
 /// clap suggests hidden commands too, and does not know other tools' words for ours.
@@ -169,7 +170,7 @@ fn current_folder() -> Result<PathBuf> {
 }
 
 fn open_context<'a>(settings: &'a Settings, terminal: &'a Terminal) -> Result<Context<'a>> {
-    Context::open(settings, &current_folder()?, terminal)
+    Context::open(settings, &current_folder()?, terminal, crate::lock::plan_tool)
 }
 
 /// Returns the exit code.
@@ -179,8 +180,13 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         let caches =
             Some(arguments.caches.clone()).filter(|named| !named.is_empty()).or(settings.caches);
         let environment = arguments.environment.clone().or(settings.environment);
+        let executor = match &arguments.command {
+            Command::Build(build) => build.executor.clone().or(settings.executor),
+            _ => settings.executor,
+        };
         Ok(Settings {
             environment,
+            executor,
             offline: settings.offline || arguments.offline,
             caches,
             ..settings
@@ -221,6 +227,10 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         Command::Export(command) => in_context(&|context| command.run(context)),
         Command::Import(command) => in_context(&|context| command.run(context)),
         Command::Builder => in_context(&realise::act_as_builder),
+        Command::Executor => in_context(&|context| {
+            let (record, _hold) = realise::install_tool(context, executor::PACKAGE)?;
+            executor::serve_on_standard_streams(&context.store, &record)
+        }),
         Command::Pack(command) => in_context(&|context| command.run(context)),
         Command::Sbom(command) => in_context(&|context| command.run(context)),
         Command::Completions(command) => command.run(Arguments::command()).map(|()| 0),

@@ -89,6 +89,7 @@ impl Reporter for Terminal {
             bar,
             started,
             last_line: started.into(),
+            status: Mutex::default(),
         })
     }
 }
@@ -99,6 +100,7 @@ struct Running<'a> {
     bar: Option<ProgressBar>,
     started: Instant,
     last_line: Mutex<Instant>,
+    status: Mutex<String>,
 }
 
 impl Task for Running<'_> {
@@ -110,18 +112,22 @@ impl Task for Running<'_> {
         self.bar.iter().for_each(|bar| bar.inc_length(bytes));
     }
 
+    fn set_status(&self, status: String) {
+        *locked(&self.status) = format!(" [{status}]");
+    }
+
     fn output(&self, line: &str) {
+        let label = format!("{}{}", self.label, locked(&self.status));
         let short = || words::printable(line.trim()).chars().take(160).collect::<String>();
         if self.terminal.verbose {
             self.terminal.print(line);
         } else if line.trim().is_empty() {
         } else if let Some(bar) = &self.bar {
-            bar.set_message(format!("{}: {}", self.label, short()));
+            bar.set_message(format!("{label}: {}", short()));
         } else if locked(&self.last_line).elapsed() > PLAIN_INTERVAL {
             *locked(&self.last_line) = Instant::now();
             self.terminal.print(&format!(
-                "{} ({}): {}",
-                self.label,
+                "{label} ({}): {}",
                 words::duration(self.started.elapsed()),
                 short()
             ));

@@ -7,16 +7,18 @@ use std::time::Instant;
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, Staging, Tree, View, files};
 
+use super::compiles::Compiles;
+use super::launcher::{self, Help, Launcher};
 use super::runner::Runner;
 use super::sources::{self, RawPackage};
 use super::work::{Lineage, WORTH_KEEPING, Work};
-use super::{editable, fetch_step, hints, log};
+use super::{editable, fetch_step, hints};
 use crate::derived::Kind;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Fetched, Script};
 use crate::plan::Node;
 use crate::sandbox::{Job, Mount};
-use crate::{python, settings};
+use crate::{python, settings, stop};
 
 /// What becomes of a failed build's work folder.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +29,8 @@ pub struct WorkPolicy {
     pub resume: bool,
     /// An editable package is built from nothing, so that it can be shared.
     pub afresh: bool,
+    /// Every file is compiled, and no object is kept.
+    pub no_compile_cache: bool,
 }
 
 impl WorkPolicy {
@@ -43,17 +47,26 @@ pub fn build<'a, T>(
     node: &Node,
     fetched: &[Fetched],
     policy: WorkPolicy,
+    get_help: impl FnOnce() -> Result<Help>,
     finish: impl FnOnce(RawPackage<'a>) -> Result<T>,
 ) -> Result<T> {
     let (work, old_sources) = open_work(runner, node, policy)?;
     let resumed = old_sources.is_some();
+    // After an edit the build tool knows best what to compile, and every moment counts.
+    let is_edit = resumed && !policy.resume;
+    let help = if is_edit { Help::default() } else { get_help()? };
     let started = Instant::now();
     let prepared = prepare(runner, node, &work, old_sources.as_ref(), fetched);
     let has_run = prepared.is_ok();
+    let _deferral = help.uses_cache.then(stop::defer).transpose()?;
+    let launcher = Launcher { runner, node, work: &work, help: &help };
     let outcome =
-        prepared.and_then(|sources| run(runner, node, &work, &sources, resumed)).and_then(finish);
+        prepared.and_then(|sources| run(&launcher, &sources, fetched, resumed)).and_then(finish);
 
     let id = node.id();
+    if let Some(compiles) = runner.compiles(node).filter(|it| *it != Compiles::default()) {
+        runner.context.reporter.note(&format!("{id}: {compiles}"));
+    }
     let is_worth_keeping = policy.keep_failed || started.elapsed() > WORTH_KEEPING;
     match outcome {
         Ok(result) if policy.is_incremental(node) && !work.is_aside() => {
@@ -101,7 +114,7 @@ fn open_work(runner: &Runner, node: &Node, policy: WorkPolicy) -> Result<(Work, 
             .note(&format!("no kept work has the same dependencies, so starting over with {id}"));
     }
     let work = Work::fresh(store, &node.key, &node.prefix, policy.keep_failed)?;
-    runner.create_work_folder(node, &work.path)?;
+    runner.create_build_folder(node, &work.path)?;
     Ok((work, None))
 }
 
@@ -129,19 +142,18 @@ fn prepare(
 }
 
 fn run<'a>(
-    runner: &Runner<'a>,
-    node: &Node,
-    work: &Work,
+    launcher: &Launcher<'a, '_>,
     sources: &Tree,
+    fetched: &[Fetched],
     resumed: bool,
 ) -> Result<RawPackage<'a>> {
+    let Launcher { runner, node, work, .. } = *launcher;
     let script = node.recipe.manifest.build.as_ref().context(|| "it has no build script")?;
-    let outcome = with_job(runner, node, work, script, resumed, |job| {
-        log::run(runner.context, node, log::Stage::Build, &job)
-    });
-    if let Err(error) = outcome {
-        return Err(hints::for_failed_build(node, sources).into_iter().fold(error, Error::hint));
-    }
+    let outcome =
+        with_job(runner, node, work, script, resumed, |job| launcher.run(job, sources, fetched));
+    let trusted = outcome.map_err(|error| {
+        hints::for_failed_build(node, sources).into_iter().fold(error, Error::hint)
+    })?;
     let staging = runner.context.store.stage()?;
     let mut tree = take_output(node, work, &runner.seen_store()?, &staging)?;
     let wheel = node.recipe.manifest.export.wheel.as_ref();
@@ -156,6 +168,7 @@ fn run<'a>(
         tools: tools.collect(),
         tree,
         staging,
+        trusted,
         build_folder: Some(runner.seen_work_folder(&work.top())?),
         resumed: resumed || dependencies.iter().any(|record| record.made.resumed),
     })
@@ -174,6 +187,7 @@ fn with_job<T>(
         runner.build_job(node, script, &work.top(), work.prefix.as_str(), resumed)?;
     let target = Path::new(&runner.seen_store()?).join(&work.prefix);
     files::create_folder(&work.out())?;
+    files::remove(&work.top().join(launcher::FILE))?;
     if job.backend.mounts() {
         job.mounts.push(Mount { source: work.out(), target, writable: true });
         let outcome = act(job)?;

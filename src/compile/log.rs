@@ -45,6 +45,17 @@ pub fn open(store: &Store, node: &Node) -> Result<fs_err::File> {
 
 /// Adds the job's output to the node's log, which a build starts anew.
 pub(super) fn run(context: &Context, node: &Node, stage: Stage, job: &Job) -> Result<()> {
+    run_with_status(context, node, stage, job, &|| None)
+}
+
+/// As `run`. What `status` gives is shown beside each line.
+pub(super) fn run_with_status(
+    context: &Context,
+    node: &Node,
+    stage: Stage,
+    job: &Job,
+    status: &dyn Fn() -> Option<String>,
+) -> Result<()> {
     let Context { store, reporter, .. } = context;
     let id = node.id();
     let name = stage.name();
@@ -58,7 +69,10 @@ pub(super) fn run(context: &Context, node: &Node, stage: Stage, job: &Job) -> Re
     let task = reporter.start(&format!("running the {name} script of {id}"), None);
     let show = |line: &str| match line.strip_prefix(NOTE) {
         Some(note) => reporter.note(&format!("{id}: {note}")),
-        None => task.output(line),
+        None => {
+            status().into_iter().for_each(|status| task.set_status(status));
+            task.output(line);
+        }
     };
     let status = job.run(store.scratch()?.path(), &mut log, &show)?;
     if status.success() {

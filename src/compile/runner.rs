@@ -1,11 +1,13 @@
 //! A manifest's scripts as sandbox jobs: which packages they see, and where.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Record, Store, View, ViewKind, files, work_folder};
+use mlstore_store::{Digest, Record, Store, View, ViewKind, files, work_folder};
 
+use super::compiles::Compiles;
 use super::dependencies::Dependencies;
 use super::script_env::{self, Places};
 use super::{cross, log};
@@ -56,12 +58,22 @@ pub struct Runner<'a> {
     pub plan: &'a Plan,
     pub dependencies: Dependencies<'a>,
     backend: OnceLock<Result<Backend>>,
+    compiles: Mutex<HashMap<Digest, Compiles>>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(context: &'a Context<'a>, plan: &'a Plan) -> Self {
         let dependencies = Dependencies::new(&context.store, plan);
-        Self { context, plan, dependencies, backend: OnceLock::new() }
+        Self { context, plan, dependencies, backend: OnceLock::new(), compiles: Mutex::default() }
+    }
+
+    /// How the files of the node's last build in this run were compiled.
+    pub fn compiles(&self, node: &Node) -> Option<Compiles> {
+        parallel::locked(&self.compiles).get(&node.key).copied()
+    }
+
+    pub(super) fn note_compiles(&self, node: &Node, compiles: Compiles) {
+        parallel::locked(&self.compiles).insert(node.key, compiles);
     }
 
     /// It is chosen at the first call, because trying one out takes a process.
@@ -81,9 +93,26 @@ impl<'a> Runner<'a> {
 
     /// Makes the work folder for one of the node's scripts. It lasts as long as `holder`.
     pub fn create_work_folder(&self, node: &Node, holder: &Path) -> Result<PathBuf> {
+        self.create_named_work_folder(node, holder, None)
+    }
+
+    /// As `create_work_folder`, where earlier builds of the package ran, so that their objects fit.
+    pub(super) fn create_build_folder(&self, node: &Node, holder: &Path) -> Result<PathBuf> {
+        let (store, id) = (self.context.store.path(), node.id());
+        let name = Digest::of(format!("{store} {} {}", id.name, id.platform)).short();
+        self.create_named_work_folder(node, holder, Some(&name[..12]))
+    }
+
+    fn create_named_work_folder(
+        &self,
+        node: &Node,
+        holder: &Path,
+        name: Option<&str>,
+    ) -> Result<PathBuf> {
+        let bytes = node.recipe.manifest.host.disk_bytes();
         Ok(match self.backend()?.mounts() {
             true => work_folder::create(holder)?,
-            false => work_folder::create_detached(holder, node.recipe.manifest.host.disk_bytes())?,
+            false => work_folder::create_detached(holder, name, bytes)?,
         })
     }
 
@@ -95,7 +124,7 @@ impl<'a> Runner<'a> {
         })
     }
 
-    fn view_kind(&self) -> Result<ViewKind> {
+    pub(super) fn view_kind(&self) -> Result<ViewKind> {
         Ok(if self.backend()?.mounts() { ViewKind::Mounted } else { ViewKind::Padded })
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use mlstore_store::relocate::{PLACEHOLDER, Replace};
 use mlstore_store::{Entry, RelPath, Staging, Tree, files};
 
+use super::compiles::Trusted;
 use super::runner::Runner;
 use crate::archive::{self, Unpacker, patch};
 use crate::catalogue::local_files;
@@ -29,6 +30,7 @@ pub struct RawPackage<'a> {
     pub tools: Vec<String>,
     /// It, or a dependency, comes from a resumed build.
     pub resumed: bool,
+    pub trusted: Trusted,
 }
 
 /// Puts the sources in a work folder, and returns them with the staging that holds them. If the

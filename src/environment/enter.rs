@@ -36,7 +36,7 @@ pub fn prepare(
     let mut environment = match stamp.as_ref().and_then(|stamp| stamp.recall(store)) {
         Some(recalled) => recalled,
         None => plan_afresh(
-            &Context::open(settings, folder, reporter)?,
+            &Context::open(settings, folder, reporter, lock::plan_tool)?,
             folder,
             wanted,
             stamp,

@@ -7,7 +7,7 @@ use mlstore_store::{
     Collected, Digest, Folder, GcOptions, Lock, Record, Store, files, work_folder,
 };
 
-use crate::compile::Work;
+use crate::compile::{Work, objects};
 use crate::context::Context;
 use crate::environment::roots;
 use crate::error::Result;
@@ -18,6 +18,9 @@ use crate::text::Text;
 
 pub fn collect(context: &Context, options: GcOptions) -> Result<Collected> {
     let Context { store, settings, reporter, .. } = context;
+    if !options.dry_run {
+        objects::trim(store, settings.compile_cache_bytes)?;
+    }
     // Before the projects are read, so that none gains a package in between.
     let started = store.start_gc()?;
     let mut plans = Vec::new();

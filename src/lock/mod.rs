@@ -22,6 +22,6 @@ mod uv;
 pub use edit::edit;
 pub use files::{register, registered};
 pub use init::{Start, init};
-pub use planning::{Request, key_of, plan, plan_python};
+pub use planning::{Request, key_of, plan, plan_python, plan_tool};
 pub use record::{record_manifests, record_project};
 pub use update::{Name, update};

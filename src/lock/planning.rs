@@ -6,7 +6,7 @@ use super::files::{ProjectEdit, register};
 use super::resolve::Resolver;
 use super::solvers::{locked_resolver, resolver};
 use super::{drift, native};
-use crate::catalogue::read_lock;
+use crate::catalogue::{Catalogue, read_lock};
 use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{Id, LockFile, Platform, Recipe, Spec};
@@ -117,6 +117,15 @@ fn plan_unlisted(
 /// The catalogue's Python of a series such as `3.12`, for this machine.
 pub fn plan_python(context: &Context, series: &str) -> Result<Plan> {
     plan(context, Request::new(&[Spec { version: Some(series.into()), ..Spec::named("python") }]))
+}
+
+/// A built-in package for this machine, whatever the project and the user's manifests say.
+pub fn plan_tool(context: &Context, name: &str) -> Result<Plan> {
+    let machine = context.settings.machine;
+    let (catalogue, old) = (Catalogue::new(Vec::new(), context.store.home()), LockFile::default());
+    let mut resolver = Resolver::new(&catalogue, Some(context), machine, &old);
+    let root = resolver.add(&Spec::named(name), machine)?;
+    plan::of_lock(&resolver.new, &[root])
 }
 
 /// Another command may have edited the project while `solved` was made from `old`. So this resolves

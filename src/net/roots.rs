@@ -30,6 +30,6 @@ pub(super) fn for_client() -> Result<Vec<reqwest::Certificate>> {
 }
 
 /// With the system's.
-pub(super) fn all() -> Vec<CertificateDer<'static>> {
+pub fn all() -> Vec<CertificateDer<'static>> {
     [&rustls_native_certs::load_native_certs().certs, further()].concat()
 }

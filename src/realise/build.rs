@@ -21,15 +21,21 @@ pub fn build(
     let push = AfterBuild::prepare(context)?;
     let _hold = context.hold(plan)?;
     let realiser = Realiser::new(context, plan, options);
-    let outcome = realiser.realise(&plan.roots).and_then(|steps| {
+    let outcome = realiser.realise(&plan.roots).and_then(|mut steps| {
         if twice {
             plan.root_nodes().try_for_each(|node| compare_rebuild(&realiser, node))?;
+        }
+        for step in &mut steps {
+            step.compiles = realiser.survey.runner.compiles(&plan[step.node]);
         }
         Ok(steps)
     });
     // What was built before a failure is pushed too, but nothing that was to be checked first.
     let withheld = if twice && outcome.is_err() { &plan.roots[..] } else { &[] };
     let pushed = push.map(|push| push.run(context, plan, withheld, plan_python));
+    if let (Err(_), Some(Err(error))) = (&outcome, &pushed) {
+        context.reporter.warn(&error.to_string());
+    }
     let steps = outcome?;
     pushed.transpose()?;
     Ok(steps)

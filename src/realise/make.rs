@@ -7,7 +7,7 @@ use mlstore_store::{Exports, Origin, Provenance, Record};
 use super::admit::Arrival;
 use super::inspect;
 use crate::compile::sources::{self, RawPackage};
-use crate::compile::{Runner, fixup, hints};
+use crate::compile::{Runner, Trusted, fixup, hints};
 use crate::error::Result;
 use crate::model::Edge;
 use crate::plan::Node;
@@ -21,7 +21,14 @@ pub(super) fn unpack<'a>(runner: &Runner<'a>, node: &Node) -> Result<RawPackage<
     if let Some(hint) = hints::for_unpacked(node, &tree) {
         context.reporter.warn(&hint);
     }
-    Ok(RawPackage { tree, staging, build_folder: None, tools: Vec::new(), resumed: false })
+    Ok(RawPackage {
+        tree,
+        staging,
+        build_folder: None,
+        tools: Vec::new(),
+        resumed: false,
+        trusted: Trusted::default(),
+    })
 }
 
 /// A package's files after the fix-up.
@@ -85,5 +92,7 @@ fn provenance(runner: &Runner, node: &Node, files: &RawPackage) -> Result<Proven
         }
     }
     made.resumed = files.resumed;
+    made.executors = files.trusted.executors.clone();
+    made.object_signers = files.trusted.signers.clone();
     Ok(made)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use mlstore_store::{Digest, Origin, Record};
 
 use super::bytecode_push::{BytecodePush, PlanPython};
+use super::objects::ObjectPush;
 use super::realiser::Realiser;
 use super::survey::Options;
 use crate::cache::{self, Address, Cache, SecretKey, Sources, Upload};
@@ -16,7 +17,7 @@ use crate::model::{Edge, Fetched};
 use crate::plan::{NodeId, Plan};
 use crate::sandbox::Backend;
 use crate::settings::{self, Settings};
-use crate::words;
+use crate::{stop, words};
 
 const KEY_VARIABLE: &str = "MLSTORE_SECRET_KEY";
 
@@ -153,6 +154,30 @@ pub fn upload_with_sources(context: &Context, plan: &Plan, allow_landlock: bool)
     Ok(Upload { sources, ..upload(context, plan, &nodes, allow_landlock)? })
 }
 
+fn check_reachable(context: &Context, Cache { address, .. }: &Cache) -> Result<()> {
+    if context.settings.offline && !address.is_local() {
+        bail!(
+            "`{address}` is on the network, and mlstore is offline";
+            "leave out `--offline` and `MLSTORE_OFFLINE`"
+        );
+    }
+    Ok(())
+}
+
+/// Sends the compile cache of the plan's packages.
+pub fn send_objects(
+    context: &Context,
+    plan: &Plan,
+    cache: &Cache,
+    key: &SecretKey,
+    allow_landlock: bool,
+) -> Result<()> {
+    check_reachable(context, cache)?;
+    let allow_landlock = allow_landlock || context.settings.push_landlock;
+    let check = &|record: &Record| check_fit_to_sign(record, allow_landlock);
+    ObjectPush { context, plan, cache, key, check }.run(&plan.reachable())
+}
+
 /// Returns the specs of the packages that the cache lacked.
 pub fn send(
     context: &Context,
@@ -160,13 +185,8 @@ pub fn send(
     upload: &Upload,
     key: &SecretKey,
 ) -> Result<Vec<String>> {
+    check_reachable(context, cache)?;
     let address = &cache.address;
-    if context.settings.offline && !address.is_local() {
-        bail!(
-            "`{address}` is on the network, and mlstore is offline";
-            "leave out `--offline` and `MLSTORE_OFFLINE`"
-        );
-    }
     tracing::debug!("offering {} to {address}", words::count(upload.records.len(), "package"));
     let pushed = cache::push(cache, &context.store, upload, key, context.reporter)?;
     let count = words::count(pushed.specs.len(), "package");
@@ -211,7 +231,12 @@ impl AfterBuild {
         withheld: &[NodeId],
         plan_python: &PlanPython,
     ) -> Result<()> {
-        rebuild_edited(context, plan)?;
+        let Self { cache, key } = self;
+        // First, because a job that was told to stop is soon killed.
+        let objects = send_objects(context, plan, cache, key, false);
+        if !stop::is_asked() {
+            rebuild_edited(context, plan)?;
+        }
         let own_key = self.key.public().to_string();
         let mut nodes = Vec::new();
         for id in plan.reachable() {
@@ -234,9 +259,10 @@ impl AfterBuild {
                 nodes.push(id);
             }
         }
-        let Self { cache, key } = self;
         send(context, cache, &upload(context, plan, &nodes, false)?, key)?;
-        BytecodePush { context, plan, cache, key, plan_python }.run(&nodes);
-        Ok(())
+        if !stop::is_asked() {
+            BytecodePush { context, plan, cache, key, plan_python }.run(&nodes);
+        }
+        objects
     }
 }

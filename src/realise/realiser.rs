@@ -3,18 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitStatus;
+use std::sync::{Arc, OnceLock};
 
 use mlstore_store::{Hold, Record};
 
 use super::admit::{self, Admission, Arrival};
-use super::bytecode;
 use super::make::{self, FixedPackage};
 use super::schedule::{self, Attempt, Worker};
 use super::survey::{Action, Options, Step, Survey};
+use super::{bytecode, objects};
 use crate::cache::Pulled;
-use crate::compile::{Runner, build_script, fetch_step};
+use crate::compile::launcher::{self, Help};
+use crate::compile::{self, Runner, build_script, fetch_step, sources};
 use crate::context::Context;
 use crate::error::{Result, WithContext};
+use crate::executor::Executors;
 use crate::model::{Edge, Fetched};
 use crate::parallel::{self, Slots};
 use crate::plan::{self, Node, NodeId, Plan};
@@ -24,6 +27,8 @@ use crate::{derived, words};
 /// How many packages are pulled or unpacked at once.
 const INSTALLS: usize = 6;
 const FEW_WHEELS: usize = 5;
+/// The package that keeps objects.
+const COMPILE_CACHE: &str = "ccache";
 
 /// Brings the plan's roots into the store. The hold keeps them from `gc`.
 pub fn realise(context: &Context, plan: &Plan, options: Options) -> Result<(Hold, Vec<Step>)> {
@@ -31,11 +36,20 @@ pub fn realise(context: &Context, plan: &Plan, options: Options) -> Result<(Hold
     Ok((hold, Realiser::new(context, plan, options).realise(&plan.roots)?))
 }
 
+/// Brings in a built-in package that mlstore itself runs.
+pub fn install_tool(context: &Context, name: &str) -> Result<(Record, Hold)> {
+    let plan = (context.plan_tool)(context, name)?;
+    let (hold, _) = realise(context, &plan, Options::default())?;
+    let record = context.store.present(&plan[plan.roots[0]].key)?;
+    Ok((record.context(|| format!("`{name}` has left the store"))?, hold))
+}
+
 /// Whoever uses it holds the plan's keys against `gc`.
 pub struct Realiser<'a> {
     pub survey: Survey<'a>,
     installs: Slots,
     builds: Slots,
+    executors: OnceLock<Result<Option<Arc<Executors>>>>,
 }
 
 impl<'a> Realiser<'a> {
@@ -45,6 +59,7 @@ impl<'a> Realiser<'a> {
             installs: Slots::new(INSTALLS),
             // Each script is free to use every core, so few run at once.
             builds: Slots::new((parallel::cores() / 4).clamp(2, 4)),
+            executors: OnceLock::new(),
         }
     }
 
@@ -159,10 +174,54 @@ impl<'a> Realiser<'a> {
         if Action::making(node) == Action::Build {
             let fetched = self.fetch_step(node)?;
             let _slot = self.builds.take();
-            return build_script::build(runner, node, &fetched, self.survey.options.work, fix_up);
+            let policy = self.survey.options.work;
+            let outcome =
+                build_script::build(runner, node, &fetched, policy, || self.help(node), fix_up);
+            let Context { store, settings, reporter, .. } = runner.context;
+            if let Err(error) = compile::objects::trim(store, settings.compile_cache_bytes) {
+                reporter.warn(&format!("the compile cache cannot be trimmed: {error}"));
+            }
+            return outcome;
         }
         let _task = runner.context.reporter.start(&format!("unpacking {}", node.id()), None);
         fix_up(make::unpack(runner, node)?)
+    }
+
+    /// Gets what lets the node's build compile less.
+    fn help(&self, node: &Node) -> Result<Help> {
+        let runner = &self.survey.runner;
+        let Context { settings, reporter, .. } = runner.context;
+        if !launcher::has_compiler(runner, node) {
+            return Ok(Help::default());
+        }
+        let connect = || Ok(Executors::named_in(settings)?.map(Arc::new));
+        let mut executors = self.executors.get_or_init(connect).clone()?;
+        if let Some(id) = runner.plan.ids().find(|&id| runner.plan[id].key == node.key)
+            && executors.is_some()
+            && let Err(error) = sources::refuse_untracked(runner.plan, &[id])
+        {
+            reporter.warn(&format!("{} gets no executor: {error}", node.id()));
+            executors = None;
+        }
+        let uses_cache =
+            !self.survey.options.work.no_compile_cache && settings.compile_cache_bytes > 0;
+        if !uses_cache && executors.is_none() {
+            return Ok(Help::default());
+        }
+        let (ccache, hold) = match install_tool(runner.context, COMPILE_CACHE) {
+            Ok(installed) => installed,
+            Err(error) => {
+                let id = node.id();
+                reporter.note(&format!(
+                    "every file of {id} is compiled here, for lack of ccache: {error}"
+                ));
+                return Ok(Help::default());
+            }
+        };
+        if uses_cache && !node.recipe.is_private() {
+            objects::pull(runner.context, node)?;
+        }
+        Ok(Help { ccache: Some(ccache), uses_cache, executors, _hold: Some(hold) })
     }
 
     /// Whether a package that is there was made with the very trees that its dependencies have now.

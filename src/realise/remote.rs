@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::str::FromStr;
 
 use mlstore_store::relocate::PLACEHOLDER;
@@ -22,13 +22,11 @@ use crate::context::Context;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Location};
 use crate::plan::{Node, NodeId, Plan, SavedNode};
-use crate::{archive, settings};
+use crate::{archive, ssh};
 
 /// The first argument that makes mlstore a builder.
 pub const BUILDER_COMMAND: &str = "__builder";
 const VERSION: u32 = 2;
-/// A command that ssh starts has a short `PATH`.
-const USUAL_FOLDERS: &str = "$HOME/.cargo/bin:$HOME/.local/bin:/opt/homebrew/bin:/usr/local/bin";
 const ONE_VERSION: &str = "use one version of mlstore on both machines";
 
 /// `ssh://[USER@]HOST[:PORT][/PATH/TO/mlstore]`.
@@ -39,14 +37,8 @@ impl FromStr for Builder {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let is_valid = |url: &Url| {
-            // The path goes into a shell command.
-            let is_plain =
-                url.path().chars().all(|c| c.is_ascii_alphanumeric() || "/-._+".contains(c));
-            url.scheme() == "ssh" && url.has_host() && url.password().is_none() && is_plain
-        };
-        let url = Url::parse(text).ok().filter(is_valid);
-        url.map(Self).context(|| "a builder is `ssh://[USER@]HOST[:PORT][/PATH/TO/mlstore]`")
+        let url = Url::parse(text).ok().filter(ssh::is_address);
+        url.map(Self).context(|| format!("a builder is `{}`", ssh::FORM))
     }
 }
 
@@ -111,11 +103,11 @@ impl Builder {
     ) -> Result<()> {
         let Self(url) = self;
         let id = node.id();
-        let mut command = self.command()?;
+        let mut command = ssh::mlstore_at(url, &format!("--verbose {BUILDER_COMMAND}"))?;
         command.stdin(Stdio::piped()).stdout(answer).stderr(Stdio::piped());
-        let mut ssh = command.spawn().context(|| "cannot start `ssh`")?;
-        let mut input = ssh.stdin.take().context(|| "`ssh` has no pipes")?;
-        let messages = ssh.stderr.take().context(|| "`ssh` has no pipes")?;
+        let mut child = command.spawn().context(|| "cannot start `ssh`")?;
+        let mut input = child.stdin.take().context(|| "`ssh` has no pipes")?;
+        let messages = child.stderr.take().context(|| "`ssh` has no pipes")?;
         let mut log = log::open(&context.store, node)?;
         log.set_len(0)?;
         context.reporter.note(&format!("building {id} on {url}"));
@@ -129,45 +121,13 @@ impl Builder {
                 context.reporter.note(&format!("  | {line}"));
             }
         });
-        match ssh.wait()?.code() {
-            Some(0) => Ok(()),
-            Some(127) => bail!(
-                "`{url}` has no `mlstore`";
-                "install it there, or add its path to the address"
-            ),
-            Some(255) => bail!(
-                "ssh could not reach `{url}`";
-                "see that plain `ssh` gets in without a question"
-            ),
-            _ => bail!("the builder `{url}` failed"; "`mlstore log {id}` prints what it said"),
+        let status = child.wait()?;
+        if let Some(error) = ssh::failure_to_start(url, status.code()) {
+            return Err(error);
+        } else if !status.success() {
+            bail!("the builder `{url}` failed"; "`mlstore log {id}` prints what it said");
         }
-    }
-
-    fn command(&self) -> Result<Command> {
-        let Self(url) = self;
-        let ssh = settings::variable("MLSTORE_SSH").unwrap_or("ssh".into());
-        let words = shlex::split(&ssh).unwrap_or_default();
-        let (program, options) =
-            words.split_first().context(|| "`MLSTORE_SSH` is not a command")?;
-        let mut command = Command::new(program);
-        command.args(options);
-        // A `RemoteCommand` in the user's configuration would clash with ours.
-        command.args(["-T", "-o", "ServerAliveInterval=30", "-o", "RemoteCommand=none"]);
-        // In parts, because ssh's own reader of addresses takes no IPv6 host.
-        if let Some(port) = url.port() {
-            command.args(["-p", &port.to_string()]);
-        }
-        if !url.username().is_empty() {
-            let user = percent_encoding::percent_decode_str(url.username()).decode_utf8()?;
-            command.args(["-l", &user]);
-        }
-        command.args(["--", url.host_str().unwrap_or_default().trim_matches(['[', ']'])]);
-        let mlstore = if url.path().len() > 1 { url.path() } else { "mlstore" };
-        // Through `sh`, because the login shell may be any.
-        command.arg(format!(
-            "sh -c 'PATH=\"$PATH:{USUAL_FOLDERS}\"; exec {mlstore} --verbose {BUILDER_COMMAND}'"
-        ));
-        Ok(command)
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use mlstore_store::{Digest, Origin, Record, Store};
 
 use crate::cache::PublicKey;
+use crate::compile::objects;
 use crate::error::Result;
 use crate::plan;
 
@@ -19,8 +20,10 @@ pub fn revoke(store: &Store, key: PublicKey) -> Result<Revoked> {
     let mut kept = store.records()?;
     let mut deleted = Vec::new();
     let mut tainted = HashSet::new();
+    let gave_objects = |record: &Record| record.made.object_signers.contains(&key.to_string());
     let is_tainted = |record: &Record, tainted: &HashSet<Digest>| {
         record.made.signers.contains(&key.to_string())
+            || objects::is_objects(record) && gave_objects(record)
             || record.references.iter().any(|needed| tainted.contains(&needed.key))
     };
     while let Some(at) = kept.iter().position(|record| is_tainted(record, &tainted)) {
@@ -36,7 +39,8 @@ pub fn revoke(store: &Store, key: PublicKey) -> Result<Revoked> {
     for record in kept {
         if record.made.origin == Origin::Build && record.made.pulled_from.is_none() {
             let plan = plan::load(store, &record.key)?.unwrap_or_default();
-            if plan.nodes().iter().any(|node| tainted.contains(&node.key)) {
+            if gave_objects(&record) || plan.nodes().iter().any(|node| tainted.contains(&node.key))
+            {
                 suspect.push(record);
             }
         }

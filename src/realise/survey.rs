@@ -9,8 +9,8 @@ use super::admit;
 use super::remote::Builder;
 use crate::audit::{self, FindingKind};
 use crate::cache::Offer;
-use crate::compile::Runner;
 use crate::compile::build_script::WorkPolicy;
+use crate::compile::{Compiles, Runner};
 use crate::context::Context;
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::{Edge, Os};
@@ -67,6 +67,8 @@ pub struct Step {
     /// `None` while neither the store nor a cache has it.
     pub record: Option<Record>,
     pub(super) offer: Option<Offer>,
+    /// Set by `build`, for a package whose script it has run.
+    pub compiles: Option<Compiles>,
 }
 
 pub struct Survey<'a> {
@@ -130,14 +132,20 @@ impl<'a> Survey<'a> {
     ) -> Step {
         let node = &self.plan[id];
         let step = if present.is_some() {
-            Step { node: id, action: Action::Present, record: present, offer: None }
+            Step { node: id, action: Action::Present, record: present, offer: None, compiles: None }
         } else if !node.recipe.is_private()
             && let Some(offer) = self.context.caches.find(node.id(), &node.key, failed)
         {
             let record = Some(offer.record().clone());
-            Step { node: id, action: Action::Pull, record, offer: Some(offer) }
+            Step { node: id, action: Action::Pull, record, offer: Some(offer), compiles: None }
         } else {
-            Step { node: id, action: Action::making(node), record: None, offer: None }
+            Step {
+                node: id,
+                action: Action::making(node),
+                record: None,
+                offer: None,
+                compiles: None,
+            }
         };
         tracing::debug!("{} has the key {}: {}", node.id(), node.key.short(), step.action.name());
         step

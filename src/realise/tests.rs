@@ -39,7 +39,7 @@ fn a_mac_plans_a_project_and_pulls_what_linux_has_pushed_for_it() {
     let key = SecretKey::generate().unwrap();
 
     let linux = settings(top, "linux", LINUX, &key);
-    let linux = Context::open(&linux, &project, &Silent).unwrap();
+    let linux = Context::open(&linux, &project, &Silent, |_, _| unreachable!()).unwrap();
     let for_macs =
         lock::plan(&linux, Request { platform: Some(MAC), ..Request::new(&[]) }).unwrap();
     realise(&linux, &for_macs, Options::default()).unwrap();
@@ -48,7 +48,7 @@ fn a_mac_plans_a_project_and_pulls_what_linux_has_pushed_for_it() {
 
     // The Mac names no platform. It has the lock that Linux wrote, and a home at another path.
     let mac = settings(top, "the-macs-home", MAC, &key);
-    let mac = Context::open(&mac, &project, &Silent).unwrap();
+    let mac = Context::open(&mac, &project, &Silent, |_, _| unreachable!()).unwrap();
     let plan = lock::plan(&mac, Request { locked: true, ..Request::new(&[]) }).unwrap();
     let (_hold, steps) =
         realise(&mac, &plan, Options { locked: true, ..Options::default() }).unwrap();

@@ -9,6 +9,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 
 use super::job::Job;
 use crate::error::{Result, WithContext};
+use crate::stop;
 
 /// The job's command, with the words `before` in front. There is none when the job only tries
 /// the sandbox out.
@@ -49,10 +50,12 @@ fn exit_code(status: WaitStatus) -> u8 {
     status.exit_status().or(by_signal).unwrap_or(1) as u8
 }
 
-/// Kills `child` once `parent` has died, however it died.
+/// Kills `child` once `parent` has died, however it died, or has sent SIGTERM.
 pub fn kill_with_parent(child: Pid, parent: Option<Pid>) {
+    let deferral = stop::defer();
     std::thread::spawn(move || {
-        while process::getppid() == parent {
+        let _deferral = deferral;
+        while process::getppid() == parent && !stop::is_asked() {
             std::thread::sleep(Duration::from_millis(50));
         }
         let _ = process::kill_process(child, Signal::KILL);

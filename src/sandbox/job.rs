@@ -6,13 +6,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
 use mlstore_store::files;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::host::Tool;
+use crate::stop;
 
 /// The first argument that makes mlstore the helper.
 pub const HELPER_COMMAND: &str = "__sandbox";
+/// How long a silent job may run on after mlstore was told to stop.
+const STOP_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backend {
@@ -151,7 +157,17 @@ impl Job {
         let mut buffer = [0; 1 << 14];
         let mut line = Vec::new();
         let mut logged = Ok(());
-        while let read @ 1.. = output.read(&mut buffer)? {
+        loop {
+            if stop::is_asked() {
+                let _ = process::kill_process(Pid::from_child(&child), Signal::TERM);
+                child.wait()?;
+                bail!("it was told to stop");
+            }
+            match poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&STOP_INTERVAL)) {
+                Ok(0) | Err(Errno::INTR) => continue,
+                outcome => outcome?,
+            };
+            let read @ 1.. = output.read(&mut buffer)? else { break };
             // Reading goes on after a full disk, so that the script does not block.
             logged = logged.and_then(|()| log.write_all(&buffer[..read]));
             for &byte in &buffer[..read] {

@@ -107,6 +107,24 @@ impl Store {
         Ok(result)
     }
 
+    /// Deletes those of `unwanted` that nobody holds, with their files. Nothing may refer to them.
+    /// While another `gc` or an install runs, it leaves some of the work to its next call.
+    pub fn evict(&self, unwanted: &[Digest]) -> Result<()> {
+        let Some(_started) = Lock::try_exclusive(&self.lock_path("gc"))? else { return Ok(()) };
+        let held = self.held_keys(GcOptions { all: true, dry_run: true })?;
+        for key in unwanted.iter().filter(|key| !held.contains(key)) {
+            self.remove(key)?;
+        }
+        if let Some(_no_staging) = Lock::try_exclusive(&self.lock_path("blobs"))? {
+            let (kept, damaged) = self.readable_records()?;
+            if damaged.is_empty() {
+                let mut result = Collected { kept, ..Collected::default() };
+                self.sweep_blobs(&mut result, GcOptions::default())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Users go before what they use, so that a crash leaves no record without its references.
     fn remove_records(&self, records: &[Record]) -> Result<()> {
         let mut left: Vec<_> = records.iter().collect();

@@ -90,6 +90,12 @@ pub struct Provenance {
     /// The errors of its audit that its manifest excused: each kind, with the files.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub excused: BTreeMap<String, BTreeSet<String>>,
+    /// The servers that may have compiled some of it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub executors: BTreeSet<String>,
+    /// The public keys that vouched for objects which it may have taken from a team cache.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub object_signers: BTreeSet<String>,
 }
 
 impl Provenance {
@@ -107,6 +113,8 @@ impl Provenance {
             linked: None,
             unaudited: false,
             excused: BTreeMap::new(),
+            executors: BTreeSet::new(),
+            object_signers: BTreeSet::new(),
         }
     }
 }

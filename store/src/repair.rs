@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::compare::{DifferenceKind, WholeBlobs};
 use crate::layout::{Layout, Sharing};
-use crate::{Blob, Damage, Digest, Entry, Folder, RelPath, Result, Store, Tree, files};
+use crate::{Blob, Damage, Digest, Entry, Folder, Record, RelPath, Result, Store, Tree, files};
 
 impl Store {
     /// Mends the package from what is still whole in the store. False if that is not enough: the
@@ -35,6 +35,15 @@ impl Store {
             self.mend_prefix(&self.laid_out(&record, &tree), &root)?;
         }
         Ok(is_complete && self.check_references(&record).is_ok())
+    }
+
+    /// Deletes a damaged package that is not worth making again, with those blobs that are wrong.
+    pub fn discard_damaged(&self, record: &Record) -> Result<()> {
+        let _lock = self.lock_key(&record.key, || ())?;
+        if let Ok(tree) = self.tree(&record.tree) {
+            self.restore_blobs(&tree, &self.prefix(&record.prefix))?;
+        }
+        self.remove(&record.key)
     }
 
     /// False if the bytes of some blob are lost. Its file is then deleted, so that no later package

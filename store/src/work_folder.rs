@@ -13,6 +13,8 @@ use rustix::fs::StatVfsMountFlags;
 use crate::files;
 
 const NAME: &str = "top";
+/// The file beside a detached folder that has its holder's name.
+const OWNER: &str = "holder";
 const SYSTEM_FOLDERS: [&str; 2] = ["/var/tmp", "/tmp"];
 const DETACHED_START: &str = "mlstore-work-";
 /// Another disk than the home's must have this much room, since few builds say what they need.
@@ -30,8 +32,8 @@ pub fn create(holder: &Path) -> io::Result<PathBuf> {
 }
 
 /// Makes it in a temporary folder of the system's, if one has room for `bytes` and lets programs
-/// run.
-pub fn create_detached(holder: &Path, bytes: u64) -> io::Result<PathBuf> {
+/// run. It is named after `name` if that is free, because compilers' results depend on their paths.
+pub fn create_detached(holder: &Path, name: Option<&str>, bytes: u64) -> io::Result<PathBuf> {
     let device = fs_err::metadata(holder)?.dev();
     let create_in = |parent: &str| {
         let parent = std::fs::canonicalize(parent).ok()?;
@@ -43,13 +45,15 @@ pub fn create_detached(holder: &Path, bytes: u64) -> io::Result<PathBuf> {
         }
         let mut builder = tempfile::Builder::new();
         builder.prefix(DETACHED_START).permissions(PermissionsExt::from_mode(0o700));
-        builder.tempdir_in(parent).ok()
+        let named = |name| builder.clone().suffix(name).rand_bytes(0).tempdir_in(&parent).ok();
+        name.and_then(named).or_else(|| builder.tempdir_in(&parent).ok())
     };
     let Some(private) = SYSTEM_FOLDERS.into_iter().find_map(create_in) else {
         return create(holder);
     };
     // One level down, because a script may open its own folder to everyone.
     let folder = create(private.path())?;
+    fs_err::write(private.path().join(OWNER), files::name(holder))?;
     fs_err::os::unix::fs::symlink(&folder, holder.join(NAME))?;
     let _ = private.keep();
     Ok(folder)
@@ -68,7 +72,10 @@ fn detached(holder: &Path) -> Option<PathBuf> {
     let folder = std::fs::read_link(holder.join(NAME)).ok()?;
     let private = folder.parent().filter(|path| files::name(path).starts_with(DETACHED_START))?;
     let found = private.symlink_metadata().ok()?;
-    (found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()).then_some(folder)
+    let owner = std::fs::read_to_string(private.join(OWNER)).ok();
+    let is_ours = owner.is_none_or(|name| name == files::name(holder));
+    (is_ours && found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
+        .then_some(folder)
 }
 
 /// Whether the work folder is still there.
@@ -87,7 +94,7 @@ fn a_detached_folder_goes_with_its_holder_and_no_other_link_is_followed() {
     let top = tempfile::tempdir().unwrap();
     let [holder, other] = ["holder", "other"].map(|name| top.path().join(name));
     files::create_folder(&holder).unwrap();
-    let folder = create_detached(&holder, 0).unwrap();
+    let folder = create_detached(&holder, None, 0).unwrap();
     assert!(!folder.starts_with(top.path()) && exists(&holder) && of(&holder) == folder);
     remove_holder(&holder).unwrap();
     assert!(!folder.parent().unwrap().exists() && !holder.exists());

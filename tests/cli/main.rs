@@ -12,6 +12,8 @@ mod bytecode;
 mod cache;
 mod cache_backends;
 mod catalogue;
+#[cfg(target_os = "linux")]
+mod compile_cache;
 mod conda;
 #[cfg(target_os = "linux")]
 mod cross;
@@ -21,6 +23,8 @@ mod downloads;
 mod editable;
 #[cfg(target_os = "linux")]
 mod environments;
+#[cfg(target_os = "linux")]
+mod executors;
 mod extensions;
 mod faults;
 #[cfg(target_os = "linux")]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::support::{Backend, Site, closed_port, noise, sha256, wait_until};
+use crate::support::{Backend, Site, noise, sha256};
 
 #[test]
 fn the_server_wants_tokens_and_checks_uploads() {
@@ -61,42 +61,8 @@ fn thirty_two_pulls_at_once_beside_slow_clients() {
 
 #[test]
 fn a_build_is_handed_to_another_machine_over_ssh() {
-    let site = Site::new().using("test-tools");
-    let port = closed_port();
-    let far = Site::warm();
-    site.ok("ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user; \
-             echo \"[127.0.0.1]:PORT $(cat host.pub)\" > known"
-        .replace("PORT", &port.to_string())
-        .as_str());
-    // In a user namespace the login gets a shell, which `nobody` lacks.
-    site.write(
-        "start-sshd",
-        format!(
-            "#!/bin/bash
-        exec \"$TOOLS/bin/sshd\" -De -f /dev/null -h \"$PWD/host\" \
-            -o ListenAddress=127.0.0.1:{port} -o PidFile=none -o StrictModes=no \\
-          -o AuthorizedKeysFile=\"$PWD/user.pub\" -o \"SetEnv=PATH=$PATH MLSTORE_HOME={} \
-              MLSTORE_DOWNLOADS=$MLSTORE_DOWNLOADS\"
-        ",
-            far.home.display()
-        ),
-    );
-    site.write("passwd", "builder:x:4242:4242::/tmp:/bin/sh\n");
-    let (start, login) = match site.ok("id -un").text().as_str() {
-        "nobody" => (
-            "unshare -Urm sh -c 'mount --bind passwd /etc/passwd; \
-             exec unshare -U --map-user=4242 --map-group=4242 ./start-sshd'",
-            "builder".into(),
-        ),
-        name => ("./start-sshd", name.to_string()),
-    };
-    let mut server = site.spawn(start);
-    server.wait_for("listening");
-    wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
-
-    let site = site
-        .with("MLSTORE_SSH", "ssh -F none -i user -o UserKnownHostsFile=known -o BatchMode=yes");
-    let build = format!("mlstore build a --builder ssh://{login}@127.0.0.1:{port}");
+    let (site, address, server) = crate::support::start_sshd(&Site::new());
+    let build = format!("mlstore build a --builder {address}");
     site.write("manifests/a/input", site.folder.to_str().unwrap());
     site.scripted(
         "a",

@@ -12,6 +12,7 @@ mod images;
 mod libraries;
 mod like_others;
 mod loader;
+mod long_builds;
 mod mixed;
 mod repositories;
 mod sources;

@@ -4,6 +4,8 @@
 
 mod caches;
 mod channel;
+mod compiled;
+mod executors;
 mod hints;
 mod image;
 mod index;
@@ -20,6 +22,8 @@ mod site;
 
 pub use caches::Backend;
 pub use channel::{Channel, CondaPackage};
+pub use compiled::Compiled;
+pub use executors::{Executor, start_sshd};
 pub use hints::{faults_in_advice, literals};
 pub use index::Index;
 pub use like_conda::compare_with_micromamba;

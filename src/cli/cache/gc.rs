@@ -1,8 +1,8 @@
 use crate::cache::{self, Address, Cache, Policy};
 use crate::cli::output;
 use crate::context::Context;
-use crate::error::{Result, WithContext};
-use crate::words;
+use crate::error::Result;
+use crate::{units, words};
 
 /// Delete old and damaged packages from a cache, and the files that none needs
 #[derive(clap::Args)]
@@ -14,10 +14,10 @@ pub struct Gc {
     #[arg(value_name = "URL")]
     cache: Address,
     /// Delete what was pushed longer ago: 90d, 12h, 2w
-    #[arg(long, value_name = "AGE", value_parser = seconds)]
+    #[arg(long, value_name = "AGE", value_parser = units::parse_seconds)]
     max_age: Option<u64>,
     /// Delete the oldest until the rest fits: 200GB, 500MB
-    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     max_size: Option<u64>,
     /// Keep these whatever their age: a spec, the start of a key, or a signer
     #[arg(long, value_name = "WHAT")]
@@ -34,37 +34,6 @@ pub struct Gc {
     /// Only say what would go
     #[arg(long)]
     dry_run: bool,
-}
-
-fn amount(text: &str, units: &[(&str, u64)]) -> Result<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let factor = units
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))
-        .map(|(_, factor)| *factor as f64);
-    let value =
-        number.parse::<f64>().ok().zip(factor).map(|(number, factor)| (number * factor) as u64);
-    value.context(|| {
-        format!("write a number and one of {}", words::quoted(units.iter().map(|(name, _)| name)))
-    })
-}
-
-fn seconds(text: &str) -> Result<u64> {
-    amount(text, &[("s", 1), ("min", 60), ("h", 3600), ("d", 86_400), ("w", 7 * 86_400)])
-}
-
-fn bytes(text: &str) -> Result<u64> {
-    amount(
-        text,
-        &[
-            ("B", 1),
-            ("kB", 1000),
-            ("MB", 1000_u64.pow(2)),
-            ("GB", 1000_u64.pow(3)),
-            ("TB", 1000_u64.pow(4)),
-        ],
-    )
 }
 
 impl Gc {

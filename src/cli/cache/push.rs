@@ -24,6 +24,9 @@ pub struct Push {
     /// Also send build dependencies and pinned downloads, so that the recipe outlives its links
     #[arg(long)]
     with_sources: bool,
+    /// Also send the compile cache, so that after a change a teammate compiles only what it touches
+    #[arg(long)]
+    with_objects: bool,
     /// Keep these packages from `cache gc`, in place of those last pushed under NAME for their
     /// platform
     #[arg(long, value_name = "NAME")]
@@ -53,6 +56,10 @@ impl Push {
         let plan = lock::plan(context, platform.request(specs))?;
         let _hold = context.hold(&plan)?;
         publish::rebuild_edited(context, &plan)?;
+        // First, so that those of a build which failed go too.
+        if self.with_objects {
+            publish::send_objects(context, &plan, &cache, &key, *allow_landlock)?;
+        }
         let mut upload = match self.with_sources {
             true => publish::upload_with_sources(context, &plan, *allow_landlock)?,
             false => publish::upload(context, &plan, &plan.roots, *allow_landlock)?,
