@@ -8,11 +8,11 @@ use mlstore_store::{Hold, Record, Store};
 use crate::binary::signature;
 use crate::cache::Caches;
 use crate::catalogue::Catalogue;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 use crate::model::{Id, Os};
 use crate::net::{self, Downloader, Locator};
 use crate::plan::Plan;
-use crate::project::Project;
+use crate::project::{Project, Script, ScriptPython};
 use crate::report::Reporter;
 use crate::settings::Settings;
 use crate::{conda, python};
@@ -48,16 +48,25 @@ impl<'a> Context<'a> {
         net::roots::trust(|| {
             python::index::authorities().into_iter().chain(conda::channel::authorities()).collect()
         });
-        let project_folder = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
-            reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
-            None
-        });
-        let project = project_folder.as_deref().map(Project::open).transpose();
+        let (project_folder, project, catalogue) = match &settings.script {
+            Some(path) => {
+                // It has no manifests of its own, since any folder may hold a script.
+                let catalogue = Catalogue::new(settings.manifests.clone(), store.home());
+                let project = open_script(path, settings, &store, &catalogue)?;
+                (Some(project.folder.clone()), Ok(Some(project)), catalogue)
+            }
+            None => {
+                let found = Project::folder_for(folder, settings).unwrap_or_else(|refusal| {
+                    reporter.warn(&format!("{refusal}\nhint: {}", refusal.hints().join("; ")));
+                    None
+                });
+                let own = found.as_deref().unwrap_or(folder).join("manifests");
+                let catalogue =
+                    Catalogue::new([vec![own], settings.manifests.clone()].concat(), store.home());
+                (found.clone(), found.as_deref().map(Project::open).transpose(), catalogue)
+            }
+        };
         let base = project_folder.as_deref().unwrap_or(folder);
-
-        let mut manifest_folders = vec![base.join("manifests")];
-        manifest_folders.extend(settings.manifests.clone());
-        let catalogue = Catalogue::new(manifest_folders, store.home());
 
         let proposed =
             project.iter().flatten().next().map_or(&[][..], |project| &project.file.cache);
@@ -84,6 +93,22 @@ impl<'a> Context<'a> {
     pub fn hold(&self, plan: &Plan) -> Result<Hold> {
         Ok(self.store.hold(&plan.keys(&plan.reachable()))?)
     }
+}
+
+fn open_script(
+    path: &Path,
+    settings: &Settings,
+    store: &Store,
+    catalogue: &Catalogue,
+) -> Result<Project> {
+    fs_err::metadata(path)?;
+    let Some(script) = Script::read(path)? else {
+        bail!("`{}` has no `# /// script` block", path.display(); "PEP 723 says how to write one");
+    };
+    let used = script.lock_path(store.home());
+    let python: &ScriptPython =
+        &|file, range| catalogue.python_for_script(file, range, &used, settings.machine);
+    script.project(if settings.locks_script { script.own_lock() } else { used.clone() }, python)
 }
 
 pub fn open_store(settings: &Settings) -> Result<Store> {

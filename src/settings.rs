@@ -45,6 +45,7 @@ pub struct CacheEntry {
     pub public_keys: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Settings {
     /// The platform of the machine that mlstore runs on.
     pub machine: Platform,
@@ -55,6 +56,10 @@ pub struct Settings {
     pub safe_projects: Vec<PathBuf>,
     /// The one of the project's environments that commands mean, unless that is the default.
     pub environment: Option<String>,
+    /// A script whose block stands in for the project.
+    pub script: Option<PathBuf>,
+    /// Its lock lies beside it, even if there is none yet.
+    pub locks_script: bool,
     pub offline: bool,
     pub sandbox: Option<String>,
     pub jobs: Option<u64>,
@@ -109,6 +114,8 @@ impl Settings {
             manifests: folders("MLSTORE_MANIFESTS", config.manifests),
             safe_projects: folders("MLSTORE_SAFE_PROJECTS", config.safe_projects),
             environment: variable("MLSTORE_ENVIRONMENT"),
+            script: None,
+            locks_script: false,
             offline: switch("MLSTORE_OFFLINE")?.unwrap_or(config.offline),
             sandbox: variable("MLSTORE_SANDBOX").or(config.sandbox),
             jobs: number("MLSTORE_JOBS")?.or(config.jobs),
@@ -148,6 +155,8 @@ impl Settings {
             manifests: Vec::new(),
             safe_projects: Vec::new(),
             environment: None,
+            script: None,
+            locks_script: false,
             offline: false,
             sandbox: None,
             jobs: None,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use mlstore_store::Digest;
 
-use super::backend::{Address, Answer, Backend, Folder, Object, ObjectKind, Query, S3, Web};
+use super::backend::{Address, Answer, Backend, Folder, Object, ObjectKind, Oci, Query, S3, Web};
 use super::index::Index;
 use super::retry::Retry;
 use super::signed::Signed;
@@ -54,6 +54,7 @@ impl Cache {
             Address::Web(url) => Box::new(Web::new(url, settings.cache_token.clone(), timeout)),
             Address::S3(url) if is_anonymous => Box::new(S3::anonymous(url, timeout)),
             Address::S3(url) => Box::new(S3::new(url, timeout)),
+            Address::Registry(address) => Box::new(Oci::new(address, timeout, is_anonymous)),
         };
         let retry = Some(Retry::new(timeout));
         Self { address, backend, is_anonymous, retry, known_record: OnceLock::new() }

@@ -194,14 +194,15 @@ impl Pusher<'_> {
     }
 
     fn names(&self, kind: ObjectKind) -> Result<HashSet<Digest>> {
-        Ok(self.cache.hashes(kind)?.into_iter().map(|(name, _)| name).collect())
+        Ok(self.cache.backend.hashes(kind)?.into_iter().collect())
     }
 
     /// Learns which chunks the cache has, from its recent pushes and from those of `wanted`.
     fn known_chunks(&self, wanted: &[&Record]) -> Result<KnownChunks> {
         let packs = self.names(ObjectKind::Packs)?;
-        let recent = self.cache.hashes(ObjectKind::Records)?.into_iter().take(RECENT_RECORDS);
-        let mut keys: BTreeSet<_> = recent.map(|(key, _)| key).collect();
+        let recent =
+            self.cache.backend.hashes(ObjectKind::Records)?.into_iter().take(RECENT_RECORDS);
+        let mut keys: BTreeSet<_> = recent.collect();
         if keys.len() == RECENT_RECORDS {
             let latest = |record: &&Record| Ok(self.cache.latest(&record.spec.parse()?));
             keys.extend(parallel::map(wanted, REQUESTS, latest)?.into_iter().flatten());

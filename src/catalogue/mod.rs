@@ -2,5 +2,6 @@
 
 pub mod local_files;
 mod manifests;
+mod pythons;
 
 pub use manifests::{Catalogue, ManifestFile, UnknownPackage, read_lock};

@@ -16,7 +16,7 @@ pub struct Init {
     /// A platform to lock for; by default, this machine's
     #[arg(long)]
     platform: Vec<Platform>,
-    /// Take over the packages of a pyproject.toml, a requirements.txt or an environment.yml
+    /// Take over the packages of a pyproject.toml, pixi.toml, requirements.txt or environment.yml
     #[arg(long, value_name = "FILE")]
     from: Option<std::path::PathBuf>,
     /// The oldest macOS or glibc that the project must run on; by default, 12.0 and 2.28
@@ -34,6 +34,24 @@ pub struct Add {
     /// A spec, conda:NAME or pypi:NAME; the last two may go on with a version
     #[arg(required = true, value_name = "PACKAGE")]
     packages: Vec<String>,
+    #[command(flatten)]
+    group: DependencyGroup,
+}
+
+#[derive(clap::Args)]
+struct DependencyGroup {
+    /// Edit this dependency group of pyproject.toml
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// The same as --group dev
+    #[arg(long, conflicts_with = "group")]
+    dev: bool,
+}
+
+impl DependencyGroup {
+    fn name(&self) -> Option<&str> {
+        self.group.as_deref().or(self.dev.then_some("dev"))
+    }
 }
 
 /// Take packages out of the project
@@ -43,6 +61,8 @@ pub struct Remove {
     /// A name, conda:NAME or pypi:NAME
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
+    #[command(flatten)]
+    group: DependencyGroup,
 }
 
 impl Init {
@@ -60,6 +80,9 @@ impl Init {
 
 impl Add {
     pub fn run(&self, context: &Context) -> Result<()> {
+        if let Some(group) = self.group.name() {
+            return self.add_to_group(context, group);
+        }
         edit(context, |project| {
             // Adding to an environment that does not exist makes it.
             let environment = match &context.settings.environment {
@@ -69,13 +92,34 @@ impl Add {
             self.packages.iter().try_for_each(|package| project.add(&environment, package))
         })
     }
+
+    fn add_to_group(&self, context: &Context, group: &str) -> Result<()> {
+        let mut is_installed = true;
+        edit(context, |project| {
+            let environment = project.environment(context.settings)?.to_string();
+            for package in &self.packages {
+                is_installed = project.add_to_group(&environment, group, package)?;
+            }
+            Ok(())
+        })?;
+        if !is_installed {
+            context.reporter.note(&format!(
+                "this environment does not install the group `{group}`; \
+                 list it in `python.groups` of `mlstore.toml` for that"
+            ));
+        }
+        Ok(())
+    }
 }
 
 impl Remove {
     pub fn run(&self, context: &Context) -> Result<()> {
         edit(context, |project| {
             let environment = project.environment(context.settings)?.to_string();
-            self.names.iter().try_for_each(|name| project.remove(&environment, name))
+            self.names.iter().try_for_each(|name| match self.group.name() {
+                Some(group) => project.remove_from_group(&environment, group, name),
+                None => project.remove(&environment, name),
+            })
         })
     }
 }

@@ -1,6 +1,5 @@
-//! `shell` and `run`, which become the program that they start.
+//! `shell`, and what `run` shares with it: becoming a program in an environment.
 
-use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::Command;
 
@@ -22,27 +21,16 @@ pub struct Shell {
     entry: Entry,
 }
 
-/// Run one command in the packages' environment
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  mlstore run python-numpy@3.9 -- python -c 'import numpy'")]
-pub struct Run {
-    #[command(flatten)]
-    entry: Entry,
-    /// The command and its arguments
-    #[arg(last = true, required = true, value_name = "CMD")]
-    command: Vec<OsString>,
-}
-
 #[derive(clap::Args, Default)]
-struct Entry {
+pub(super) struct Entry {
     #[command(flatten)]
-    wanted: Wanted,
+    pub wanted: Wanted,
     /// Drop the inherited environment
     #[arg(long)]
-    pure: bool,
+    pub pure: bool,
     /// Where to look for the project, in place of the current folder.
     #[arg(skip)]
-    project: Option<std::path::PathBuf>,
+    pub project: Option<std::path::PathBuf>,
 }
 
 impl Shell {
@@ -64,50 +52,9 @@ impl Shell {
     }
 }
 
-impl Run {
-    /// `run -- CMD…`, which is read without clap: setting that up takes as long as all the rest. Or
-    /// the call of a project's stable Python, which comes with its environment's name.
-    pub fn if_plain(
-        mut arguments: impl Iterator<Item = OsString>,
-    ) -> Option<(Self, Option<String>)> {
-        let first = arguments.nth(1)?;
-        if first == environment::PYTHON_COMMAND {
-            let entry = Entry { project: Some(arguments.next()?.into()), ..Entry::default() };
-            let name = arguments.next()?.into_string().ok()?;
-            let command = ["python".into()].into_iter().chain(arguments).collect();
-            return Some((Self { entry, command }, Some(name)));
-        }
-        let is_plain = first == "run" && arguments.next()? == "--";
-        let run = Self { entry: Entry::default(), command: arguments.collect() };
-        (is_plain && !run.command.is_empty()).then_some((run, None))
-    }
-
-    /// Other tools' `run` needs no `--`, so it is often left out.
-    pub fn with_tip(error: clap::Error, arguments: impl Iterator<Item = OsString>) -> clap::Error {
-        let words = Vec::from_iter(arguments.skip(1));
-        let is_run = words.first().is_some_and(|word| word == "run");
-        if !is_run || !error.use_stderr() || words.iter().any(|word| word == "--") {
-            return error;
-        }
-        clap::Error::raw(
-            error.kind(),
-            "`run` needs `--` before the command\n\
-             hint: write `mlstore run -- CMD`, or `mlstore run SPEC -- CMD`\n",
-        )
-    }
-
-    pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
-        self.entry.start(settings, terminal, |_, _| {
-            let mut command = Command::new(&self.command[0]);
-            command.args(&self.command[1..]);
-            Ok(command)
-        })
-    }
-}
-
 impl Entry {
     /// It opens no context if it can help it: a project's stamp is much quicker.
-    fn start(
+    pub fn start(
         &self,
         settings: &Settings,
         terminal: &Terminal,
@@ -146,8 +93,13 @@ fn explain_failure(
         return error.hint(usual).exiting(126);
     }
     let context = super::open_context(settings, terminal);
-    let providers = context.map(|context| context.catalogue.providers(program, settings.machine));
+    let catalogue = context.as_ref().ok().map(|context| &context.catalogue);
+    let providers = catalogue.map(|catalogue| catalogue.providers(program, settings.machine));
+    let is_package = |spec| catalogue.is_some_and(|catalogue| catalogue.find(&spec).is_ok());
     let hint = match &providers.unwrap_or_default()[..] {
+        [] if program.parse().is_ok_and(is_package) => {
+            format!("to run a command with that package, write `mlstore run {program} -- CMD`")
+        }
         [] => usual.into(),
         names @ [first, ..] => {
             let names = words::quoted(names);

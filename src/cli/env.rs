@@ -38,7 +38,7 @@ impl Env {
         let folder = Project::folder_for(&super::current_folder()?, settings).ok().flatten();
         if let Some(folder) = folder.filter(|_| self.direnv) {
             watch(Project::files_in(&folder).into())?;
-            watch(inputs::of_folder(&folder, settings))?;
+            watch(inputs::of_folder(Some(&folder), settings))?;
         }
         let context = &super::open_context(settings, terminal)?;
         let store = &context.store;

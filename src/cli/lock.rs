@@ -1,19 +1,21 @@
 //! `lock` and `update`.
 
 use super::output;
+use super::terminal::Terminal;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lock;
 use crate::model::Spec;
+use crate::settings::Settings;
 
 /// Pin what is not pinned yet, and note the hash of each package that is installed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mlstore lock")]
 pub struct Lock {
-    /// Lock these manifests, each in a file beside it, and not the project
-    #[arg(value_name = "SPEC")]
-    specs: Vec<Spec>,
-    /// Solve the named manifests again, even if their pins are current
+    /// Lock these manifests or Python scripts, each in a file beside it, and not the project
+    #[arg(value_name = "SPEC|FILE.py")]
+    specs: Vec<String>,
+    /// Solve the named manifests or scripts again, even if their pins are current
     #[arg(long, requires = "specs")]
     refresh: bool,
 }
@@ -31,10 +33,25 @@ pub struct Update {
 }
 
 impl Lock {
-    pub fn run(&self, context: &Context) -> Result<()> {
-        match &self.specs[..] {
-            [] => lock::record_project(context),
-            specs => lock::record_manifests(context, specs, self.refresh),
+    pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
+        let is_script = |word: &&String| word.ends_with(".py") || word.contains('/');
+        let (scripts, specs): (Vec<_>, Vec<_>) = self.specs.iter().partition(is_script);
+        let specs: Result<Vec<Spec>> = specs.into_iter().map(|word| word.parse()).collect();
+        let specs = specs.map_err(Error::usage)?;
+        for script in &scripts {
+            let settings =
+                Settings { script: Some(script.into()), locks_script: true, ..settings.clone() };
+            let context = super::open_context(&settings, terminal)?;
+            if self.refresh {
+                lock::update(&context, &[], false)?;
+            }
+            lock::record_project(&context)?;
+        }
+        let context = || super::open_context(settings, terminal);
+        match &specs[..] {
+            [] if scripts.is_empty() => lock::record_project(&context()?),
+            [] => Ok(()),
+            specs => lock::record_manifests(&context()?, specs, self.refresh),
         }
     }
 }

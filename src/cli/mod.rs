@@ -18,11 +18,10 @@ mod log;
 mod manual;
 mod new;
 mod output;
-
 mod pack;
+mod run;
 mod sbom;
 mod search;
-
 mod terminal;
 mod trace;
 mod verify;
@@ -70,7 +69,7 @@ struct Arguments {
 enum Command {
     Build(build::Build),
     Shell(enter::Shell),
-    Run(enter::Run),
+    Run(run::Run),
     Env(env::Env),
     Init(edit::Init),
     Add(edit::Add),
@@ -125,12 +124,14 @@ pub fn main(machine: Platform) -> ExitCode {
         caches: Vec::new(),
         verbose: false,
     };
-    let refuse = |error| {
-        let error = enter::Run::with_tip(with_useful_suggestions(error), std::env::args_os());
-        hide_in_usage_error(error).exit()
-    };
-    let parse = || Arguments::try_parse().unwrap_or_else(refuse);
-    let arguments = enter::Run::if_plain(std::env::args_os()).map_or_else(parse, plain);
+    let mut line = Vec::from_iter(std::env::args_os());
+    let words = run::Run::take_words(&mut line, || Settings::load(machine));
+    let refuse = |error| hide_in_usage_error(with_useful_suggestions(error)).exit();
+    let parse = || Arguments::try_parse_from(&line).unwrap_or_else(refuse);
+    let mut arguments = run::Run::if_plain(&line).map_or_else(parse, plain);
+    if let Command::Run(run) = &mut arguments.command {
+        run.words = words;
+    }
     let terminal = Terminal::new(arguments.verbose);
     if arguments.verbose {
         trace::show_on_standard_error();
@@ -208,13 +209,13 @@ fn dispatch(arguments: Arguments, machine: Platform, terminal: &Terminal) -> Res
         Command::Debug(command) => command.run(&open_context(&settings()?, terminal)?),
         Command::Build(command) => in_context(&|context| command.run(context)),
         Command::Shell(command) => command.run(&settings()?, terminal).map(|()| 0),
-        Command::Run(command) => command.run(&settings()?, terminal).map(|()| 0),
+        Command::Run(command) => command.run(&settings()?, terminal),
         Command::Env(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Init(command) => in_context(&|context| command.run(context)),
         Command::Add(command) => in_context(&|context| command.run(context)),
         Command::Remove(command) => in_context(&|context| command.run(context)),
         Command::New(command) => in_context(&|context| command.run(context)),
-        Command::Lock(command) => in_context(&|context| command.run(context)),
+        Command::Lock(command) => command.run(&settings()?, terminal).map(|()| 0),
         Command::Update(command) => in_context(&|context| command.run(context)),
         Command::Fetch(command) => in_context(&|context| command.run(context)),
         Command::List(command) => in_context(&|context| command.run(context)),

@@ -95,19 +95,26 @@ impl Environment {
             environment.show_to_cmake(plan, store)?;
         }
         let platform = request.platform.unwrap_or(settings.machine);
-        let mut settled = BTreeMap::new();
         let project = project_of(context, request);
-        if let Some(project) = project {
-            settled =
-                project.variables(&project.resolve(project.environment(settings)?, platform)?);
-        }
-        environment.variables = Variables::new(&environment.records, store.path(), settled)?;
+        let resolve = |it: &Project| it.resolve(it.environment(settings)?, platform);
+        let env = project.map(resolve).transpose()?.unwrap_or_default().env;
+        environment.variables = Variables::new(&environment.records, store.path(), env.settled())?;
         let main = environment.add_conda_variables(context, &sets, python.as_ref())?;
+        // What is packed has the project in another folder.
+        if let Some(folder) = folder {
+            env.apply(&mut environment.variables, &folder.to_string_lossy())?;
+        }
         let is_for_work = platform == settings.machine && !request.installs_own;
         if let Some(project) = project.filter(|_| is_for_work) {
             let python = python.map(|record| store.prefix(&record.prefix));
-            let place = place::Place::of(project, settings)?;
-            place.update(python.as_deref(), main.as_deref(), &mut environment.variables, settings);
+            if let Some(place) = place::Place::of(project, settings)? {
+                place.update(
+                    python.as_deref(),
+                    main.as_deref(),
+                    &mut environment.variables,
+                    settings,
+                );
+            }
             built_links::update(
                 &project.folder,
                 &environment.records,

@@ -11,9 +11,9 @@ use crate::settings::Settings;
 
 /// Those that can be named without reading anything, and so also while one has an error. A folder
 /// stands for the names in it.
-pub fn of_folder(project: &Path, settings: &Settings) -> Vec<PathBuf> {
-    let mut paths = vec![project.join("pyproject.toml")];
-    for folder in [&project.join("manifests")].into_iter().chain(&settings.manifests) {
+pub fn of_folder(project: Option<&Path>, settings: &Settings) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(project.map(|it| it.join("pyproject.toml")));
+    for folder in project.map(|it| it.join("manifests")).iter().chain(&settings.manifests) {
         let items = walkdir::WalkDir::new(folder).follow_links(true).min_depth(1).into_iter();
         paths.push(folder.clone());
         paths.extend(items.flatten().map(walkdir::DirEntry::into_path));

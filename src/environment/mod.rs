@@ -16,6 +16,8 @@ mod shell;
 pub mod stale_builds;
 mod stamp;
 mod syntax;
+mod task_shell;
+mod tasks;
 
 pub use assemble::{Environment, Wanted, check_machine};
 pub use enter::{exec, prepare};
@@ -25,3 +27,4 @@ pub use place::{PYTHON_COMMAND, as_launcher};
 pub use sbom::sbom;
 pub use shell::{ACTIVATE_COMMAND, SHELL_VARIABLE, activation, user_shell};
 pub use syntax::Dialect;
+pub use tasks::TaskRun;

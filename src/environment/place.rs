@@ -33,9 +33,11 @@ pub struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
-    pub fn of(project: &'a Project, settings: &'a Settings) -> Result<Self> {
+    /// A script has none.
+    pub fn of(project: &'a Project, settings: &'a Settings) -> Result<Option<Self>> {
         let name = project.environment(settings)?;
-        Ok(Self { project, name, folder: project.folder.join(PLACES_FOLDER).join(name) })
+        let folder = project.folder.join(PLACES_FOLDER).join(name);
+        Ok((!project.is_script()).then_some(Self { project, name, folder }))
     }
 
     /// Shows there the joined `python`, else the project's conda set. A project that cannot be

@@ -22,6 +22,7 @@ const SOURCE_ENTRY: &str = "CMAKE_HOME_DIRECTORY:INTERNAL=";
 /// Deep enough for `build/` and `build/debug/`.
 const MAX_DEPTH: usize = 2;
 
+#[derive(Default)]
 pub struct CmakeCaches {
     /// All that the project has, stale or not.
     pub paths: Vec<PathBuf>,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::assemble::Environment;
 use crate::lock;
 use crate::model::Variables;
-use crate::project::{DEFAULT_ENVIRONMENT, Project};
+use crate::project::{Project, Script};
 use crate::settings::{self, Settings};
 
 #[derive(Serialize, Deserialize)]
@@ -46,19 +46,30 @@ pub struct Stamp {
 impl Stamp {
     /// `None` if `start` lies in no project that can have one.
     pub fn of_project(settings: &Settings, store: &Store, start: &Path) -> Option<Self> {
-        let folder = Project::folder_for(start, settings).ok()??;
+        let (content, lock, place) = match &settings.script {
+            Some(path) => {
+                let script = Script::read(path).ok()??;
+                let lock = script.lock_path(store.home());
+                (script.block.content.into_bytes(), lock, script.path)
+            }
+            None => {
+                let folder = Project::folder_for(start, settings).ok()??;
+                let [file, lock] = Project::files_in(&folder);
+                let content = std::fs::read(file).ok()?;
+                // With this key, the environment depends on where the command is started.
+                let goes_by_folder = memchr::memmem::find(&content, b"folder").is_some();
+                (content, lock, if goes_by_folder { start.into() } else { folder })
+            }
+        };
         let program = std::env::current_exe().ok()?.metadata().ok()?;
         let version = (program.len(), program.mtime(), program.mtime_nsec());
         let mut hasher = Hasher::default();
         let context = (store.path(), version, &settings.manifests, settings::user_home());
         hasher.update(format!("{context:?}").as_bytes());
-        let [file, lock] = Project::files_in(&folder);
-        let contents = [std::fs::read(file).ok()?, std::fs::read(&lock).ok()?];
+        let contents = [content, std::fs::read(&lock).ok()?];
         contents.iter().for_each(|content| hasher.update(&Digest::of(content).0));
-        // With this key, the environment depends on where the command is started.
-        let goes_by_folder = memchr::memmem::find(&contents[0], b"folder").is_some();
-        let place = if goes_by_folder { start } else { &folder }
-            .join(settings.environment.as_deref().unwrap_or(DEFAULT_ENVIRONMENT));
+        // With no name the folder decides, and need not choose the default environment.
+        let place = place.join(settings.environment.as_deref().unwrap_or("?"));
         let name = Digest::of(place.as_os_str().as_bytes()).short();
         Some(Self { path: store.file(Folder::Stamps, name), lock, inputs: hasher.finish() })
     }
@@ -97,12 +108,13 @@ impl Stamp {
         store: &Store,
         environment: &Environment,
         mut watched: Vec<PathBuf>,
-        written: PathBuf,
+        written: Option<PathBuf>,
         started: SystemTime,
     ) -> Option<()> {
         let Environment { records, variables, .. } = environment;
         let read = watched.len();
-        watched.extend([written.join("bin/python"), written.join("bin"), written]);
+        watched
+            .extend(written.into_iter().flat_map(|it| [it.join("bin/python"), it.join("bin"), it]));
         let states = states_of(&watched);
         if watched[..read].iter().any(|path| may_have_changed_since(path, started)) {
             return None;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Digest, Folder, Lock, Store, files};
 
-use super::{changes, drift, merge};
+use super::{changes, drift, merge, pixi_lock};
 use crate::catalogue::{Catalogue, read_lock};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::model::{LockFile, Manifest, Pins, Recipe};
-use crate::project::Project;
+use crate::project::{Project, Script};
 use crate::text::{self, Text};
 
 /// A project that no other command can edit for as long as this value lives.
@@ -27,7 +27,10 @@ pub(super) struct ProjectEdit {
 impl ProjectEdit {
     /// Reads the project again: another command may have edited it since this one started.
     pub fn of_current(context: &Context) -> Result<Self> {
-        Self::start(&context.project()?.folder, Project::open)
+        let project = context.project()?;
+        let mut edit = Self::start(&project.folder, |_| project.reopen())?;
+        edit.start_from_other_locks(context)?;
+        Ok(edit)
     }
 
     pub fn start(folder: &Path, open: impl FnOnce(&Path) -> Result<Project>) -> Result<Self> {
@@ -41,11 +44,23 @@ impl ProjectEdit {
         Ok(Self { project, old, has_conflict: conflicted.is_some(), _alone })
     }
 
+    /// A first lock keeps the versions that the project had under pixi, or that a script ran with.
+    pub fn start_from_other_locks(&mut self, context: &Context) -> Result<()> {
+        let Context { settings, store, .. } = context;
+        if self.old.is_none() {
+            self.old = match settings.script.as_deref().map(Script::read).transpose()?.flatten() {
+                Some(script) => read_lock(&script.lock_path(store.home()))?,
+                None => pixi_lock::versions_for(&self.project, settings.machine)?,
+            };
+        }
+        Ok(())
+    }
+
     /// Writes the project's edits and its lock, as far as they change anything: all, or none.
     pub fn finish(self, context: &Context, new: &LockFile) -> Result<()> {
         let path = self.project.lock_path();
         let mut changes = self.project.changes()?;
-        let has_changed = self.has_conflict || self.old.as_ref() != Some(new);
+        let has_changed = self.has_conflict || self.old.as_ref() != Some(new) || !path.exists();
         if has_changed {
             changes.push((path.clone(), new.to_text()?));
         }
@@ -65,7 +80,9 @@ impl ProjectEdit {
                     );
                 }
             }
-            context.reporter.note(&format!("wrote {}", written.display()));
+            if !is_in_home(&context.store, written) {
+                context.reporter.note(&format!("wrote {}", written.display()));
+            }
         }
         register(&context.store, &path);
         Ok(())
@@ -104,8 +121,16 @@ fn put_pins(path: &Path, recipe: &Recipe) -> Result<()> {
     Ok(())
 }
 
+/// As the lock of a script that has none of its own. It would outlive the script.
+fn is_in_home(store: &Store, path: &Path) -> bool {
+    path.starts_with(store.folder(Folder::Pins))
+}
+
 /// Has `gc` keep what the lock at `path` needs, for as long as that file exists.
 pub fn register(store: &Store, path: &Path) {
+    if is_in_home(store, path) {
+        return;
+    }
     let bytes = path.as_os_str().as_bytes();
     let note = store.file(Folder::Projects, Digest::of(bytes).short());
     // A `gc` that has not seen the lock may be about to delete the note.

@@ -12,7 +12,9 @@ use crate::context::Context;
 use crate::error::{Error, Result, bail};
 use crate::model::{CondaPin, Edge, Os, Platform, Spec};
 use crate::project::python_version::{self, VersionFile};
-use crate::project::{DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject, Workspace};
+use crate::project::{
+    DEFAULT_ENVIRONMENT, Imported, ItemKind, Project, PyProject, Workspace, pixi,
+};
 use crate::python::{NeedsNewerSystem, UvLock};
 
 /// For a list of requirements, which says nothing about Python and is often old.
@@ -61,6 +63,11 @@ impl Start<'_> {
 }
 
 pub fn init(context: &Context, folder: &Path, start: &Start) -> Result<()> {
+    if let Some(path) = start.from
+        && let Some(converted) = pixi::convert(path, folder, start.platforms)?
+    {
+        return init_from_pixi(context, folder, start, &converted);
+    }
     let pyproject = start.from.filter(|path| files::name(path) == "pyproject.toml");
     let list = start.from.filter(|_| pyproject.is_none());
     let imported = list.map(|path| Imported::read(path, folder)).transpose()?;
@@ -88,6 +95,30 @@ pub fn init(context: &Context, folder: &Path, start: &Start) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+fn init_from_pixi(
+    context: &Context,
+    folder: &Path,
+    start: &Start,
+    converted: &pixi::Converted,
+) -> Result<()> {
+    let mut edit = ProjectEdit::start(folder, |folder| Project::new(folder, &[]))?;
+    for line in &converted.left {
+        context.reporter.warn(&format!("not carried over from pixi: {line}"));
+    }
+    let project = &mut edit.project;
+    project.edit(|document| {
+        document.clone_from(&converted.document);
+        Ok(())
+    })?;
+    start.min_os.iter().try_for_each(|version| project.set_min_os(version))?;
+    start.packages.iter().try_for_each(|package| project.add(DEFAULT_ENVIRONMENT, package))?;
+    if start.no_lock {
+        return edit.finish_unlocked(context);
+    }
+    edit.start_from_other_locks(context)?;
+    save(context, edit).map_err(|error| start.advise(error))
 }
 
 fn take_over(context: &Context, project: &mut Project, imported: &Imported) -> Result<()> {
@@ -163,14 +194,8 @@ fn python_for(context: &Context, file: &PyProject, workspace: &Workspace) -> Res
     let ranges =
         ranges.map(|it| python_version::standard_form(it.rsplit('|').next().unwrap_or(it)));
     let Some(wanted) = wanted else {
-        // conda reads `==3.12.*` as exactly 3.12, and `3.12.*` as Python does the former.
         let all = Vec::from_iter(ranges).join(",");
-        let in_conda_form =
-            |it| str::strip_prefix(it, "==").filter(|_| it.ends_with('*')).unwrap_or(it);
-        return Ok(format!(
-            "conda:python {}",
-            Vec::from_iter(all.split(',').map(in_conda_form)).join(",")
-        ));
+        return Ok(format!("conda:python {}", python_version::conda_form(&all)));
     };
     let versions = [wanted.version.clone(), format!("{}.99", wanted.version)];
     let refuses = |file: &&PyProject| !versions.iter().any(|it| file.allows_python(it));

@@ -10,6 +10,7 @@ mod init;
 mod merge;
 mod native;
 mod own_packages;
+mod pixi_lock;
 mod planning;
 mod preferences;
 mod record;

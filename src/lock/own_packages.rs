@@ -27,6 +27,16 @@ pub fn join_conda_sets(file: &mut ProjectFile, platform: Platform, catalogue: &C
     });
 }
 
+pub fn id(name: &str, environment: &str, platform: Platform) -> Id {
+    let variants = (environment != DEFAULT_ENVIRONMENT).then(|| environment.into());
+    Id {
+        name: name.into(),
+        platform,
+        version: "0".into(),
+        variants: variants.into_iter().collect(),
+    }
+}
+
 fn recipe(
     name: &str,
     source: &str,
@@ -34,13 +44,7 @@ fn recipe(
     environment: &str,
     platform: Platform,
 ) -> Recipe {
-    let variants = (environment != DEFAULT_ENVIRONMENT).then(|| environment.into());
-    let id = Id {
-        name: name.into(),
-        platform,
-        version: "0".into(),
-        variants: variants.into_iter().collect(),
-    };
+    let id = id(name, environment, platform);
     let description = format!("A project's own packages from {source}");
     Recipe::new(id, Manifest { description, host: file.host.clone(), ..Manifest::default() })
 }

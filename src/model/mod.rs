@@ -5,6 +5,7 @@ mod audit;
 mod commit;
 mod dependencies;
 mod deps;
+pub mod env_table;
 #[cfg(test)]
 mod fuzz;
 mod lock_format;

@@ -101,7 +101,8 @@ impl Variables {
             }
         }
         for (name, folders) in &self.search {
-            let old = inherited(name).filter(|value| !value.is_empty());
+            let old = variables.get(name).cloned().or_else(|| inherited(name));
+            let old = old.filter(|value| !value.is_empty());
             let old = old.iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b':'));
             let mut seen = HashSet::new();
             let all: Vec<_> = folders

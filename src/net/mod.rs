@@ -12,8 +12,10 @@ mod places;
 mod proxy;
 mod published;
 pub mod redacted;
+pub mod registry;
 pub mod roots;
 pub mod shared_folder;
+pub mod stream;
 mod transfer;
 
 pub use download::{CONNECTIONS, Downloader, Fallback, Locator, Place, Places};

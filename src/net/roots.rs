@@ -14,7 +14,7 @@ pub fn trust(paths: fn() -> Vec<PathBuf>) {
     NAMED.get_or_init(|| paths);
 }
 
-fn further() -> &'static [CertificateDer<'static>] {
+pub(super) fn further() -> &'static [CertificateDer<'static>] {
     static READ: OnceLock<Vec<CertificateDer>> = OnceLock::new();
     let read = |path: PathBuf| {
         let [file, folder] = [path.is_file(), path.is_dir()].map(|is_so| is_so.then_some(&*path));

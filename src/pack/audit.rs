@@ -28,6 +28,8 @@ const FATAL: [FindingKind; 7] = [
 pub struct Examination<'a> {
     pub context: &'a Context<'a>,
     pub plan: &'a Plan,
+    /// The project's files that are shipped as they are, and where they lie here.
+    pub loose: Option<(&'a Tree, &'a Path)>,
     pub environment: &'a Environment,
     pub platform: Platform,
     /// That of an image. A tar goes to an ordinary system.
@@ -84,7 +86,12 @@ impl Examination<'_> {
             let mut paths = folders.map(|folder| Path::new(folder).join(name));
             paths.find(|path| !name.contains('/') && path.is_file())
         };
-        let Some(path) = in_packages(name) else {
+        let in_project = || {
+            let (tree, folder) = self.loose.filter(|_| name.contains('/'))?;
+            let (path, entry) = tree.resolve(name.trim_start_matches("./"))?;
+            matches!(entry, Entry::File(blob) if blob.executable).then(|| folder.join(path))
+        };
+        let Some(path) = in_packages(name).or_else(in_project) else {
             if system.has_program(name) {
                 return Ok(None);
             }

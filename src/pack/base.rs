@@ -1,4 +1,4 @@
-//! Reading the image that `--base` names: an OCI archive, or such a folder.
+//! Reading the image that `--base` names: an OCI archive, such a folder, or one in a registry.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use mlstore_store::{Digest, Entry, Staging, Tree};
 use serde_json::Value;
 
+use super::destination::Place;
 use super::layer::Layer;
+use super::registry::Remote;
 use super::system::{System, USUAL_PATH, architecture};
+use crate::context::Context;
 use crate::error::{Result, WithContext, bail};
 use crate::model::{Platform, system_version};
 use crate::{archive, words};
@@ -27,23 +30,39 @@ pub struct Base {
 enum Layout<'a> {
     Folder(&'a Path),
     Archive(Tree, &'a Staging<'a>),
+    Registry(Box<Remote<'a>>),
 }
 
 impl Base {
-    pub fn open(path: &Path, platform: Platform, staging: &Staging) -> Result<Self> {
-        let name = format!("the base `{}`", path.display());
-        let mut base =
-            Self::read(path, platform, staging).context(|| format!("cannot use {name}"))?;
+    pub fn open(
+        context: &Context,
+        place: &Place,
+        platform: Platform,
+        staging: &Staging,
+    ) -> Result<Self> {
+        let name = format!("the base `{place}`");
+        let layout = || match place {
+            Place::Registry(address) => {
+                Ok(Layout::Registry(Remote::open(context, address)?.into()))
+            }
+            Place::Path(path) => match path.metadata() {
+                Err(error) => {
+                    bail!("{error}"; "name an OCI archive or folder, or `oci://HOST/REPOSITORY:TAG`")
+                }
+                Ok(found) if found.is_dir() => Ok(Layout::Folder(path)),
+                Ok(_) => Ok(Layout::Archive(
+                    archive::unpack(path, staging)?.unwrap_or_default(),
+                    staging,
+                )),
+            },
+        };
+        let base = layout().and_then(|layout| Self::read(&layout, platform));
+        let mut base = base.context(|| format!("cannot use {name}"))?;
         base.system.name = name;
         Ok(base)
     }
 
-    fn read(path: &Path, platform: Platform, staging: &Staging) -> Result<Self> {
-        let layout = match path.metadata() {
-            Err(error) => bail!("{error}"; "name a local OCI archive or folder; {HOW_TO_GET}"),
-            Ok(found) if found.is_dir() => Layout::Folder(path),
-            Ok(_) => Layout::Archive(archive::unpack(path, staging)?.unwrap_or_default(), staging),
-        };
+    fn read(layout: &Layout, platform: Platform) -> Result<Self> {
         let (manifest, config) = layout.image_for(platform)?;
         let mut base = Self { config, layers: Vec::new(), system: System::default() };
         let variables = base.config["config"]["Env"].as_array().into_iter().flatten();
@@ -77,6 +96,7 @@ impl Layout<'_> {
                 Some((_, Entry::File(blob))) => staging.file_of(blob).ok(),
                 _ => None,
             },
+            Self::Registry(_) => None,
         };
         match found {
             Some(path) => Ok(path),
@@ -87,6 +107,9 @@ impl Layout<'_> {
     fn blob(&self, descriptor: &Value) -> Result<(Digest, PathBuf)> {
         let text = descriptor["digest"].as_str().and_then(|text| text.strip_prefix("sha256:"));
         let digest: Digest = text.context(|| "it names a file by no SHA-256")?.parse()?;
+        if let Self::Registry(remote) = self {
+            return Ok((digest, remote.file(&digest, descriptor)?));
+        }
         let file = self.file(&format!("blobs/sha256/{digest}"))?;
         if Digest::of_file(&file)? != digest {
             bail!("its file {digest} has another hash"; "copy the image again");
@@ -97,7 +120,10 @@ impl Layout<'_> {
     /// The manifest and the configuration of its one image for `platform`.
     fn image_for(&self, platform: Platform) -> Result<(Value, Value)> {
         let listed = |index: &Value| index["manifests"].as_array().cloned().unwrap_or_default();
-        let mut pending = listed(&read_json(&self.file("index.json")?)?);
+        let mut pending = match self {
+            Self::Registry(remote) => listed(&remote.index),
+            _ => listed(&read_json(&self.file("index.json")?)?),
+        };
         let mut fitting = Vec::new();
         let mut others = Vec::new();
         let wanted = format!("linux/{}", architecture(platform));

@@ -139,7 +139,7 @@ impl Packing<'_> {
         let own_folders = Vec::from_iter(own_folders.map(|folder| folder.display().to_string()));
         let settled = project.iter().flat_map(|project| {
             let name = project.environment(self.context.settings).ok()?;
-            Some(project.resolve(name, platform).ok()?.env.into_keys().map(String::from))
+            Some(project.resolve(name, platform).ok()?.env.settled().into_keys())
         });
         let settled = Vec::from_iter(settled.flatten());
         let moved = |name: &str, value: &str| {

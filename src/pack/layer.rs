@@ -12,6 +12,7 @@ use crate::binary::signature;
 use crate::error::Result;
 
 /// Files that are shipped together: as a rule, one package.
+#[derive(Clone)]
 pub struct Part {
     /// The package's spec.
     pub name: String,

@@ -4,14 +4,19 @@
 mod audit;
 mod base;
 mod contents;
+mod destination;
 mod layer;
+mod loader_cache;
+mod nvidia;
 mod oci;
 mod output;
 mod own_code;
+mod registry;
 mod system;
 mod vendor;
 mod wheel;
 mod write;
 
+pub use destination::{ImageName, Place};
 pub use wheel::pack_wheels;
 pub use write::{Format, Order, pack};

@@ -5,38 +5,51 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use flate2::write::GzEncoder;
-use mlstore_store::{Digest, Hasher, Staging, files};
+use mlstore_store::{Digest, Entry, Hasher, Scratch, Staging, Tree, files};
 use serde_json::{Value, json};
 
 use super::base::Base;
 use super::contents::Contents;
+use super::destination::ImageName;
 use super::layer::{self, Archive, Layer, Part};
 use super::system::{HOME, TEMPORARY, USER, USUAL_PATH, architecture};
 use crate::error::{Result, bail};
 use crate::model::{Assignments, Platform};
-use crate::parallel;
+use crate::{parallel, project};
 
 /// Docker takes 125. The rest is left for images that are built on this one.
 const MAX_LAYERS: usize = 100;
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
-pub const TAG: &str = "latest";
+/// A file or package of the project's that is larger gets a layer of its own.
+const LARGE_BYTES: u64 = 1 << 20;
 
 pub struct Image<'a> {
     pub contents: &'a Contents,
     /// If there is none, the contents have a system of their own.
     pub base: Option<Base>,
-    pub command: &'a [String],
+    /// The project's, with the command of the command line.
+    pub settings: &'a project::Image,
+}
+
+/// An image that is ready to be written or sent.
+pub struct Finished {
+    pub manifest: String,
+    pub config: String,
+    pub layers: Vec<Layer>,
+    /// It holds the new layers.
+    _scratch: Scratch,
 }
 
 impl Image<'_> {
-    pub fn write(self, staging: &Staging, output: impl Write) -> Result<()> {
-        let Self { contents, base, command } = self;
+    pub fn finish(self, staging: &Staging) -> Result<Finished> {
+        let Self { contents, base, settings } = self;
         let scratch = staging.store().scratch()?;
         let (mut config, mut layers) = match base {
             Some(base) => (base.config, base.layers),
             None => (own_config(contents.platform), Vec::new()),
         };
-        let groups = group(&contents.parts, MAX_LAYERS.saturating_sub(layers.len()))?;
+        let parts = with_large_files_apart(&contents.parts)?;
+        let groups = group(&parts, MAX_LAYERS.saturating_sub(layers.len()))?;
         let numbered = Vec::from_iter(groups.iter().enumerate());
         let made = parallel::map(&numbered, parallel::cores(), |(number, parts)| {
             write_layer(parts, contents, staging, &scratch.path().join(number.to_string()))
@@ -59,13 +72,48 @@ impl Image<'_> {
         if let Some(folder) = &contents.working_folder {
             config["config"]["WorkingDir"] = json!(folder);
         }
-        if !command.is_empty() {
-            config["config"]["Cmd"] = json!(command);
-            // The command would otherwise be only its arguments.
-            config["config"].as_object_mut().map(|settings| settings.remove("Entrypoint"));
-        }
-        write_archive(&config, &layers, &contents.name, output)
+        apply(settings, &mut config["config"])?;
+        let config = config.to_string();
+        let of_layer = |layer: &Layer| {
+            descriptor(&format!("layer.v1.tar{}", layer.compression), layer.digest, layer.size)
+        };
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": format!("{MEDIA_TYPE}.manifest.v1+json"),
+            "config": descriptor("config.v1+json", Digest::of(&config), config.len() as u64),
+            "layers": Vec::from_iter(layers.iter().map(of_layer)),
+        });
+        Ok(Finished { manifest: manifest.to_string(), config, layers, _scratch: scratch })
     }
+}
+
+fn apply(settings: &project::Image, config: &mut Value) -> Result<()> {
+    // With a base's entry point, a command would be only its arguments; and the other way round.
+    if !settings.command.is_empty() || !settings.entrypoint.is_empty() {
+        for (key, words) in [("Cmd", &settings.command), ("Entrypoint", &settings.entrypoint)] {
+            config.as_object_mut().map(|all| all.remove(key));
+            if !words.is_empty() {
+                config[key] = json!(words);
+            }
+        }
+    }
+    if let Some(user) = &settings.user {
+        config["User"] = json!(user.to_string());
+    }
+    let ports = settings.exposed_ports()?.into_iter().map(|port| ("ExposedPorts", port, json!({})));
+    let labels = settings.labels.iter().map(|(name, text)| ("Labels", name.clone(), json!(text)));
+    for (table, key, value) in ports.chain(labels) {
+        if !config[table].is_object() {
+            config[table] = json!({});
+        }
+        config[table][key] = value;
+    }
+    Ok(())
+}
+
+fn descriptor(kind: &str, digest: Digest, size: u64) -> Value {
+    let media_type = format!("{MEDIA_TYPE}.{kind}");
+    json!({ "mediaType": media_type, "digest": format!("sha256:{digest}"), "size": size })
 }
 
 fn push(list: &mut Value, item: Value) {
@@ -94,6 +142,28 @@ fn variables(had: &Value, contents: &Contents) -> Vec<String> {
     let mut all: Assignments = pairs.map(|(name, value)| (name.into(), value.into())).collect();
     all.extend(contents.variables.over(|name| all.get(name).cloned()));
     all.iter().map(|(name, value)| format!("{name}={}", value.display())).collect()
+}
+
+/// An edit to the project's code must not change the layer that has its model.
+fn with_large_files_apart(parts: &[Part]) -> Result<Vec<Part>> {
+    let mut all = Vec::new();
+    for part in parts {
+        let mut rest = part.clone();
+        for (path, blob) in part.tree.files().filter(|it| part.is_own && it.1.size > LARGE_BYTES) {
+            let mut tree = Tree::default();
+            tree.insert(path.clone(), Entry::File(*blob))?;
+            rest.tree.remove(path);
+            all.push(Part {
+                name: path.to_string(),
+                place: part.place.clone(),
+                tree,
+                is_own: false,
+            });
+        }
+        rest.is_own &= rest.tree.size() <= LARGE_BYTES;
+        all.push(rest);
+    }
+    Ok(all)
 }
 
 /// A layer for each part: the system, the packages from large to small, then the project's own.
@@ -161,34 +231,18 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
-fn write_archive(config: &Value, layers: &[Layer], name: &str, output: impl Write) -> Result<()> {
+pub fn write_archive(image: &Finished, name: &ImageName, output: impl Write) -> Result<()> {
+    let (manifest, config, layers) = (image.manifest.clone(), image.config.clone(), &image.layers);
     let blob_name = |digest: Digest| format!("blobs/sha256/{digest}");
-    let descriptor = |kind: &str, digest: Digest, size: u64| {
-        let media_type = format!("{MEDIA_TYPE}.{kind}");
-        json!({ "mediaType": media_type, "digest": format!("sha256:{digest}"), "size": size })
-    };
-    let of_text = |kind, text: &str| descriptor(kind, Digest::of(text), text.len() as u64);
-    let of_layer = |layer: &Layer| {
-        descriptor(&format!("layer.v1.tar{}", layer.compression), layer.digest, layer.size)
-    };
-
-    let config = config.to_string();
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": format!("{MEDIA_TYPE}.manifest.v1+json"),
-        "config": of_text("config.v1+json", &config),
-        "layers": Vec::from_iter(layers.iter().map(of_layer)),
-    });
-    let manifest = manifest.to_string();
-    let mut listed = of_text("manifest.v1+json", &manifest);
+    let mut listed = descriptor("manifest.v1+json", Digest::of(&manifest), manifest.len() as u64);
     listed["annotations"] = json!({
-        "org.opencontainers.image.ref.name": TAG,
-        "io.containerd.image.name": format!("docker.io/library/{name}:{TAG}"),
+        "org.opencontainers.image.ref.name": name.tag,
+        "io.containerd.image.name": name.whole,
     });
     // Docker's classic image store reads this file, and not the index.
     let for_docker = json!([{
         "Config": blob_name(Digest::of(&config)),
-        "RepoTags": [format!("{name}:{TAG}")],
+        "RepoTags": [name.to_string()],
         "Layers": Vec::from_iter(layers.iter().map(|layer| blob_name(layer.digest))),
     }]);
     let texts = [
@@ -216,7 +270,7 @@ fn write_archive(config: &Value, layers: &[Layer], name: &str, output: impl Writ
 
 #[test]
 fn the_smallest_packages_share_a_layer_where_there_are_too_many() {
-    use mlstore_store::{Blob, Entry, Mark, Tree};
+    use mlstore_store::{Blob, Mark};
     let part = |(name, size): (&str, u64)| {
         let blob = Blob { digest: Digest::of(name), size, executable: false, mark: Mark::Plain };
         let mut tree = Tree::default();

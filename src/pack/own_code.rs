@@ -4,17 +4,66 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use mlstore_store::relocate::PLACEHOLDER;
-use mlstore_store::{Entry, Record, Store, Tree, files};
+use mlstore_store::{Entry, Record, RelPath, Staging, Store, Tree, files};
 
+use crate::cache;
 use crate::catalogue::local_files;
-use crate::error::{Result, bail};
+use crate::context::Context;
+use crate::error::{Result, WithContext, bail};
 use crate::paths::without_dots;
 use crate::plan::Plan;
 use crate::project::{Project, ProjectFile, Sources, file_kinds, is_link_to_build};
 
+pub struct OwnFiles<'a> {
+    pub context: &'a Context<'a>,
+    pub file: &'a ProjectFile,
+    pub command: &'a [String],
+    /// The packages that are made from the project's files.
+    pub built: &'a [&'a Record],
+    pub staging: &'a Staging<'a>,
+}
+
+impl OwnFiles<'_> {
+    /// The project's files that are shipped as they lie. Each folder of them must pass `check`.
+    pub fn loose(
+        &self,
+        project: &Project,
+        check: &dyn Fn(&Sources) -> Result<()>,
+    ) -> Result<Option<Tree>> {
+        let Self { context, file, command, built, staging } = *self;
+        let mut shipped = trees_of(built, &context.store)?;
+        let all = match &file.image.files[..] {
+            [] => {
+                Vec::from_iter(loose_files(project, file, command, &shipped)?.map(|it| (None, it)))
+            }
+            paths => listed_files(project, paths)?,
+        };
+        let mut tree = Tree::default();
+        for (place, sources) in &all {
+            check(sources)?;
+            if !sources.data.is_empty() {
+                let names = sources.names(&sources.data);
+                context.reporter.note(&format!("packing the project's files without {names}"));
+            }
+            for (path, entry) in sources.stage(staging)? {
+                let path = place.as_ref().map_or(Ok(path.clone()), |it| it.join(path.as_str()))?;
+                tree.insert(path, entry)?;
+            }
+        }
+        cache::refuse_secret_keys_in("the project", &tree, |blob| Ok(staging.open(blob)?))?;
+        let whole = tree.clone();
+        link_installed(&mut tree, built, &shipped)?;
+        shipped.extend((!all.is_empty()).then_some(whole));
+        if !shipped.is_empty() {
+            refuse_ignored_modules(&Sources::at(&project.folder)?, &shipped)?;
+        }
+        Ok((!all.is_empty()).then_some(tree))
+    }
+}
+
 /// The project's files, if the image needs them as they lie: it is an application that is no
 /// package, or its variables or command name them. `packages` are made from its files.
-pub fn loose_files(
+fn loose_files(
     project: &Project,
     file: &ProjectFile,
     command: &[String],
@@ -31,8 +80,9 @@ pub fn loose_files(
             || !module.is_empty() && !is_installed && (has(module) || has(&format!("{module}.py")))
     };
     let is_needed = project.pyproject(file)?.is_some_and(|it| !it.is_package())
-        || file.env.values().any(|value| value.contains("{project}"))
-        || command.iter().skip(1).any(names_own);
+        || file.env.names_project()
+        || command.iter().skip(1).any(names_own)
+        || command.first().is_some_and(|program| program.starts_with("./"));
     let sources = is_needed.then(|| Sources::at(&project.folder)).transpose()?;
     let Some(sources) = sources else { return Ok(None) };
     sources.refuse_untracked()?;
@@ -49,9 +99,25 @@ pub fn loose_files(
     Ok(Some(sources))
 }
 
+/// What `image.files` lists, each with its path in the project.
+fn listed_files(project: &Project, paths: &[String]) -> Result<Vec<(Option<RelPath>, Sources)>> {
+    let of_path = |path: &String| -> Result<_> {
+        let inner = RelPath::normalise(path).ok().filter(|_| !path.starts_with('/'));
+        let inner = inner.context(|| "it does not lie in the project")?;
+        let sources = Sources::in_project(&project.folder, path)?;
+        sources.refuse_untracked()?;
+        // The tree of a single file has that file's name already.
+        Ok((if sources.top.is_dir() { inner } else { inner.and_then(|it| it.parent()) }, sources))
+    };
+    paths
+        .iter()
+        .map(|path| of_path(path).context(|| format!("`image.files` lists `{path}`")))
+        .collect()
+}
+
 /// Python looks first in the folder that it starts in, where a package lacks its built files. So
 /// each package there gives way to a link to the installed one.
-pub fn link_installed(loose: &mut Tree, records: &[&Record], trees: &[Tree]) -> Result<()> {
+fn link_installed(loose: &mut Tree, records: &[&Record], trees: &[Tree]) -> Result<()> {
     for (record, tree) in records.iter().zip(trees) {
         for (path, _) in tree.under("wheel") {
             let Some(name) = path.below("wheel").filter(|it| !it.contains('/')) else { continue };

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
 
 use flate2::write::GzEncoder;
 use mlstore_store::relocate::PLACEHOLDER;
@@ -11,19 +10,21 @@ use mlstore_store::{Entry, Hold, Record, Staging, Tree, files};
 use super::audit::Examination;
 use super::base::Base;
 use super::contents::{Contents, Packing};
+use super::destination::{ImageName, Place};
 use super::layer::{Archive, Part};
-use super::oci::{Image, TAG};
+use super::oci::{self, Image};
+use super::own_code::OwnFiles;
 use super::system::System;
-use super::{output, own_code};
+use super::{loader_cache, nvidia, output, own_code, registry};
 use crate::cache;
 use crate::compile::sources;
 use crate::context::Context;
 use crate::environment::{Dialect, Environment, Wanted};
 use crate::error::{Error, Result, WithContext, bail};
 use crate::lock::{self, Request};
-use crate::model::{Os, Platform, Spec};
+use crate::model::{INHERITED, Os, PackageKind, Platform, Spec, system_version};
 use crate::plan::{Node, Plan};
-use crate::project::Sources;
+use crate::project::{Project, Sources};
 use crate::python::Compiler;
 use crate::realise::realise;
 use crate::sandbox::Backend;
@@ -45,11 +46,12 @@ pub enum Format {
 
 pub struct Order<'a> {
     pub wanted: Wanted<'a>,
-    pub to: &'a Path,
+    pub to: &'a Place,
     pub format: Format,
     /// The folder that it is laid out for.
     pub prefix: &'a str,
-    pub base: Option<&'a Path>,
+    pub base: Option<&'a Place>,
+    pub name: Option<&'a ImageName>,
     pub command: &'a [String],
 }
 
@@ -60,19 +62,23 @@ struct Supply<'a> {
     holds: Vec<Hold>,
 }
 
-/// The file appears whole or not at all.
-/// Returns the name that an image gets.
+/// The file or the tag appears whole or not at all. Returns the name that an image gets in a file,
+/// or its digest in a registry.
 pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let Context { settings, store, reporter, .. } = context;
     let prefix = check_prefix(order.prefix)?;
     let request = Request { installs_own: true, ..order.wanted.request };
     let plan = lock::plan(context, request)?;
     let platform = check_platform(&plan, request.platform, settings.machine, order.format)?;
-    let to = std::path::absolute(order.to)?;
-    own_code::refuse_own_output(&plan, None, &to)?;
+    let refuse_own_output = |loose: Option<&Sources>| match order.to {
+        Place::Path(to) => own_code::refuse_own_output(&plan, loose, &std::path::absolute(to)?),
+        Place::Registry(_) => Ok(()),
+    };
+    refuse_own_output(None)?;
     sources::refuse_untracked(&plan, &plan.roots)?;
     let staging = store.stage()?;
-    let base = order.base.map(|path| Base::open(path, platform, &staging)).transpose()?;
+    let base =
+        order.base.map(|place| Base::open(context, place, platform, &staging)).transpose()?;
 
     let mut supply = Supply { context, wanted: &order.wanted, holds: Vec::new() };
     let mut records = supply.closure(&plan)?;
@@ -89,29 +95,17 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
         cache::refuse_secret_keys(store, record)?;
     }
     let built = Vec::from_iter(records.iter().filter(|record| own.contains(&record.key)));
-    let mut shipped = own_code::trees_of(&built, store)?;
-    let mut settled = None;
-    let mut loose = None;
-    if let Some(project) = context.project_if_any()?.filter(|_| request.specs.is_empty()) {
-        let file = project.resolve(project.environment(settings)?, platform)?;
-        if let Some(sources) = own_code::loose_files(project, &file, order.command, &shipped)? {
-            own_code::refuse_own_output(&plan, Some(&sources), &to)?;
-            if !sources.data.is_empty() {
-                let names = sources.names(&sources.data);
-                reporter.note(&format!("packing the project's files without {names}"));
-            }
-            let mut tree = sources.stage(&staging)?;
-            cache::refuse_secret_keys_in("the project", &tree, |blob| Ok(staging.open(blob)?))?;
-            let whole = tree.clone();
-            own_code::link_installed(&mut tree, &built, &shipped)?;
-            shipped.push(whole);
-            loose = Some(tree);
-        }
-        if !shipped.is_empty() {
-            own_code::refuse_ignored_modules(&Sources::at(&project.folder)?, &shipped)?;
-        }
-        settled = Some(file.env);
+    let project = context.project_if_any()?.filter(|_| request.specs.is_empty());
+    let resolve = |it: &Project| it.resolve(it.environment(settings)?, platform);
+    let mut file = project.map(resolve).transpose()?.unwrap_or_default();
+    if !order.command.is_empty() {
+        file.image.command = order.command.into();
     }
+    let command = [&file.image.entrypoint[..], &file.image.command].concat();
+    let own_files =
+        OwnFiles { context, file: &file, command: &command, built: &built, staging: &staging };
+    let loose = project.map(|project| own_files.loose(project, &|it| refuse_own_output(Some(it))));
+    let loose = loose.transpose()?.flatten();
     let environment = Environment::of_records(context, &plan, request, records)?;
 
     let has_own_base = order.format == Format::Oci && base.is_none();
@@ -119,31 +113,50 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
     let system = base.as_ref().map(|base| &base.system).or(own_base.as_ref().map(|(_, it)| it));
     let store = format!("{prefix}/store");
     system.map_or(Ok(()), |system| system.check_room_for(&store))?;
-    Examination { context, plan: &plan, environment: &environment, platform, system }
-        .run(order.command)?;
+    let here = loose.as_ref().zip(project.map(|project| project.folder.as_path()));
+    Examination { context, plan: &plan, loose: here, environment: &environment, platform, system }
+        .run(&command)?;
 
     let python = supply.python_for_bytecode(&environment, platform)?;
     let packing =
         Packing { context, environment: &environment, own: &own, staging: &staging, store };
     let mut contents = packing.contents(platform, python.as_ref())?;
     let folder = format!("{prefix}/project");
-    for (name, value) in settled.unwrap_or_default() {
-        contents.variables.values.insert(name.into(), value.replace("{project}", &folder));
+    let cudas = plan.nodes().iter().map(|node| &node.recipe.manifest.host).chain([&file.host]);
+    if let Some(cuda) = cudas.flat_map(|host| &host.cuda).max_by_key(|it| system_version(it))
+        && order.format == Format::Oci
+    {
+        nvidia::add_variables(&mut contents.variables, cuda, platform, has_own_base);
     }
+    file.env.apply(&mut contents.variables, &folder)?;
     if let Some(tree) = loose {
         let place = folder.trim_start_matches('/').into();
         contents.parts.push(Part { name: "the project's files".into(), place, tree, is_own: true });
         contents.working_folder = Some(folder);
     }
-    contents.parts.extend(own_base.map(|(part, _)| part));
+    if let Some((system, _)) = own_base {
+        contents.parts.push(system);
+        let sets = plan.root_nodes().filter(|node| node.recipe.kind() == PackageKind::CondaSet);
+        let folders = sets.map(|node| format!("{}/{}/lib", contents.store, node.prefix));
+        let folders = Vec::from_iter(["/lib64".into()].into_iter().chain(folders));
+        contents.parts.push(loader_cache::part(&contents.parts, &folders, platform, &staging)?);
+    }
 
+    let _task = reporter.start(&format!("writing {}", order.to), None);
+    let image = || Image { contents: &contents, base, settings: &file.image }.finish(&staging);
+    let to = match order.to {
+        Place::Path(to) => to,
+        Place::Registry(address) => {
+            return registry::push(context, &image()?, address)
+                .context(|| format!("cannot push `{address}`"));
+        }
+    };
+    let name = order.name.cloned().map_or_else(|| contents.name.parse(), Ok)?;
     let write = |file: &File| {
-        let _task = reporter.start(&format!("writing {}", order.to.display()), None);
         let output = BufWriter::with_capacity(1 << 16, file);
         match order.format {
-            Format::Oci => Image { contents: &contents, base, command: order.command }
-                .write(&staging, output)?,
-            _ if files::name(&to).ends_with("gz") => {
+            Format::Oci => oci::write_archive(&image()?, &name, output)?,
+            _ if files::name(to).ends_with("gz") => {
                 let output = GzEncoder::new(output, flate2::Compression::default());
                 write_tar(&contents, prefix, &staging, output)?.finish()?.flush()?;
             }
@@ -151,8 +164,9 @@ pub fn pack(context: &Context, order: &Order) -> Result<String> {
         }
         Ok(())
     };
-    output::replace(&to, write).context(|| format!("cannot write `{}`", order.to.display()))?;
-    Ok(format!("{}:{TAG}", contents.name))
+    output::replace(&std::path::absolute(to)?, write)
+        .context(|| format!("cannot write `{}`", order.to))?;
+    Ok(name.to_string())
 }
 
 fn is_own(node: &&Node) -> bool {
@@ -307,8 +321,17 @@ fn write_tar<W: Write>(
 fn activation_script(contents: &Contents) -> Vec<u8> {
     let variables = &contents.variables;
     let mut script = b"# Source this file in sh, bash or zsh.\n".to_vec();
-    let values = variables.values.iter().map(|(name, value)| (name.clone(), value.into()));
-    script.extend(Dialect::Bash.exports(&values.collect()));
+    for (name, value) in &variables.values {
+        let alone = Dialect::Bash.exports(&[(name.clone(), value.into())].into());
+        let Some(template) = variables.inheriting.get(name) else {
+            script.extend(alone);
+            continue;
+        };
+        let parts = Vec::from_iter(template.split(INHERITED).map(|it| Dialect::Bash.quote(it)));
+        script.extend(format!("if [ -n \"${{{name}-}}\" ]; then export {name}=").bytes());
+        script.extend(parts.join(format!("\"${name}\"").as_bytes()));
+        script.extend([b"; else ", &alone[..], b"fi\n"].concat());
+    }
     for (name, folders) in &variables.search {
         script.extend(format!("export {name}=").bytes());
         script.extend(Dialect::Bash.quote(folders.join(":")));

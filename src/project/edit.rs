@@ -4,10 +4,10 @@ use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
-use super::file::{DEFAULT_ENVIRONMENT, List};
+use super::file::{DEFAULT_ENVIRONMENT, List, ProjectFile};
 use super::import::{Imported, ItemKind};
 use super::open::Project;
-use super::pyproject::PyProject;
+use super::pyproject::{PyProject, is_same_group};
 use super::toml_list::{append, list_at, remove};
 use crate::error::{Error, Result, bail};
 use crate::model::{CondaPin, Os, Platform, Requirement, Spec};
@@ -25,10 +25,7 @@ impl Project {
     /// Adds a spec, `conda:NAME` or `pypi:NAME`, in place of any other of that name.
     pub fn add(&mut self, environment: &str, wanted: &str) -> Result<()> {
         let entry = Entry::parse(wanted)?;
-        let put = |list: &mut Array| match entry.position_in(list) {
-            Some(at) => drop(list.replace(at, entry.text)),
-            None => append(list, entry.text),
-        };
+        let put = |list: &mut Array| entry.put_in(list);
         // A folder is no requirement to other readers of `pyproject.toml`.
         let is_folder = entry.text.parse::<Requirement>().is_ok_and(|requirement| {
             requirement.place().is_some_and(|place| place.starts_with('.'))
@@ -38,6 +35,59 @@ impl Project {
             None => self.edit_list(environment, entry.list, put)?,
         }
         Ok(())
+    }
+
+    /// Adds a requirement to a dependency group of `pyproject.toml`. Returns whether the
+    /// environment installs that group.
+    pub fn add_to_group(&mut self, environment: &str, group: &str, wanted: &str) -> Result<bool> {
+        let (entry, file, before) = self.for_group(environment, wanted)?;
+        let after = before.with_group(group, |list| entry.put_in(list))?;
+        let groups = file.python.groups.unwrap_or_else(|| after.default_groups());
+        self.unsaved = Some(after);
+        Ok(groups.iter().any(|other| is_same_group(other, group)))
+    }
+
+    pub fn remove_from_group(
+        &mut self,
+        environment: &str,
+        group: &str,
+        unwanted: &str,
+    ) -> Result<()> {
+        let (entry, _, before) = self.for_group(environment, unwanted)?;
+        let mut is_listed = false;
+        self.unsaved = Some(before.with_group(group, |list| {
+            is_listed = entry.position_in(list).is_some();
+            entry.take_out_of(list);
+        })?);
+        if !is_listed {
+            bail!("the group `{group}` of `{}` does not list `{}`", before.text.name, entry.text);
+        }
+        Ok(())
+    }
+
+    /// Only Python packages can be in a group, so `pypi:` may be left out.
+    fn for_group<'a>(
+        &self,
+        environment: &str,
+        text: &'a str,
+    ) -> Result<(Entry<'a>, ProjectFile, PyProject)> {
+        let is_bare = !text.contains([':', '@']) && text.parse::<Requirement>().is_ok();
+        let entry = if is_bare { Entry { text, list: List::Pypi } } else { Entry::parse(text)? };
+        if entry.list != List::Pypi {
+            bail!(
+                "a dependency group holds only packages from PyPI, and `{text}` is none";
+                "`-e NAME` adds it to an environment of its own"
+            );
+        }
+        let platform = self.platforms(environment, Platform::of_this_program())[0];
+        let file = self.resolve(environment, platform)?;
+        let Some(pyproject) = self.pyproject(&file)? else {
+            bail!(
+                "dependency groups are in `pyproject.toml`, and this project follows none";
+                "set `python.project` in `mlstore.toml`; or `-e NAME` edits another environment"
+            );
+        };
+        Ok((entry, file, pyproject))
     }
 
     /// Sets `host.min-os` for each of the project's platforms whose system has such a version.
@@ -117,11 +167,7 @@ impl Project {
 
     pub fn remove(&mut self, environment: &str, unwanted: &str) -> Result<()> {
         let entry = Entry::parse(unwanted)?;
-        let take_out = |list: &mut Array| {
-            while let Some(at) = entry.position_in(list) {
-                remove(list, at);
-            }
-        };
+        let take_out = |list: &mut Array| entry.take_out_of(list);
         if let Some(before) = self.pyproject_for(environment, &entry)? {
             let after = before.with_all_lists(take_out)?;
             if after.text.content != before.text.content {
@@ -140,7 +186,8 @@ impl Project {
     }
 
     fn not_listed(&self, environment: &str, unwanted: &str, entry: &Entry) -> Result<Error> {
-        let table = self.file.environment.get(environment).unwrap_or(&self.file);
+        let own = self.file.environment.get(environment);
+        let table = own.filter(|_| environment != DEFAULT_ENVIRONMENT).unwrap_or(&self.file);
         let pyproject = self.pyproject(table)?;
         let of_pyproject =
             pyproject.iter().flat_map(|file| file.listed(&[], &file.default_groups()));
@@ -168,9 +215,9 @@ impl Project {
 
     /// The file that has the project's Python dependencies, if the entry belongs there.
     fn pyproject_for(&self, environment: &str, entry: &Entry) -> Result<Option<PyProject>> {
-        let table = match self.file.environment.get(environment) {
-            Some(table) => table.folder.as_ref().map(|_| table),
-            None => (environment == DEFAULT_ENVIRONMENT).then_some(&self.file),
+        let table = match environment {
+            DEFAULT_ENVIRONMENT => Some(&self.file),
+            _ => self.file.environment.get(environment).filter(|table| table.folder.is_some()),
         };
         table.filter(|_| entry.list == List::Pypi).map_or(Ok(None), |table| self.pyproject(table))
     }
@@ -212,6 +259,19 @@ impl<'a> Entry<'a> {
                 )
             }
             _ => text.parse::<Spec>().map(|_| Self { text, list: List::Packages }),
+        }
+    }
+
+    fn put_in(&self, list: &mut Array) {
+        match self.position_in(list) {
+            Some(at) => drop(list.replace(at, self.text)),
+            None => append(list, self.text),
+        }
+    }
+
+    fn take_out_of(&self, list: &mut Array) {
+        while let Some(at) = self.position_in(list) {
+            remove(list, at);
         }
     }
 

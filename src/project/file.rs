@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use toml::{Table, Value};
 
+use super::image::Image;
+use super::task::{Task, WrittenTask};
 use crate::error::{Result, bail};
+use crate::model::env_table::EnvTable;
 use crate::model::overlay::{merge, take_platform, take_table, take_unset, unset};
 use crate::model::{
-    Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, Variable, is_word,
-    system_version, table,
+    Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, is_word, system_version, table,
 };
 use crate::settings::CacheEntry;
+use crate::words;
 
 /// The environment that the file's top level describes.
 pub const DEFAULT_ENVIRONMENT: &str = "default";
@@ -22,7 +25,9 @@ table! {
         platforms: Vec<Platform>,
         /// A command that is started in this folder, from the project's, takes this environment.
         folder: Option<String>,
-        env: BTreeMap<Variable, String>,
+        env: EnvTable,
+        tasks: BTreeMap<String, WrittenTask>,
+        image: Image,
         host: Host,
         conda: Conda,
         python: Python,
@@ -30,6 +35,9 @@ table! {
         unset: Vec<String>,
         platform: BTreeMap<Platform, ProjectFile>,
         environment: BTreeMap<String, ProjectFile>,
+        /// Of an environment: the tables of `feature` that it is made of.
+        features: Vec<String>,
+        feature: BTreeMap<String, ProjectFile>,
     }
 }
 
@@ -76,27 +84,73 @@ impl ProjectFile {
     pub fn check(&self) -> Result<()> {
         if let Some(name) = self.environment.keys().find(|name| !is_word(name)) {
             bail!("`{name}` cannot name an environment"; "use letters, digits, `-`, `.` and `_`");
-        } else if self.environment.contains_key(DEFAULT_ENVIRONMENT) {
-            bail!("the top level is the environment `default`"; "move `[environment.default]` up");
         }
-        let environments = self.environment.values();
-        let platforms = environments.clone().chain([self]).flat_map(|own| own.platform.values());
+        let only_features = |own: &Self| Self { features: own.features.clone(), ..Self::default() };
+        if self.environment.get(DEFAULT_ENVIRONMENT).is_some_and(|own| *own != only_features(own)) {
+            bail!(
+                "the top level is the environment `default`";
+                "move all but `features` up from `[environment.default]`"
+            );
+        }
+        let named = self.environment.values().chain(self.feature.values());
+        let platforms = named.clone().chain([self]).flat_map(|own| own.platform.values());
         if platforms.clone().any(|layer| !layer.platform.is_empty() || !layer.platforms.is_empty())
         {
             bail!("a `[platform.…]` table takes neither `platforms` nor other platforms");
         }
-        if platforms.clone().chain([self]).any(|layer| layer.folder.is_some()) {
+        let mut no_environments = platforms.clone().chain([self]).chain(self.feature.values());
+        if no_environments.clone().any(|layer| layer.folder.is_some()) {
             bail!("`folder` belongs in an `[environment.…]` table");
+        } else if no_environments.any(|layer| !layer.features.is_empty()) {
+            bail!("`features` belongs in an environment's table, such as `[environment.default]`");
         }
-        let overlays = environments.chain(platforms);
-        if overlays.clone().any(|layer| !layer.environment.is_empty()) {
-            bail!("overlays nest only as `[environment.X.platform.Y]`");
+        let mut used = self.environment.values().flat_map(|own| &own.features);
+        if let Some(name) = used.find(|name| !self.feature.contains_key(*name)) {
+            let near = words::nearest(name, self.feature.keys().map(String::as_str));
+            let hint = near.first().map(|near| format!("did you mean `{near}`?"));
+            let hint = hint.unwrap_or(format!("add a table `[feature.{name}]`"));
+            bail!("there is no feature `{name}`"; "{hint}");
+        }
+        let overlays = named.chain(platforms);
+        if overlays.clone().any(|it| !it.environment.is_empty() || !it.feature.is_empty()) {
+            bail!("overlays nest only as `[environment.X.platform.Y]` or `[feature.X.platform.Y]`");
         } else if overlays.clone().any(|layer| !layer.cache.is_empty()) {
             bail!("`[[cache]]` belongs at the top level");
         } else if !self.unset.is_empty() {
             bail!("`unset` belongs in a `[platform.…]` or `[environment.…]` table");
         }
-        overlays.chain([self]).try_for_each(Self::check_layer)
+        for (name, WrittenTask(task)) in self.all_tables().flat_map(|layer| &layer.tasks) {
+            task.check(name, |it| it == DEFAULT_ENVIRONMENT || self.environment.contains_key(it))?;
+        }
+        self.all_tables().try_for_each(Self::check_layer)
+    }
+
+    /// The top level and every overlay.
+    pub fn all_tables(&self) -> impl Iterator<Item = &Self> {
+        let named =
+            [self].into_iter().chain(self.environment.values()).chain(self.feature.values());
+        named.flat_map(|table| [table].into_iter().chain(table.platform.values()))
+    }
+
+    /// The top level, the environment's features, and its own table. Each has platforms' tables.
+    pub fn tables_of(&self, environment: &str) -> impl DoubleEndedIterator<Item = &Self> {
+        let own = self.environment.get(environment);
+        let features = own.into_iter().flat_map(|own| &own.features);
+        [self].into_iter().chain(features.filter_map(|name| self.feature.get(name))).chain(own)
+    }
+
+    /// Unlike `resolve`, this is quick enough to be done at each start of a program.
+    pub(super) fn tasks_in(&self, environment: &str, platform: Platform) -> BTreeMap<String, Task> {
+        let mut tasks = BTreeMap::<String, _>::new();
+        for table in self.tables_of(environment) {
+            for layer in [table].into_iter().chain(table.platform.get(&platform)) {
+                for key in &layer.unset {
+                    tasks.retain(|name, _| key != "tasks" && *key != format!("tasks.{name}"));
+                }
+                tasks.extend(layer.tasks.iter().map(|(name, task)| (name.clone(), task.0.clone())));
+            }
+        }
+        tasks
     }
 
     fn check_layer(&self) -> Result<()> {
@@ -109,24 +163,33 @@ impl ProjectFile {
                 "write a version of macOS, such as \"14.0\", or of glibc, such as \"2.31\""
             );
         }
+        self.env.check()?;
+        self.image.exposed_ports()?;
         self.python.check()?;
         self.conda.check()?;
         self.host.check()
     }
 
-    /// Lays over the top level of `merged` its platform's table, then the environment's, then the
-    /// environment's for the platform.
+    /// Lays over the top level of `merged` each of the environment's features, and then its own
+    /// table. After each of these comes its table for the platform. The tasks are left out.
     pub fn resolve(mut merged: Table, environment: &str, platform: Platform) -> Result<Self> {
         let mut own = take_table(&mut take_table(&mut merged, "environment"), environment);
-        let innermost = take_platform(&mut own, platform)?;
+        let features = take_table(&mut merged, "feature");
+        let names =
+            own.remove("features").map_or(Ok(Vec::new()), Value::try_into::<Vec<String>>)?;
         // The base's extras and groups are those of another `pyproject.toml`.
         if own.contains_key("folder")
             && own.get("python").is_some_and(|it| it.get("project").is_some())
         {
             ["python.extras", "python.groups"].iter().for_each(|key| unset(&mut merged, key));
         }
-        let layers = [take_platform(&mut merged, platform)?, Some(own), innermost];
-        for mut layer in layers.into_iter().flatten() {
+        let mut layers = Vec::from_iter(take_platform(&mut merged, platform)?);
+        let tables = names.iter().filter_map(|name| features.get(name)?.as_table().cloned());
+        for mut table in tables.chain([own]) {
+            let inner = take_platform(&mut table, platform)?;
+            layers.extend([table].into_iter().chain(inner));
+        }
+        for mut layer in layers {
             for key in take_unset(&mut layer) {
                 unset(&mut merged, &key);
             }
@@ -135,8 +198,10 @@ impl ProjectFile {
                     *own = joined(list, base, own);
                 }
             }
+            add_up_search_paths(&merged, &mut layer);
             merge(&mut merged, layer);
         }
+        merged.remove("tasks");
         let mut file: Self = merged.try_into()?;
         // Each is set for one system, also where it stands above both.
         file.host.min_os =
@@ -146,6 +211,17 @@ impl ProjectFile {
             *major += ".0";
         }
         Ok(file)
+    }
+}
+
+/// An overlay's folders go in front of the base's.
+fn add_up_search_paths(base: &Table, layer: &mut Table) {
+    for (name, own) in layer.get_mut("env").and_then(Value::as_table_mut).into_iter().flatten() {
+        let below = base.get("env").and_then(|env| env.get(name)?.as_array());
+        own.as_array_mut()
+            .zip(below)
+            .into_iter()
+            .for_each(|(own, below)| own.extend(below.clone()));
     }
 }
 
@@ -193,6 +269,20 @@ mod tests {
         assert_eq!(file.python.groups, Some(Vec::new()));
         assert_eq!(resolved("x", LINUX).conda, Conda::default());
         assert_eq!(resolved(DEFAULT_ENVIRONMENT, LINUX).conda.packages, ["c =1"]);
+    }
+
+    #[test]
+    fn features_are_laid_over_the_top_level_in_order_and_before_the_environment() {
+        let text = "
+            env = { P = ['top'], V = 'top' }
+            feature.a = { packages = ['p@1', 'a'], env = { P = ['a'], V = 'a' } }
+            feature.b = { packages = ['p@2'], platform.darwin-arm64.packages = ['p@3', 'mac'] }
+            environment.x = { features = ['a', 'b'], packages = ['a@9'], env.V = 'x' }";
+        let file = |name, on| ProjectFile::resolve(text.parse().unwrap(), name, on).unwrap();
+        assert_eq!(words::quoted(file("x", LINUX).packages), "`p@2`, `a@9`");
+        assert_eq!(words::quoted(file("x", MAC).packages), "`p@3`, `a@9`, `mac`");
+        assert_eq!(file("x", MAC).env, toml::from_str("P = ['a', 'top']\nV = 'x'").unwrap());
+        assert!(file(DEFAULT_ENVIRONMENT, MAC).packages.is_empty());
     }
 
     #[test]

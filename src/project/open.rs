@@ -1,6 +1,5 @@
 //! `mlstore.toml`: finding it, reading it and saving it.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +17,7 @@ use crate::words;
 pub const FILE_NAME: &str = "mlstore.toml";
 pub const LOCK_NAME: &str = "mlstore.lock";
 
+#[derive(Clone)]
 pub struct Project {
     pub folder: PathBuf,
     /// With its overlays still apart.
@@ -25,6 +25,8 @@ pub struct Project {
     pub(super) text: Text,
     /// Its `pyproject.toml`, if that was edited and is not saved yet.
     pub(super) unsaved: Option<PyProject>,
+    /// Where the lock is, if the project is only the block of a script.
+    pub(super) lock_of_script: Option<PathBuf>,
 }
 
 impl Project {
@@ -70,13 +72,19 @@ impl Project {
         Self::of_text(folder, Text::read(&folder.join(FILE_NAME))?)
     }
 
-    fn of_text(folder: &Path, text: Text) -> Result<Self> {
-        Ok(Self { folder: folder.into(), file: parse(&text)?, text, unsaved: None })
+    pub(super) fn of_text(folder: &Path, text: Text) -> Result<Self> {
+        Ok(Self {
+            folder: folder.into(),
+            file: parse(&text)?,
+            text,
+            unsaved: None,
+            lock_of_script: None,
+        })
     }
 
     /// The name of another tool's file in `folder` that a project could start from.
     pub fn importable_in(folder: &Path) -> Option<&'static str> {
-        let names = ["pyproject.toml", "environment.yml", "requirements.txt"];
+        let names = ["pixi.toml", "pyproject.toml", "environment.yml", "requirements.txt"];
         names.into_iter().find(|name| folder.join(name).exists())
     }
 
@@ -95,12 +103,22 @@ impl Project {
     }
 
     pub fn lock_path(&self) -> PathBuf {
-        self.folder.join(LOCK_NAME)
+        self.lock_of_script.clone().unwrap_or_else(|| self.folder.join(LOCK_NAME))
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.lock_of_script.is_some()
+    }
+
+    /// As its file is now.
+    pub fn reopen(&self) -> Result<Self> {
+        if self.is_script() { Ok(self.clone()) } else { Self::open(&self.folder) }
     }
 
     /// The default one first.
     pub fn environments(&self) -> impl Iterator<Item = &str> {
-        [DEFAULT_ENVIRONMENT].into_iter().chain(self.file.environment.keys().map(String::as_str))
+        let named = self.file.environment.keys().map(String::as_str);
+        [DEFAULT_ENVIRONMENT].into_iter().chain(named.filter(|name| *name != DEFAULT_ENVIRONMENT))
     }
 
     /// That whose `folder` the command was started in, else the default one.
@@ -128,23 +146,13 @@ impl Project {
 
     /// A project that names none is for `machine`.
     pub fn platforms(&self, environment: &str, machine: Platform) -> Vec<Platform> {
-        let layers = self.file.environment.get(environment).into_iter().chain([&self.file]);
-        let mut named = layers.map(|layer| &layer.platforms);
+        let mut named = self.file.tables_of(environment).rev().map(|layer| &layer.platforms);
         named.find(|platforms| !platforms.is_empty()).cloned().unwrap_or(vec![machine])
     }
 
     /// The file with its overlays laid over it.
     pub fn resolve(&self, environment: &str, platform: Platform) -> Result<ProjectFile> {
         ProjectFile::resolve(self.text.toml()?, environment, platform).context(|| &self.text.name)
-    }
-
-    /// The `[env]` of `file`, with its values filled in.
-    pub fn variables(&self, file: &ProjectFile) -> BTreeMap<String, String> {
-        let folder = self.folder.to_string_lossy();
-        let values = file.env.iter();
-        values
-            .map(|(name, value)| (name.to_string(), value.replace("{project}", &folder)))
-            .collect()
     }
 
     /// The `pyproject.toml` that `file` follows, if any.
@@ -175,10 +183,10 @@ impl Project {
 
     /// The files that its edits change, each with its new content.
     pub fn changes(&self) -> Result<Vec<(PathBuf, String)>> {
-        let own = (self.folder.join(FILE_NAME), &self.text);
+        let own = (!self.is_script()).then(|| (self.folder.join(FILE_NAME), &self.text));
         let pyproject = self.unsaved.iter().map(|file| (file.path(), &file.text));
         let mut changes = Vec::new();
-        for (path, text) in [own].into_iter().chain(pyproject) {
+        for (path, text) in own.into_iter().chain(pyproject) {
             if text.is_outdated(&path) {
                 bail!(
                     "`{}` was saved while this command ran, so nothing is written", path.display();

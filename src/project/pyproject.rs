@@ -175,7 +175,6 @@ impl PyProject {
             "tool.pdm.dev-dependencies",
             "tool.pdm.source",
             "tool.pdm.resolution",
-            "tool.pixi",
         ];
         let is_read = self.is_package() && !self.is_static();
         let own = (!is_read).then_some("tool.poetry.dependencies");
@@ -305,6 +304,25 @@ impl PyProject {
         self.with_content(document.to_string())
     }
 
+    /// The file with `change` made to one dependency group, which is made if it is missing.
+    pub fn with_group(&self, group: &str, change: impl FnOnce(&mut Array)) -> Result<Self> {
+        if group.parse::<Distribution>().is_err() {
+            bail!("`{group}` cannot name a group"; "use letters, digits, `-`, `.` and `_`");
+        }
+        let mut names =
+            self.get("dependency-groups").and_then(Value::as_table).into_iter().flatten();
+        // As uv does, this stays with the older place of `dev` where that is in use.
+        let key = match names.find(|(name, _)| is_same_group(name, group)) {
+            None if group == "dev" && self.get("tool.uv.dev-dependencies").is_some() => {
+                vec!["tool", "uv", "dev-dependencies"]
+            }
+            written => vec!["dependency-groups", written.map_or(group, |(name, _)| name)],
+        };
+        let mut document = self.text.edit()?;
+        change(list_at(&mut document, &key).context(|| &self.text.name)?);
+        self.with_content(document.to_string())
+    }
+
     /// The file with `change` made to its dependencies, and to each extra and group.
     pub fn with_all_lists(&self, change: impl Fn(&mut Array)) -> Result<Self> {
         let mut document = self.text.edit()?;
@@ -325,6 +343,11 @@ impl PyProject {
         text.content = content;
         Ok(Self { folder: self.folder.clone(), table: text.toml()?, text, unsaved: None })
     }
+}
+
+/// Their names are compared as those of distributions are.
+pub fn is_same_group(one: &str, other: &str) -> bool {
+    one.parse::<Distribution>().ok() == other.parse().ok()
 }
 
 fn collect_strings<'a>(key: &'a str, value: &'a Value, found: &mut Vec<(&'a str, &'a str)>) {

@@ -17,6 +17,13 @@ pub fn allows(range: &str, version: &str) -> bool {
     }) || range.trim().is_empty()
 }
 
+/// conda reads `==3.12.*` as exactly 3.12, and `3.12.*` as Python does the former.
+pub fn conda_form(range: &str) -> String {
+    let range = range.replace(' ', "");
+    let part = |it| str::strip_prefix(it, "==").filter(|_| it.ends_with('*')).unwrap_or(it);
+    Vec::from_iter(range.split(',').map(part)).join(",")
+}
+
 /// One range, as PEP 440 writes it.
 pub fn standard_form(range: &str) -> String {
     // Poetry also puts spaces between clauses.

@@ -105,6 +105,10 @@ macro_rules! for_each_backend {
 }
 
 for_each_backend! {
+    #[cfg(target_os = "linux")]
+    registry: |site| Backend::registry(site, false),
+    #[cfg(target_os = "linux")]
+    registry_with_login: |site| Backend::registry(site, true),
     folder: Backend::folder,
     static_web: Backend::static_web,
     served: |site| Backend::served(site, ""),

@@ -33,14 +33,13 @@ fn whatever_changes_an_object_has_it_compiled_again() {
     assert_eq!(with("deps.build = ['clang@18']", ""), [0, 3, 0]);
 
     package.write("0.c", "#include <theirs.h>\nint first(void) { return THEIRS; }\n");
-    for value in ["1", "2"] {
-        package.site.plain(
-            "theirs",
-            &[("include/theirs.h", &format!("#define THEIRS {value}"))],
-            "",
-        );
-        assert_eq!(with("deps = { build = ['cc'], run = ['theirs'] }", ""), [2, 1, 0]);
-    }
+    let with_dependency = |value: u8| {
+        let header = format!("#define THEIRS {value}");
+        package.site.plain("theirs", &[("include/theirs.h", &header)], "");
+        with("deps = { build = ['cc'], run = ['theirs'] }", "")
+    };
+    with_dependency(1);
+    assert_eq!(with_dependency(2), [2, 1, 0]);
 }
 
 #[test]

@@ -54,6 +54,8 @@ mod pack;
 mod patches;
 #[cfg(target_os = "linux")]
 mod patches_generated;
+#[cfg(target_os = "linux")]
+mod pixi;
 mod projects;
 mod properties;
 #[cfg(target_os = "linux")]
@@ -61,8 +63,12 @@ mod pyproject;
 mod python;
 mod rebuilds;
 mod recipes;
+#[cfg(target_os = "linux")]
+mod registries;
 mod safe_defaults;
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod scripts;
 #[cfg(target_os = "linux")]
 mod secrets;
 mod serving;
@@ -70,3 +76,4 @@ mod shells;
 #[cfg(target_os = "linux")]
 mod stand_in_mac;
 mod store;
+mod tasks;

@@ -8,7 +8,10 @@ fn the_commands_of_the_readme_and_of_getting_started_work() {
     let site = Site::new().with("SHELL", "/bin/bash");
     site.copy_in("examples", "examples");
     site.ok(&crate::support::commands_in("README.md")).says("TensorFlow 2.8.0");
-    site.ok(&crate::support::commands_in("docs/getting-started.md"))
+    let registry = crate::support::Registry::start(&site, false, false, "");
+    site.with("REGISTRY", &registry.host)
+        .ok(&crate::support::commands_in("docs/getting-started.md"))
+        .says("/demo:1")
         .says("\n2.2.6\n")
         .says("Hello from")
         .says("pulling hello")

@@ -1,6 +1,6 @@
 //! Each kind of cache, started on loopback.
 
-use super::{Running, Server, Site, closed_port, wait_until};
+use super::{Registry, Running, Server, Site, closed_port, wait_until};
 
 pub struct Backend {
     pub write_to: String,
@@ -61,6 +61,13 @@ impl Backend {
             backend.used_by(site).sh(&format!("mlstore cache gc {url} --dry-run")).code == Some(0)
         });
         backend
+    }
+
+    pub fn registry(site: &Site, needs_login: bool) -> Self {
+        let Registry { host, docker_folder, server } = Registry::start(site, needs_login, true, "");
+        let url = format!("oci://{host}/team/cache");
+        let variables = vec![("DOCKER_CONFIG", docker_folder)];
+        Self { write_to: url.clone(), read_from: url, variables, _server: Some(server) }
     }
 
     /// The site, reading from this cache. `$CACHE` is where to write.

@@ -10,18 +10,26 @@ use url::Url;
 
 use super::aws;
 use crate::error::{Error, Result, WithContext, bail};
-use crate::net::{Redacted, redacted};
+use crate::net::{Redacted, redacted, registry};
 
 #[derive(Clone)]
 pub enum Address {
     Folder(PathBuf),
     Web(Url),
     S3(Url),
+    Registry(registry::Address),
 }
 
 impl Address {
     /// A relative folder starts from `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
+        if text.starts_with(registry::SCHEME) {
+            let address: registry::Address = text.parse()?;
+            if address.version.is_some() {
+                bail!("`{address}` has a tag, and a cache is a whole repository"; "leave it out");
+            }
+            return Ok(Self::Registry(address));
+        }
         let shown = Redacted::new(text);
         let has_login = !text.starts_with(['/', '.'])
             && !text.starts_with("file:")
@@ -34,8 +42,8 @@ impl Address {
             }
             _ if text.is_empty() || text.contains("://") || has_login => {
                 bail!(
-                    "`{shown}` is no cache: give a folder, or a `file:`, `http:`, `https:` or \
-                     `s3:` URL, with `%2F`, `%3F` and `%23` for `/`, `?` and `#` in a password"
+                    "`{shown}` is no cache: give a folder, or a `file:`, `http:`, `https:`, `s3:` \
+                     or `oci:` URL, with `%2F`, `%3F` and `%23` for `/`, `?` and `#` in a password"
                 )
             }
             _ if !text.contains('/')
@@ -64,6 +72,7 @@ impl Address {
     pub(in crate::cache) fn name(&self) -> String {
         match self {
             Self::Folder(path) => path.display().to_string(),
+            Self::Registry(address) => address.to_string(),
             Self::Web(url) | Self::S3(url) => {
                 redacted::without_secrets(url.clone()).as_str().trim_end_matches('/').into()
             }
@@ -102,6 +111,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut url = match self {
             Self::Folder(path) => return path.display().fmt(f),
+            Self::Registry(address) => return address.fmt(f),
             Self::Web(url) | Self::S3(url) => url.clone(),
         };
         if self.endpoint().is_some() {

@@ -125,6 +125,13 @@ pub trait Backend: Send + Sync {
     /// Every write that has returned must show, because leases count on that.
     fn list(&self, kind: ObjectKind) -> Result<Vec<Object>>;
 
+    /// The names that are hashes. The newest come first, if the back end can tell that cheaply.
+    fn hashes(&self, kind: ObjectKind) -> Result<Vec<Digest>> {
+        let mut objects = self.list(kind)?;
+        objects.sort_by_key(|object| std::cmp::Reverse(object.modified));
+        Ok(objects.iter().filter_map(|object| object.name.parse().ok()).collect())
+    }
+
     /// Deletes a file. One that is missing already is no error.
     fn delete(&self, kind: ObjectKind, name: &str) -> Result<()>;
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::{ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
@@ -18,6 +18,7 @@ use super::s3_errors::{Connector, Refusal};
 use crate::cache::retry::FIRST_ANSWER_TIME;
 use crate::error::{Error, Result};
 use crate::net::http::{self, Failure};
+use crate::net::stream::{StreamReader, within};
 
 const UPLOAD_TIME: Duration = Duration::from_secs(3600);
 
@@ -67,11 +68,6 @@ impl S3 {
     }
 }
 
-fn within<T>(runtime: &Runtime, time: Duration, work: impl Future<Output = T>) -> io::Result<T> {
-    let outcome = runtime.block_on(async { tokio::time::timeout(time, work).await });
-    outcome.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the request timed out"))
-}
-
 fn explained(error: object_store::Error) -> Error {
     let error = Error::from(error);
     let hint = match error.find() {
@@ -113,7 +109,8 @@ impl Backend for S3 {
             Ok(response) => response.into_stream(),
             Err(error) => return failed_read(error),
         };
-        let body = Body { runtime: runtime.clone(), stream, chunk: Bytes::new(), timeout };
+        let body =
+            StreamReader::new(runtime.clone(), stream.map_err(io::Error::other).boxed(), timeout);
         Ok(Answer::Found(Content { bytes: Box::new(body), ignores_range: false }))
     }
 
@@ -147,26 +144,5 @@ impl Backend for S3 {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
             outcome => outcome.map_err(explained),
         }
-    }
-}
-
-struct Body {
-    runtime: Arc<Runtime>,
-    stream: futures::stream::BoxStream<'static, object_store::Result<Bytes>>,
-    chunk: Bytes,
-    timeout: Duration,
-}
-
-impl io::Read for Body {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.is_empty() {
-            match within(&self.runtime, self.timeout, self.stream.next())? {
-                Some(chunk) => self.chunk = chunk.map_err(io::Error::other)?,
-                None => return Ok(0),
-            }
-        }
-        let part = self.chunk.split_to(buffer.len().min(self.chunk.len()));
-        buffer[..part.len()].copy_from_slice(&part);
-        Ok(part.len())
     }
 }

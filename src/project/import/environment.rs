@@ -220,7 +220,7 @@ fn take_channels(imported: &mut Imported, listed: &[String], entries: &[Entry]) 
 }
 
 /// The channel as the project is to name it, or `None` for Anaconda's own.
-fn usable_channel(imported: &mut Imported, channel: &str) -> Option<String> {
+pub(super) fn usable_channel(imported: &mut Imported, channel: &str) -> Option<String> {
     let public = imported.public_address(channel);
     let mut name = public.trim_end_matches('/');
     for subdir in Platform::ALL.map(Platform::conda_subdir).into_iter().chain(["noarch"]) {

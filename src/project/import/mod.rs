@@ -1,12 +1,14 @@
-//! What a project can take over from a `requirements.txt` or an `environment.yml`.
+//! What a project can take over from a `requirements.txt`, an `environment.yml` or pixi.
 
 mod address;
 mod conda_spec;
 mod environment;
 mod imported;
+pub mod pixi;
 mod place;
 mod requirements;
 mod selector;
+pub(super) mod source_table;
 #[cfg(test)]
 mod tests;
 
