@@ -57,3 +57,10 @@ pub fn failure_to_start(url: &Url, code: Option<i32>) -> Option<Error> {
     };
     Some(Error::new(problem).hint(hint))
 }
+
+#[test]
+fn ssh_gets_the_user_port_and_host_apart() {
+    let command = mlstore_at(&"ssh://ci@[::1]:2222".parse().unwrap(), "").unwrap();
+    let arguments: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
+    assert!(arguments.join(" ").contains("RemoteCommand=none -p 2222 -l ci -- ::1 sh -c"));
+}

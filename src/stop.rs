@@ -1,45 +1,84 @@
 //! Ending in good order when told to stop, as a CI job is at its time limit.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
+use signal_hook::{SigId, flag, low_level};
 
 use crate::error::Result;
 use crate::parallel::locked;
 
-/// The signal that has come, or 0.
+/// The signal that was put off, or 0.
 static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-/// Whether the next signal kills at once.
-static IS_FATAL: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
-static DEFERRALS: Mutex<usize> = Mutex::new(0);
+/// A handler cannot be taken out again, so each acts as the default would unless it is told not to.
+static HANDLERS: Mutex<BTreeMap<i32, Handler>> = Mutex::new(BTreeMap::new());
 
-/// While one lives, a first SIGINT or SIGTERM is only noted. A second one kills.
-pub struct Deferral(());
+struct Handler {
+    is_fatal: Arc<AtomicBool>,
+    deferrals: usize,
+}
 
+/// While one lives, its signals do not kill.
+#[derive(Default)]
+pub struct Deferral {
+    pub signals: Vec<i32>,
+    actions: Vec<SigId>,
+}
+
+/// A first SIGINT or SIGTERM is only noted. A second one kills.
 pub fn defer() -> Result<Deferral> {
-    static HANDLERS: OnceLock<Result<()>> = OnceLock::new();
-    let install = || {
-        for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, IS_FATAL.clone())?;
-            flag::register(signal, IS_FATAL.clone())?;
-            flag::register_usize(signal, SIGNAL.clone(), signal as usize)?;
+    let mut deferral = take_over(&[SIGINT, SIGTERM])?;
+    let handlers = locked(&HANDLERS);
+    for &signal in &deferral.signals {
+        for other in &deferral.signals {
+            deferral.actions.push(flag::register(signal, handlers[other].is_fatal.clone())?);
         }
-        Ok(())
-    };
-    HANDLERS.get_or_init(install).clone()?;
-    let mut count = locked(&DEFERRALS);
-    *count += 1;
-    IS_FATAL.store(is_asked(), SeqCst);
-    Ok(Deferral(()))
+        deferral.actions.push(flag::register_usize(signal, SIGNAL.clone(), signal as usize)?);
+    }
+    drop(handlers);
+    Ok(deferral)
+}
+
+/// For a caller that listens for itself. What is ignored, as under `nohup`, stays so.
+pub fn take_over(signals: &[i32]) -> Result<Deferral> {
+    let mut deferral = Deferral::default();
+    let mut handlers = locked(&HANDLERS);
+    for &signal in signals.iter().filter(|&&signal| !is_ignored(signal)) {
+        let handler = match handlers.entry(signal) {
+            Entry::Occupied(place) => place.into_mut(),
+            Entry::Vacant(place) => {
+                let is_fatal = Arc::new(AtomicBool::new(true));
+                flag::register_conditional_default(signal, is_fatal.clone())?;
+                place.insert(Handler { is_fatal, deferrals: 0 })
+            }
+        };
+        handler.deferrals += 1;
+        handler.is_fatal.store(is_asked(), SeqCst);
+        deferral.signals.push(signal);
+    }
+    Ok(deferral)
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 impl Drop for Deferral {
     fn drop(&mut self) {
-        let mut count = locked(&DEFERRALS);
-        *count -= 1;
-        IS_FATAL.fetch_or(*count == 0, SeqCst);
+        for (_, handler) in locked(&HANDLERS).iter_mut().filter(|it| self.signals.contains(it.0)) {
+            handler.deferrals -= 1;
+            handler.is_fatal.fetch_or(handler.deferrals == 0, SeqCst);
+        }
+        for &action in &self.actions {
+            low_level::unregister(action);
+        }
     }
 }
 
@@ -50,6 +89,6 @@ pub fn is_asked() -> bool {
 /// Dies of the signal that was put off, if one was, so that the caller's shell sees it.
 pub fn obey() {
     if is_asked() {
-        let _ = signal_hook::low_level::emulate_default_handler(SIGNAL.load(SeqCst) as i32);
+        let _ = low_level::emulate_default_handler(SIGNAL.load(SeqCst) as i32);
     }
 }

@@ -1,9 +1,9 @@
 //! Goals that have no peer.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::measure::{self, in_turns, once, wipe};
-use crate::support::{Server, closed_port, repository};
+use crate::support::{Server, closed_port};
 
 const PUSH: &str = "mlstore cache push --to cache --key team.key";
 

@@ -32,7 +32,7 @@ const PAGE_BYTES: u64 = 1 << 16;
 /// changing the limit would break them.
 const MAX_PADDING_BYTES: u64 = 64 << 20;
 
-/// Sets the run paths and the names, and adds the libraries that `wanted` needs after the file's own.
+/// Sets the run paths and the names, and adds the libraries of `wanted` after the file's own.
 /// `copy` starts with the same bytes as `elf`.
 pub fn relink(elf: &Elf, wanted: &Image, copy: &std::fs::File) -> Result<()> {
     let paths = &wanted.run_paths;

@@ -35,7 +35,9 @@ impl Catalogue {
                     "change one of the two"
                 );
             }
-            return Ok(None);
+            // Both ranges hold.
+            let is_open = !is_exact && !range.trim().is_empty();
+            return Ok(is_open.then(|| of_conda(range)));
         }
         let lock: LockFile = read_lock(lock).ok().flatten().unwrap_or_default();
         let locked = Vec::from_iter(lock.recipes().filter_map(Recipe::python_version));
@@ -47,7 +49,7 @@ impl Catalogue {
         let mut series = all.iter().map(|manifest| &manifest.version);
         Ok(Some(match series.clone().find(is_locked).or(series.next_back()) {
             Some(series) => format!("{PYTHON}@{series}"),
-            None => format!("conda:{PYTHON} {}", python_version::conda_form(range)),
+            None => of_conda(range),
         }))
     }
 
@@ -67,4 +69,8 @@ impl Catalogue {
         let own = conda.iter().find(|request| CondaPin::name_in(request) == PYTHON);
         own.cloned().or_else(|| specs.iter().find_map(of_spec))
     }
+}
+
+fn of_conda(range: &str) -> String {
+    format!("conda:{PYTHON} {}", python_version::conda_form(range))
 }

@@ -6,6 +6,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::lock;
 use crate::model::Spec;
+use crate::project::Script;
 use crate::settings::Settings;
 
 /// Pin what is not pinned yet, and note the hash of each package that is installed
@@ -34,7 +35,10 @@ pub struct Update {
 
 impl Lock {
     pub fn run(&self, settings: &Settings, terminal: &Terminal) -> Result<()> {
-        let is_script = |word: &&String| word.ends_with(".py") || word.contains('/');
+        let is_script = |word: &&String| {
+            let is_read = || matches!(Script::read(word.as_ref()), Ok(Some(_)));
+            Script::has_ending(word.as_ref()) || word.contains('/') || is_read()
+        };
         let (scripts, specs): (Vec<_>, Vec<_>) = self.specs.iter().partition(is_script);
         let specs: Result<Vec<Spec>> = specs.into_iter().map(|word| word.parse()).collect();
         let specs = specs.map_err(Error::usage)?;

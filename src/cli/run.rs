@@ -11,13 +11,11 @@ use super::output;
 use super::terminal::Terminal;
 use crate::environment::{self, TaskRun};
 use crate::error::{Error, Result};
-use crate::project::{Project, Script};
+use crate::project::{Project, Script, next_word};
 use crate::report::Reporter;
 use crate::settings::Settings;
 use crate::{context, words};
 
-/// The flags of `run` whose value is the next word.
-const FLAGS_WITH_VALUES: [&str; 4] = ["-e", "--environment", "--cache", "--builder"];
 const SUMMARY_COLUMNS: usize = 100;
 
 /// Run a task, a Python script or a command in the packages' environment, or list the tasks
@@ -45,18 +43,12 @@ impl Run {
         line: &mut Vec<OsString>,
         settings: impl Fn() -> Result<Settings>,
     ) -> Vec<OsString> {
-        let next_word = |mut at: usize| loop {
-            match line.get(at)?.as_encoded_bytes() {
-                b"--" => return None,
-                flag if FLAGS_WITH_VALUES.iter().any(|it| it.as_bytes() == flag) => at += 2,
-                [b'-', _, ..] => at += 1,
-                _ => return Some(at),
-            }
+        let run = next_word(line, 1).filter(|&at| line[at] == "run");
+        let Some(first) = run.and_then(|at| next_word(line, at + 1)) else { return Vec::new() };
+        let is_task = |word: &OsStr| {
+            let settings = settings().ok()?;
+            Some(project_here(&settings).ok()??.has_task(word.to_str()?, settings.machine))
         };
-        let run = next_word(1).filter(|&at| line[at] == "run");
-        let Some(first) = run.and_then(|at| next_word(at + 1)) else { return Vec::new() };
-        let is_task =
-            |word: &OsStr| Some(project_here(&settings().ok()?).ok()??.has_task(word.to_str()?));
         let names_specs = line[first..].iter().any(|word| word == "--")
             && is_task(&line[first]) != Some(true)
             && matches!(Script::read(line[first].as_ref()), Ok(None));
@@ -92,14 +84,16 @@ impl Run {
         };
         let name = first.to_string_lossy();
         let project = project_here(settings);
-        if let Some(project) = project.iter().flatten().find(|project| project.has_task(&name)) {
+        let has_task = |project: &&Project| project.has_task(&name, settings.machine);
+        if let Some(project) = project.iter().flatten().find(has_task) {
             return self.run_task(project, &name, settings, terminal);
         }
         let with_python = [&["python".into()], &self.words[..]].concat();
         if let Some(script) = Script::read(first.as_ref())? {
-            // Otherwise the name is that of an environment of the project.
-            let has_environments = script.block.content.contains("mlstore.environment");
-            let environment = settings.environment.clone().filter(|_| has_environments);
+            // A shell that is open has set the variable, for its project.
+            let is_inherited = settings.environment == std::env::var("MLSTORE_ENVIRONMENT").ok();
+            let environment =
+                settings.environment.clone().filter(|_| !is_inherited || script.has_environments());
             let settings = Settings { script: Some(first.into()), environment, ..settings.clone() };
             return self.start(&with_python, &settings, terminal);
         }
@@ -149,7 +143,7 @@ fn needs_python(path: &Path) -> bool {
     let is_stuck = |found: std::fs::Metadata| {
         found.is_file() && (!is_path || found.permissions().mode() & 0o111 == 0)
     };
-    path.extension().is_some_and(|ending| ending == "py") && path.metadata().is_ok_and(is_stuck)
+    Script::has_ending(path) && path.metadata().is_ok_and(is_stuck)
 }
 
 fn list_tasks(settings: &Settings, terminal: &Terminal) -> Result<u8> {

@@ -1,6 +1,7 @@
 //! Running a task's text. The shell is Deno's, as in pixi: it is the same on every system, and
 //! macOS takes `DYLD_LIBRARY_PATH` away from its own.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -21,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Error, Result, WithContext, bail};
 use crate::model::env_table::names_variable;
+use crate::stop;
 
 /// The name of a command of ours, which becomes the program that follows it.
 const EXEC: &str = "mlstore-exec";
@@ -33,6 +35,7 @@ pub struct ShellScript {
     list: SequentialList,
     /// It is one command, which this process may become.
     is_plain: bool,
+    is_last: bool,
 }
 
 impl ShellScript {
@@ -64,7 +67,7 @@ impl ShellScript {
             let export = parse(&format!("export {name}=\"{}\"", value.replace('"', "\\\"")));
             list.items.splice(..0, export.context(|| format!("the value of `{name}`"))?.items);
         }
-        Ok(Self { list, is_plain })
+        Ok(Self { list, is_plain, is_last })
     }
 
     /// Returns the exit status, unless this process has become the program.
@@ -75,12 +78,16 @@ impl ShellScript {
         let (input, output, errors) =
             (ShellPipeReader::stdin(), ShellPipeWriter::stdout(), ShellPipeWriter::stderr());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // One that came while the environment was built.
+        stop::obey();
+        let taken = stop::take_over(if self.is_plain { &[] } else { &FORWARDED })?;
+        let stopped_by = Cell::new(None);
         let status = tokio::task::LocalSet::new().block_on(&runtime, async {
             let script =
                 deno_task_shell::execute_with_pipes(self.list, state, input, output, errors);
             tokio::select! {
                 biased;
-                outcome = forward(&signals), if !self.is_plain => outcome.map(|()| None),
+                outcome = forward(&taken.signals, &signals, &stopped_by) => outcome.map(|()| None),
                 status = script => Ok(Some(status)),
             }
         })?;
@@ -90,7 +97,9 @@ impl ShellScript {
             while rustix::io::retry_on_intr(|| process::wait(WaitOptions::empty())).is_ok() {}
             return Ok(128 + libc::SIGINT as u8);
         };
-        Ok(status as u8)
+        // However well a program takes being told to stop, no further task starts.
+        let signal = stopped_by.get().filter(|_| status == 0 && !self.is_last);
+        Ok(signal.map_or(status, |number| 128 + number) as u8)
     }
 }
 
@@ -159,9 +168,13 @@ impl ShellCommand for Exec {
 
 /// Passes signals on to the shell's programs. It returns at a Ctrl-C, which the terminal has sent
 /// them too.
-async fn forward(signals: &KillSignal) -> Result<()> {
+async fn forward(
+    numbers: &[i32],
+    signals: &KillSignal,
+    stopped_by: &Cell<Option<i32>>,
+) -> Result<()> {
     let mut streams = Vec::new();
-    for number in FORWARDED {
+    for &number in numbers {
         let mut stream = signal(SignalKind::from_raw(number))?;
         streams
             .push(futures::stream::poll_fn(move |it| stream.poll_recv(it)).map(move |()| number));
@@ -169,11 +182,13 @@ async fn forward(signals: &KillSignal) -> Result<()> {
     let mut all = futures::stream::select_all(streams);
     while let Some(number) = all.next().await {
         if number == libc::SIGINT && is_in_foreground() {
-            break;
+            return Ok(());
+        } else if ![libc::SIGUSR1, libc::SIGUSR2].contains(&number) {
+            stopped_by.set(Some(number));
         }
         signals.send(number.into());
     }
-    Ok(())
+    std::future::pending().await
 }
 
 fn is_in_foreground() -> bool {

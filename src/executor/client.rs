@@ -118,7 +118,7 @@ impl Client {
         Ok(answer.into_inner().missing_blob_digests)
     }
 
-    /// A compile is silent for long, so this asks small questions, and ends when one goes unanswered.
+    /// A compile is silent for long, so this asks small questions until one goes unanswered.
     async fn watch(&self, action: &Action) -> Error {
         loop {
             tokio::time::sleep(self.timeout).await;

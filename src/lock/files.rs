@@ -65,10 +65,11 @@ impl ProjectEdit {
             changes.push((path.clone(), new.to_text()?));
         }
         text::save_all(&changes)?;
+        let moved = self.old.as_ref().map(|old| without_shared_sets(old, new, &self.project));
         for (written, _) in &changes {
             if *written == path {
                 // A first lock has moved nothing.
-                for line in self.old.iter().flat_map(|old| changes::between(old, new)) {
+                for line in moved.iter().flat_map(|old| changes::between(old, new)) {
                     context.reporter.note(&line);
                 }
                 drift::warn(context, new);
@@ -152,4 +153,18 @@ pub fn registered(store: &Store) -> Result<Vec<Registered>> {
     let read =
         |note| Ok(Registered { lock: OsString::from_vec(fs_err::read(&note)?).into(), note });
     store.entries(Folder::Projects)?.into_iter().map(read).collect()
+}
+
+/// An environment that now shares another's packages has lost none.
+fn without_shared_sets(old: &LockFile, new: &LockFile, project: &Project) -> LockFile {
+    let is_shared = |recipe: &&Recipe| {
+        let id = &recipe.spec;
+        recipe.is_own()
+            && project.environments().any(|name| id.variants.iter().any(|it| it == name))
+            && new.recipes().all(|other| other.spec != *id)
+            && new.recipes().any(|other| other.spec.name == id.name)
+    };
+    let mut rest = LockFile::default();
+    old.recipes().filter(|recipe| !is_shared(recipe)).for_each(|recipe| rest.put(recipe.clone()));
+    rest
 }

@@ -42,6 +42,18 @@ pub fn names_variable(text: &str, name: &str) -> bool {
 }
 
 impl EnvValue {
+    /// What the variable `name` comes to if it is set to `below`, and then to this.
+    pub fn over(&self, below: &Self, name: &str) -> Self {
+        let text = |value: &Self| match value {
+            Self::Text(text) => text.clone(),
+            Self::Folders(folders) => [folders, &[format!("${{{name}}}")][..]].concat().join(":"),
+        };
+        match (self, below) {
+            (Self::Folders(own), Self::Folders(below)) => Self::Folders([&own[..], below].concat()),
+            _ => Self::Text(with_variable(&text(self), name, &text(below))),
+        }
+    }
+
     /// Its text, unless it adds to what the variable holds.
     fn replacement(&self, name: &str) -> Option<&str> {
         match self {
@@ -63,7 +75,10 @@ impl EnvTable {
         for (name, value) in &self.0 {
             let name = name.as_str();
             if value.texts().iter().any(|text| text.contains(&format!("${{{name}:"))) {
-                bail!("`[env]` expands no `${{{name}:…}}`"; "write `${name}`, or a list of folders");
+                bail!(
+                    "`[env]` expands no `${{{name}:…}}`";
+                    "write `${name}`, or a list of folders"
+                );
             }
             let is_wrong =
                 |it: &&String| it.is_empty() || it.contains(':') || names_variable(it, name);
@@ -81,6 +96,13 @@ impl EnvTable {
 
     pub fn names_project(&self) -> bool {
         self.0.values().flat_map(EnvValue::texts).any(|text| text.contains(PROJECT_MARK))
+    }
+
+    /// What follows each `{project}/`.
+    pub fn project_paths(&self) -> impl Iterator<Item = &str> {
+        let texts = self.0.values().flat_map(EnvValue::texts);
+        let ends = texts.flat_map(|text| text.split(PROJECT_MARK).skip(1));
+        ends.filter_map(|end| end.strip_prefix('/')?.split(':').next())
     }
 
     /// The variables in which nothing else has a say.
@@ -145,6 +167,16 @@ fn extend(variables: &mut Variables, name: String, mut template: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_layer_adds_to_what_the_one_below_has_added() {
+        let text = |text: &str| EnvValue::Text(text.into());
+        let list = EnvValue::Folders(vec!["/a".into()]);
+        assert_eq!(text("$V -g").over(&text("$V -O2"), "V"), text("$V -O2 -g"));
+        assert_eq!(list.over(&text("/b:$V"), "V"), text("/a:/b:$V"));
+        assert_eq!(text("$V:/b").over(&list, "V"), text("/a:${V}:/b"));
+        assert_eq!(text("own").over(&list, "V"), text("own"));
+    }
 
     /// What `V` becomes. If it is a search path, a package has put `/package` on it.
     fn outcome(setting: &str, inherited: Option<&str>) -> String {

@@ -47,7 +47,10 @@ impl Base {
             }
             Place::Path(path) => match path.metadata() {
                 Err(error) => {
-                    bail!("{error}"; "name an OCI archive or folder, or `oci://HOST/REPOSITORY:TAG`")
+                    bail!(
+                        "{error}";
+                        "name an OCI archive or folder, or `oci://HOST/REPOSITORY:TAG`"
+                    )
                 }
                 Ok(found) if found.is_dir() => Ok(Layout::Folder(path)),
                 Ok(_) => Ok(Layout::Archive(

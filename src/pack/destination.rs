@@ -1,7 +1,7 @@
 //! Where an image goes or comes from, and what it is called.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::error::{Error, Result, bail};
@@ -22,16 +22,26 @@ impl Place {
         let is_scheme = |word: &str| {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         };
+        let is_host = |word: &str| word.contains('.') && !Path::new(word).is_dir();
         if shown.starts_with(registry::SCHEME) {
             let address: registry::Address = shown.parse()?;
             if settings.offline {
-                bail!("`{address}` is on the network, and mlstore is offline"; "leave out `--offline` and `MLSTORE_OFFLINE`");
+                bail!(
+                    "`{address}` is on the network, and mlstore is offline";
+                    "leave out `--offline` and `MLSTORE_OFFLINE`"
+                );
             }
             return Ok(Self::Registry(address));
         } else if let Some((scheme, _)) = shown.split_once(':').filter(|it| is_scheme(it.0)) {
             bail!(
                 "an image cannot be at an address that starts with `{scheme}:`";
                 "write `oci://HOST/REPOSITORY:TAG` for a registry, or start a file's name with `./`"
+            );
+        } else if shown.split_once('/').is_some_and(|it| is_host(it.0)) && !shown.ends_with(".tar")
+        {
+            bail!(
+                "`{shown}` could be a file or an image in a registry";
+                "start it with `oci://` for a registry, or with `./` for a file"
             );
         }
         Ok(Self::Path(text.into()))

@@ -50,6 +50,9 @@ impl OwnFiles<'_> {
                 tree.insert(path, entry)?;
             }
         }
+        if !file.image.files.is_empty() {
+            refuse_unlisted(project, file, command, &tree)?;
+        }
         cache::refuse_secret_keys_in("the project", &tree, |blob| Ok(staging.open(blob)?))?;
         let whole = tree.clone();
         link_installed(&mut tree, built, &shipped)?;
@@ -104,8 +107,13 @@ fn listed_files(project: &Project, paths: &[String]) -> Result<Vec<(Option<RelPa
     let of_path = |path: &String| -> Result<_> {
         let inner = RelPath::normalise(path).ok().filter(|_| !path.starts_with('/'));
         let inner = inner.context(|| "it does not lie in the project")?;
-        let sources = Sources::in_project(&project.folder, path)?;
+        let mut sources = Sources::in_project(&project.folder, path)?;
         sources.refuse_untracked()?;
+        sources.data.extend(sources.ignored()?);
+        if sources.repository.is_none() && sources.top.is_dir() {
+            // Git has no word on these.
+            sources.data.extend(sources.files.extract_if(.., |it| file_kinds::is_secret(it)));
+        }
         // The tree of a single file has that file's name already.
         Ok((if sources.top.is_dir() { inner } else { inner.and_then(|it| it.parent()) }, sources))
     };
@@ -113,6 +121,28 @@ fn listed_files(project: &Project, paths: &[String]) -> Result<Vec<(Option<RelPa
         .iter()
         .map(|path| of_path(path).context(|| format!("`image.files` lists `{path}`")))
         .collect()
+}
+
+/// Fails if the command, a variable or a link names a file of the project that `tree` lacks.
+fn refuse_unlisted(
+    project: &Project,
+    file: &ProjectFile,
+    command: &[String],
+    tree: &Tree,
+) -> Result<()> {
+    let links = tree.iter().filter(|it| matches!(it.1, Entry::Link(_))).map(|it| it.0.as_str());
+    for name in command.iter().map(String::as_str).chain(file.env.project_paths()).chain(links) {
+        let inner = RelPath::normalise(name).ok().flatten().filter(|_| !name.starts_with('/'));
+        if inner.is_some_and(|inner| tree.resolve(inner.as_str()).is_none())
+            && project.folder.join(name).is_file()
+        {
+            bail!(
+                "the image needs `{name}`, and `image.files` leaves that file out";
+                "name the file itself there, or give the path at which the container gets it"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Python looks first in the folder that it starts in, where a package lacks its built files. So

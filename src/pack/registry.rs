@@ -68,7 +68,7 @@ impl<'a> Remote<'a> {
                     let manifest = self.registry.manifest(&format!("sha256:{digest}"), None)?;
                     manifest.map(|bytes| Box::new(std::io::Cursor::new(bytes)) as _)
                 } else {
-                    self.registry.blob(digest, None, None)?.map(|(content, _)| content)
+                    self.registry.blob(digest, None, None)?.map(|body| body.bytes)
                 };
             let content = content.context(|| format!("the registry lacks its file {digest}"))?;
             let mut limited = content.take(descriptor["size"].as_u64().unwrap_or_default());

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::image::Image;
 use super::task::{Task, WrittenTask};
 use crate::error::{Result, bail};
-use crate::model::env_table::EnvTable;
+use crate::model::env_table::{EnvTable, EnvValue};
 use crate::model::overlay::{merge, take_platform, take_table, take_unset, unset};
 use crate::model::{
     Conda, CondaPin, Host, Os, Platform, Python, Requirement, Spec, is_word, system_version, table,
@@ -198,7 +198,7 @@ impl ProjectFile {
                     *own = joined(list, base, own);
                 }
             }
-            add_up_search_paths(&merged, &mut layer);
+            add_up_variables(&merged, &mut layer);
             merge(&mut merged, layer);
         }
         merged.remove("tasks");
@@ -214,14 +214,17 @@ impl ProjectFile {
     }
 }
 
-/// An overlay's folders go in front of the base's.
-fn add_up_search_paths(base: &Table, layer: &mut Table) {
+/// What an overlay adds to a variable, it adds to what the base makes of that.
+fn add_up_variables(base: &Table, layer: &mut Table) {
     for (name, own) in layer.get_mut("env").and_then(Value::as_table_mut).into_iter().flatten() {
-        let below = base.get("env").and_then(|env| env.get(name)?.as_array());
-        own.as_array_mut()
-            .zip(below)
-            .into_iter()
-            .for_each(|(own, below)| own.extend(below.clone()));
+        let read = |value: &Value| value.clone().try_into::<EnvValue>().ok();
+        let below = base.get("env").and_then(|env| read(env.get(name)?));
+        if let Some((upper, below)) = read(own).zip(below) {
+            *own = match upper.over(&below, name) {
+                EnvValue::Text(text) => text.into(),
+                EnvValue::Folders(folders) => folders.into(),
+            };
+        }
     }
 }
 

@@ -45,7 +45,10 @@ impl Image {
             match (number.parse::<u16>(), protocol) {
                 (Ok(number @ 1..), "tcp" | "udp" | "sctp") => Ok(format!("{number}/{protocol}")),
                 _ => {
-                    bail!("`image.ports` lists `{text}`"; "write a port such as 8000, or \"53/udp\"")
+                    bail!(
+                        "`image.ports` lists `{text}`";
+                        "write a port such as 8000, or \"53/udp\""
+                    )
                 }
             }
         };

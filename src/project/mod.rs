@@ -28,6 +28,6 @@ pub use open::Project;
 pub use pyproject::PyProject;
 pub use python_build::{BuildFiles, reaches_out};
 pub use repository::Repository;
-pub use script::{Script, ScriptPython};
+pub use script::{Script, ScriptPython, next_word};
 pub use sources::{LINK_MARK, PLACES_FOLDER, Sources, is_link_to_build, locate};
 pub use workspace::Workspace;

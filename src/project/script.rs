@@ -1,6 +1,7 @@
 //! A Python script with a PEP 723 block, as a project of its own.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -61,12 +62,10 @@ impl Script {
         let starts_mlstore = || {
             let mut start = Vec::new();
             let read =
-                std::fs::File::open(path).and_then(|it| it.take(200).read_to_end(&mut start));
-            let start = String::from_utf8_lossy(&start);
-            let line = start.lines().next().unwrap_or_default();
-            read.is_ok() && line.starts_with("#!") && line.trim_end().ends_with("mlstore run")
+                std::fs::File::open(path).and_then(|it| it.take(256).read_to_end(&mut start));
+            read.is_ok() && is_our_shebang(&String::from_utf8_lossy(&start))
         };
-        if !path.is_file() || path.extension().is_none_or(|it| it != "py") && !starts_mlstore() {
+        if !path.is_file() || !Self::has_ending(path) && !starts_mlstore() {
             return Ok(None);
         }
         let name = path.display().to_string();
@@ -79,6 +78,14 @@ impl Script {
             path: fs_err::canonicalize(path)?,
             block: Text::new(name, block.as_bytes())?,
         }))
+    }
+
+    pub fn has_ending(path: &Path) -> bool {
+        path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("py"))
+    }
+
+    pub fn has_environments(&self) -> bool {
+        self.block.toml::<Block>().is_ok_and(|block| !block.tool.mlstore.environment.is_empty())
     }
 
     /// The lock that `mlstore lock` writes.
@@ -129,6 +136,27 @@ impl Script {
     }
 }
 
+/// Whether its first line has the file itself be the first word that `mlstore run` gets.
+fn is_our_shebang(code: &str) -> bool {
+    let line = code.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
+    let words = line.split_whitespace().skip_while(|word| !word.ends_with("mlstore")).skip(1);
+    let words = Vec::from_iter(words);
+    let run = next_word(&words, 0).filter(|&at| words[at] == "run");
+    run.is_some_and(|at| next_word(&words, at + 1).is_none()) && !words.contains(&"--")
+}
+
+/// The place of the next word of a `run` that is no flag and no flag's value, before any `--`.
+pub fn next_word(line: &[impl AsRef<OsStr>], mut at: usize) -> Option<usize> {
+    loop {
+        match line.get(at)?.as_ref().as_bytes() {
+            b"--" => return None,
+            b"-e" | b"--environment" | b"--cache" | b"--builder" => at += 2,
+            [b'-', _, ..] => at += 1,
+            _ => return Some(at),
+        }
+    }
+}
+
 /// The requirement with the place that its source gives, if that is no index.
 fn placed(requirement: &Requirement, source: &Table) -> Result<Option<Requirement>> {
     let text = requirement.to_string();
@@ -142,6 +170,8 @@ fn placed(requirement: &Requirement, source: &Table) -> Result<Option<Requiremen
 }
 
 fn block_in(code: &str) -> Result<Option<String>> {
+    // To Python each of the three line ends counts.
+    let code = code.replace("\r\n", "\n").replace('\r', "\n");
     let lines = Vec::from_iter(code.lines().map(str::trim_end));
     let Some(start) = lines.iter().position(|line| *line == START) else { return Ok(None) };
     let comments =
@@ -165,9 +195,16 @@ fn block_in(code: &str) -> Result<Option<String>> {
 #[test]
 fn a_block_keeps_its_line_numbers_and_ends_at_its_last_mark() {
     let block = |code: &str| block_in(code).map_err(|error| error.to_string());
-    let code = "#!x\r\n# /// script \r\n# a\r\n#\r\n# ///\r\n# b\r\n# ///\r\n# note\r\nc\r\n# ///";
+    let code = "#!x\r\n# /// script \r\n# a\r#\n# ///\r\n# b\r\n# ///\r\n# note\r\nc\r\n# ///";
     assert_eq!(block(code).unwrap().unwrap(), "\n\na\n\n///\nb\n");
     assert_eq!(block("# /// other\n# ///\n"), Ok(None));
     assert!(block("# /// script\n#a = 1\n# ///").unwrap_err().contains("no end before line 2"));
     assert!(block("# /// script\n# ///\n\n# /// script\n# ///").unwrap_err().contains("line 4"));
+}
+
+#[test]
+fn a_first_line_may_give_flags_and_no_other_program() {
+    let starts = |words: &str| is_our_shebang(&format!("#!/usr/bin/env -S {words}\nrun"));
+    assert!(starts("mlstore run") && starts("/bin/mlstore -v run --locked -e x"));
+    assert!(!starts("mlstore run bash") && !starts("mlstore run -- sh") && !starts("uv run"));
 }

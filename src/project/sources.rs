@@ -127,6 +127,18 @@ impl Sources {
         path.strip_prefix(&self.top).unwrap_or(path)
     }
 
+    /// The outermost of what git ignores here, but for what tools make.
+    pub fn ignored(&self) -> Result<Vec<PathBuf>> {
+        let seen =
+            HashSet::<_>::from_iter(self.files.iter().chain(&self.data).chain(&self.folders));
+        let mut found = Vec::new();
+        for folder in &self.folders {
+            found.extend(files::list(folder)?.into_iter().filter(|path| !seen.contains(path)));
+        }
+        found.retain(|path| !is_generated(path.file_name().map(Path::new), path));
+        Ok(found)
+    }
+
     /// What changes whenever the list of files does.
     pub fn listed_from(&self) -> Vec<PathBuf> {
         let with_files = self.files.iter().flat_map(|path| path.ancestors().skip(1));

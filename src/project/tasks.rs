@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::open::Project;
 use super::task::Task;
 use crate::error::{Error, Result, bail};
+use crate::model::Platform;
 use crate::settings::Settings;
 use crate::words;
 
@@ -38,9 +39,13 @@ impl Project {
         Ok(Tasks { by_environment, chosen, is_named: settings.environment.is_some() })
     }
 
-    /// In any environment, and on any platform.
-    pub fn has_task(&self, name: &str) -> bool {
-        self.file.all_tables().any(|table| table.tasks.contains_key(name))
+    /// In any environment.
+    pub fn has_task(&self, name: &str, machine: Platform) -> bool {
+        let mut tables = self.environments().flat_map(|it| self.file.tables_of(it));
+        tables.any(|table| {
+            let mut layers = [table].into_iter().chain(table.platform.get(&machine));
+            layers.any(|layer| layer.tasks.contains_key(name))
+        })
     }
 }
 

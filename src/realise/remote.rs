@@ -221,15 +221,3 @@ pub(super) fn receive_request(
     }
     Ok((plan, SecretKey::parse(&request.signing_key, "the request")?))
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ssh_gets_the_user_port_and_host_apart() {
-        let command = "ssh://ci@[::1]:2222".parse::<Builder>().unwrap().command().unwrap();
-        let arguments: Vec<_> = command.get_args().map(|word| word.to_str().unwrap()).collect();
-        assert!(arguments.join(" ").contains("RemoteCommand=none -p 2222 -l ci -- ::1 sh -c"));
-    }
-}

@@ -164,8 +164,22 @@ pub fn remove(path: &Path) -> io::Result<()> {
         return optional(fs_err::remove_file(path)).map(drop);
     }
     if fs_err::remove_dir_all(path).is_err() && path.exists() {
-        make_accessible(path)?;
+        open_folders(path)?;
         fs_err::remove_dir_all(path)?;
+    }
+    Ok(())
+}
+
+/// Unlike `make_accessible`, it looks at no file, and so changes none that has other links.
+fn open_folders(path: &Path) -> io::Result<()> {
+    let mode = fs_err::symlink_metadata(path)?.permissions().mode();
+    if mode & 0o700 != 0o700 {
+        set_mode(path, mode | 0o700)?;
+    }
+    for entry in fs_err::read_dir(path)?.collect::<io::Result<Vec<_>>>()? {
+        if entry.file_type()?.is_dir() {
+            open_folders(&entry.path())?;
+        }
     }
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Deleting what no root needs.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use rayon::prelude::*;
 
 use crate::{Digest, Folder, Lock, Record, Result, Store, files, processes, stored};
 
@@ -177,13 +179,17 @@ impl Store {
         let stored =
             [self.blob_files()?, self.entries(Folder::Patched)?, self.entries(Folder::Trees)?]
                 .concat();
-        for path in stored.iter().filter(|path| !needed.contains(files::name(path))) {
+        let unneeded = stored.iter().filter(|path| !needed.contains(files::name(path)));
+        let unneeded = Vec::from_iter(unneeded);
+        let sweep = |path: &&PathBuf| -> Result<u64> {
             let found = fs_err::symlink_metadata(path)?;
-            result.bytes += if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
+            let bytes = if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
             if !options.dry_run {
                 files::remove(path)?;
             }
-        }
+            Ok(bytes)
+        };
+        result.bytes += unneeded.par_iter().map(sweep).sum::<Result<u64>>()?;
         Ok(())
     }
 }

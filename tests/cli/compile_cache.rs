@@ -57,6 +57,21 @@ fn a_file_that_the_compiler_takes_in_whole_counts_too() {
 }
 
 #[test]
+fn so_do_the_files_that_flags_name_and_macros_in_debug_data() {
+    let package = Compiled::new(Site::warm(), 1);
+    let coverage = "-fsanitize-coverage=trace-pc -fsanitize-coverage-ignorelist=list";
+    for name in ["first", "other"] {
+        package.write("list", &format!("fun:{name}\n"));
+        package.write("flags", &format!("-fdebug-prefix-map=0.c={name}.c\n"));
+        let all = format!("'{coverage}' @flags '-fdebug-macro -DUNUSED={name}'");
+        let more =
+            format!("n=; for f in {all}; do n=x$n; cc -g -Isecond $f -c 0.c -o $out/$n; done");
+        package.manifest("deps.build = ['cc']", "", &more);
+        package.build_and_compare("");
+    }
+}
+
+#[test]
 fn it_works_under_cmake_meson_and_landlock() {
     let site = Site::warm().with("MLSTORE_SANDBOX", "landlock");
     let package = Compiled::new(site, 2);

@@ -63,7 +63,7 @@ fn each_environment_gets_what_the_lock_of_pixi_has() {
         alone = { features = ["alone"], no-default-feature = true }"#,
     );
     channel.publish([tool("one", "1.5"), tool("one", "3.0"), tool("two", "3.0")]);
-    site.ok("mlstore init --from pixi.toml").never_says("warning").never_says("~ conda");
+    site.ok("mlstore init --from pixi.toml").never_says("warning").never_says(" conda:");
     for arguments in ["show", "-e old show", "-e bare show", "lint"] {
         agree(&site, arguments);
     }
@@ -146,12 +146,17 @@ fn all_that_is_left_out_is_listed() {
         [tool.pixi.tasks]
         greet = { cmd = "echo {{ name }}", args = ["name"] }
         after = { cmd = "true", depends-on = ["greet"] }
+        clean = "rm -rf build/$PIXI_PROJECT_NAME"
+        odd = { cmd = "true", env = { "a.b" = "2" } }
+        [tool.pixi.feature.test.system-requirements]
+        libc = "2.17"
         [tool.pixi.environments]
         test = { features = ["test"], solve-group = "all" }"#,
     );
     let outcome = site.ok("mlstore init --from pyproject.toml --no-lock").never_says("s3cret");
     let left =
         ["win-64", "`linux`", "setup.sh", "`NOW`", "`greet`", "`after`", "solve-group", ".netrc"];
+    let outcome = outcome.says("`$PIXI_PROJECT_NAME`").says("`odd`");
     left.into_iter().fold(outcome, |outcome, name| outcome.says(name));
     let expected = toml::toml! {
         platforms = ["linux-x86_64", "darwin-arm64"]
@@ -161,7 +166,9 @@ fn all_that_is_left_out_is_listed() {
         platform.darwin-arm64.host.min-os = "13.0"
         platform.linux-x86_64.host.min-os = "2.31"
         feature.test.python.requirements = ["pytest"]
+        feature.test.platform.linux-x86_64.host.min-os = "2.17"
         environment.test.features = ["test"]
+        environment.test.platform.linux-x86_64.host.min-os = "2.31"
     };
     assert_eq!(site.read("mlstore.toml").parse::<toml::Table>().unwrap(), expected);
 }

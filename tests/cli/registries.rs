@@ -87,7 +87,29 @@ fn a_registry_that_runs_out_of_room_gets_no_tag() {
     for to in ["docker://example.org/app", "docker-daemon:app", "oci://me:s3cret@example.org/app"] {
         site.sh(&format!("mlstore pack --to {to}")).exits(2).never_says("s3cret");
     }
-    site.ok("test ! -e docker:");
+    site.sh("mlstore pack --to example.org/team/app:v1").exits(2).says("`oci://`");
+    site.ok("test ! -e docker: -a ! -e example.org");
+}
+
+#[test]
+fn what_the_list_of_files_would_leave_out_is_named() {
+    let site = Site::warm();
+    site.plain("a", &[("bin/a", "#!/bin/sh\n")], "");
+    for name in ["app/main", "app/weights.onnx", "models/one", "models/.env", "other.txt"] {
+        site.write(name, "");
+    }
+    site.write(".gitignore", "*.onnx\nmodels\n.env\n");
+    let pack = |rest: &str| {
+        let text = format!("packages = ['a']\nimage.files = ['app', 'models']\n{rest}");
+        site.write("mlstore.toml", text);
+        site.sh("git init -q; git add .; mlstore pack --format tar --to ~/a.tar; tar -tf ~/a.tar")
+    };
+    let outcome = pack("").exits(0).says("without `weights.onnx`").says("without `.env`");
+    outcome.says("project/models/one").never_says("models/.env");
+    pack("image.command = ['a', 'app/weights.onnx']").exits(1).says("`app/weights.onnx`");
+    pack("env.DATA = '{project}/other.txt'").exits(1).says("`other.txt`");
+    site.ok("ln -s ../other.txt app/link");
+    pack("").exits(1).says("`app/link`");
 }
 
 #[test]

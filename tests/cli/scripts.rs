@@ -32,6 +32,8 @@ print(sys.version[:4], m.version('small'), os.environ['OWN'], sys.argv[1:],
     site.ok("mlstore run tool.py -x -- 'a b'").prints(printed);
     site.ok("mlstore run --offline -v tool.py -x -- 'a b'").prints(printed).says("has not changed");
     site.ok("./tool -x -- 'a b'").prints(printed);
+    site.ok("sed -i '1s/$/ --offline/' tool; ./tool -x -- 'a b'").prints(printed);
+    site.sh("mlstore run -e nope tool.py").says("nope").never_says("3.12");
     site.ok("ls -A | grep -v index").prints("mlstore.toml\ntool\ntool.py");
 
     // The lock has what it ran with, and then counts for everybody.
@@ -53,6 +55,7 @@ fn a_slip_in_a_block_is_named_with_its_line() {
             "requires-python = '>=3.12'\ntool.mlstore.packages = ['python-numpy@3.9']",
             "change one of",
         ),
+        ("requires-python = '>=3.12'\ntool.mlstore.conda.packages = ['python <3.12']", "solve"),
     ] {
         site.write("a.py", script(block, ""));
         site.fails("mlstore run a.py").says(said);

@@ -93,6 +93,42 @@ fn a_task_gets_each_signal_once_and_gives_its_exit_status() {
     assert_eq!(running.finish().code, None);
 }
 
+#[test]
+fn a_signal_ends_a_chain_of_tasks_wherever_it_comes() {
+    let site = Site::warm();
+    site.write(
+        "wait",
+        "#!/bin/bash\ntrap 'echo told; exit 0' TERM\necho ready\nsleep 20 >&- 2>&- & wait",
+    );
+    site.write("manifests/own/1.toml", "deps.build = ['cc']\nbuild.script = 'touch $out/a'");
+    site.write(
+        "mlstore.toml",
+        "packages = ['own']
+        [tasks]
+        quick = 'echo ready'
+        calm = './wait'
+        after-a-build = './wait && false'
+        next = { run = 'echo went on', depends-on = ['calm'] }
+        own = { run = 'sleep 20', depends-on = ['quick'] }",
+    );
+    for (task, is_told) in [("after-a-build", true), ("next", true), ("own", false)] {
+        let mut running = site.spawn(&format!("exec mlstore run {task}"));
+        running.wait_for(if is_told { "ready" } else { "task own" });
+        running.signal(Signal::TERM);
+        let outcome = running.finish();
+        assert_eq!(outcome.stdout.contains("told"), is_told, "{task}");
+        assert!(!outcome.stdout.contains("went on") && outcome.code != Some(0), "{task}");
+    }
+    site.write("mlstore.toml", "tasks.a = 'true && bash -c \"trap -p HUP\"'");
+    site.ok("nohup mlstore run a").says("'' SIGHUP");
+}
+
+#[test]
+fn a_task_for_another_platform_hides_no_command() {
+    let site = project("platform.linux-arm64.tasks.show = 'false'");
+    site.ok("mlstore run show a").prints("[a]");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn ctrl_c_reaches_the_program_once_and_ends_the_task() {

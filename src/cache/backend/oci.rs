@@ -80,7 +80,10 @@ impl Oci {
         let registry = self.registry()?;
         let nothing = Digest::of(NOTHING);
         self.has_nothing.get_or_init(|| registry.put_blob(&nothing, NOTHING.into())).clone()?;
-        let blob = |kind, digest, size| json!({ "mediaType": kind, "digest": format!("sha256:{digest}"), "size": size });
+        let blob = |kind, digest, size| {
+            let digest = format!("sha256:{digest}");
+            json!({ "mediaType": kind, "digest": digest, "size": size })
+        };
         let config = blob("application/vnd.oci.empty.v1+json", nothing, NOTHING.len());
         let (sha256, size) = (Digest::of(&bytes), bytes.len());
         let layer = match size {
@@ -95,7 +98,13 @@ impl Oci {
             "artifactType": ARTIFACT_TYPE,
             "config": config,
             "layers": [layer],
-            "annotations": { "tag": tag, "name": name, "sha256": sha256, "size": size.to_string(), "modified": modified },
+            "annotations": {
+                "tag": tag,
+                "name": name,
+                "sha256": sha256,
+                "size": size.to_string(),
+                "modified": modified,
+            },
         });
         registry.put_manifest(tag, &manifest.to_string())
     }
@@ -141,8 +150,8 @@ impl Backend for Oci {
             },
         };
         let blob = self.registry()?.blob(&digest, range.clone(), *time_limit)?;
-        Ok(blob.map_or(Answer::Missing, |(bytes, ignores_range)| {
-            Answer::Found(Content { bytes, ignores_range })
+        Ok(blob.map_or(Answer::Missing, |body| {
+            Answer::Found(Content { bytes: body.bytes, ignores_range: body.ignores_range })
         }))
     }
 
@@ -191,7 +200,10 @@ impl Backend for Oci {
             if self.registry()?.delete_manifest(&manifest)? {
                 continue;
             } else if kind != ObjectKind::Leases {
-                bail!("the registry deletes nothing for this user"; "turn deleting on, or use a login that may");
+                bail!(
+                    "the registry deletes nothing for this user";
+                    "turn deleting on, or use a login that may"
+                );
             }
             self.put(&tag, name, Bytes::new(), String::new())?;
         }

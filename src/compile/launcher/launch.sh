@@ -18,11 +18,16 @@ for argument in "$PWD/" "$@"; do
     *-prefix-map=*) unhashed="$unhashed $argument" ;;
     # No preprocessor shows what these read. And ccache adds to the command that is recorded.
     *.[sS] | *.i | *.ii | *assembler | *cpp-output | -[fg]record-*) is_cacheable=false ;;
+    # Macros that no code uses would count, and so would a file of flags or one that a flag names.
+    -fdebug-macro) is_cacheable=false ;;
+    @*) [ ! -s "${argument#@}" ] || is_cacheable=false ;;
+    -[fm]*=*) [ ! -f "${argument#*=}" ] || is_cacheable=false ;;
   esac
 done
 $compiles || return 0
 
-export MLSTORE_CALL="$own/calls/$$" MLSTORE_CALLS="$own" MLSTORE_REPLIES="$replies" MLSTORE_TOOLS="$system"
+export MLSTORE_CALL="$own/calls/$$" MLSTORE_CALLS="$own"
+export MLSTORE_REPLIES="$replies" MLSTORE_TOOLS="$system"
 : > "$MLSTORE_CALL.state"
 [ -n "$ccache" ] && $is_cacheable || exec "$scripts/compile" "$@"
 

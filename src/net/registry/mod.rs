@@ -51,6 +51,12 @@ pub struct Registry {
     timeout: Duration,
 }
 
+pub struct Body {
+    pub bytes: Box<dyn Read>,
+    /// All of the blob comes, though a range was asked for.
+    pub ignores_range: bool,
+}
+
 impl Registry {
     /// It opens no connection yet.
     pub fn new(address: &Address, timeout: Duration, is_anonymous: bool) -> Result<Self> {
@@ -109,7 +115,10 @@ impl Registry {
         F: Future<Output = Result<T, OciDistributionError>>,
     {
         if http::retrying(http::TRIES, || self.ask(time, request()))?.is_none() {
-            bail!("`{}` has no repository `{}`", self.address.host, self.address.repository; "create it first");
+            bail!(
+                "`{}` has no repository `{}`", self.address.host, self.address.repository;
+                "create it first"
+            );
         }
         Ok(())
     }
@@ -125,13 +134,12 @@ impl Registry {
         Ok(answer.map(|(bytes, _)| bytes))
     }
 
-    /// Also says whether all of it comes, though a range was asked for.
     pub fn blob(
         &self,
         digest: &Digest,
         range: Option<Range<u64>>,
         time: Option<Duration>,
-    ) -> Result<Option<(Box<dyn Read>, bool)>, Failure> {
+    ) -> Result<Option<Body>, Failure> {
         let (reference, name) = (self.address.reference("-"), format!("sha256:{digest}"));
         let (start, length) =
             range.as_ref().map_or((0, None), |it| (it.start, Some(it.end - it.start)));
@@ -143,7 +151,7 @@ impl Registry {
             let ignores_range = range.is_some() && matches!(answer, BlobResponse::Full(_));
             let (BlobResponse::Full(body) | BlobResponse::Partial(body)) = answer;
             let reader = StreamReader::new(self.runtime.clone(), body.stream, self.timeout);
-            (Box::new(reader) as Box<dyn Read>, ignores_range)
+            Body { bytes: Box::new(reader), ignores_range }
         }))
     }
 

@@ -7,7 +7,7 @@ use super::layer::{entry, set};
 use super::manifest::{Environment, Feature, Manifest, strings};
 use super::packages::implies;
 use crate::error::{Result, WithContext};
-use crate::model::Platform;
+use crate::model::{Platform, system_version};
 use crate::project::file::{DEFAULT_ENVIRONMENT, List};
 use crate::project::import::Imported;
 use crate::project::import::environment::usable_channel;
@@ -109,6 +109,10 @@ pub fn add(
     if indexes.len() > 1 {
         set(&mut own, &["python", "index"], indexes.concat());
     }
+    keep_highest(&tables, &["host", "cuda"], &mut own);
+    for platform in &own_platforms {
+        keep_highest(&tables, &["platform", &platform.to_string(), "host", "min-os"], &mut own);
+    }
     // That table takes nothing but features.
     if name == DEFAULT_ENVIRONMENT && !own.is_empty() {
         set(file, &["feature", name], std::mem::take(&mut own));
@@ -119,6 +123,17 @@ pub fn add(
         *entry(file, &["environment", name]) = own.into();
     }
     Ok(())
+}
+
+/// Gives `own` the highest version that `tables` have at `key`, unless the last has it.
+fn keep_highest(tables: &[Table], key: &[&str], own: &mut Table) {
+    let versions = Vec::from_iter(tables.iter().filter_map(|table| {
+        key[1..].iter().try_fold(table.get(key[0])?, |inner, key| inner.get(key))?.as_str()
+    }));
+    let highest = versions.iter().max_by_key(|version| system_version(version));
+    if let Some(version) = highest.filter(|_| highest != versions.last()) {
+        set(own, key, *version);
+    }
 }
 
 /// Each entry of the packages for which the last of `tables` that names them does not say it all.

@@ -3,11 +3,14 @@
 use toml::{Table, Value};
 
 use super::manifest::strings;
-use crate::error::{Result, WithContext, bail};
+use crate::error::{Error, Result, WithContext, bail};
 use crate::model::Variable;
 use crate::model::env_table::{CONDA_MARK, PROJECT_MARK, with_variable};
 use crate::project::import::Imported;
-use crate::project::task::is_task_name;
+use crate::project::task::{Task, is_task_name};
+
+/// Those of pixi's variables that a task gets here too.
+const KEPT_VARIABLES: [&str; 2] = ["PIXI_PROJECT_ROOT", "PIXI_ENVIRONMENT_NAME"];
 
 /// `None`, with a line in the report, for one that would not do the same here.
 pub fn task(name: &str, written: &Value, report: &mut Imported) -> Option<Value> {
@@ -43,6 +46,8 @@ fn convert(name: &str, written: &Value, report: &mut Imported) -> Result<Value> 
         };
         if value.to_string().contains("{{") {
             bail!("it is a template");
+        } else if let Some(variable) = lost_variable(&value.to_string()) {
+            bail!("it reads `${variable}`, which only pixi sets");
         } else if value.as_array().is_none_or(|list| !list.is_empty()) && value.as_str() != Some("")
         {
             task.insert(key.into(), value);
@@ -51,7 +56,15 @@ fn convert(name: &str, written: &Value, report: &mut Imported) -> Result<Value> 
     if !task.contains_key("run") && !task.contains_key("depends-on") {
         bail!("it does nothing");
     }
+    task.clone().try_into::<Task>().map_err(|error| Error::new(error.message()))?;
     Ok(task.get("run").filter(|_| task.len() == 1).cloned().unwrap_or(task.into()))
+}
+
+fn lost_variable(text: &str) -> Option<&str> {
+    let names = text.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
+    });
+    names.into_iter().find(|name| name.starts_with("PIXI_") && !KEPT_VARIABLES.contains(name))
 }
 
 /// pixi joins a list of words, and quotes those that have a space or a bracket.
