@@ -18,7 +18,7 @@ use crate::{context, words};
 
 const SUMMARY_COLUMNS: usize = 100;
 
-/// Run a task, a Python script or a command in the packages' environment, or list the tasks
+/// Run a task, a Python script or a command in the packages' environment
 #[derive(clap::Args, Default)]
 #[command(
     override_usage = "mlstore run [OPTIONS] [TASK|FILE.py|CMD] [ARG]...\n       \

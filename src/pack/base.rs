@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::destination::Place;
 use super::layer::Layer;
-use super::registry::Remote;
+use super::remote::Remote;
 use super::system::{System, USUAL_PATH, architecture};
 use crate::context::Context;
 use crate::error::{Result, WithContext, bail};

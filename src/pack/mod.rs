@@ -12,6 +12,7 @@ mod oci;
 mod output;
 mod own_code;
 mod registry;
+mod remote;
 mod system;
 mod vendor;
 mod wheel;

@@ -320,7 +320,7 @@ fn a_newcomers_slips_each_get_the_next_step() {
     ] {
         site.fails(&format!("mlstore {command}")).says(advice);
     }
-    site.ok("mlstore run pytest -q || test $? = 2").says("needs `--` before the command");
+    site.sh("mlstore run pytest -q").exits(127).says("cannot run `pytest`");
     site.fails("sed -i \"s/, 'rich'//\" pyproject.toml; mlstore build --locked")
         .says("the project's packages for linux-x86_64 are missing or stale");
 }

@@ -93,7 +93,7 @@ fn a_registry_that_runs_out_of_room_gets_no_tag() {
 
 #[test]
 fn what_the_list_of_files_would_leave_out_is_named() {
-    let site = Site::warm();
+    let site = Site::warm().with_git();
     site.plain("a", &[("bin/a", "#!/bin/sh\n")], "");
     for name in ["app/main", "app/weights.onnx", "models/one", "models/.env", "other.txt"] {
         site.write(name, "");

@@ -163,7 +163,7 @@ fn run_exits_as_its_command_does_and_pure_drops_the_rest() {
     site.sh("mlstore run a -- no-such-program").exits(127).says("no-such-program");
     site.manifest("tool", "provides = ['rare-program']");
     site.sh("mlstore run a -- rare-program").exits(127).says("it is in `tool@");
-    site.sh("mlstore run a").exits(2);
+    site.fails("mlstore run a").says("packages go before `--`");
     site.ok("echo input | mlstore run a -- sh -c 'cat; echo $MINE ${LD_LIBRARY_PATH-unset}'")
         .prints("input\nkept unset");
     site.ok("mlstore run a --pure -- sh -c 'hello; echo ${MINE-gone}'").prints("from-a\ngone");

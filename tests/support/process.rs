@@ -79,6 +79,14 @@ pub struct Running {
 impl Running {
     pub(super) fn start(mut command: Command, script: &str, logs: [PathBuf; 2]) -> Self {
         let [stdout, stderr] = logs.each_ref().map(|path| std::fs::File::create(path).unwrap());
+        // Tests that were started in the background inherit a SIGINT that is ignored.
+        let heed_interrupts = || {
+            // SAFETY: `signal` may be called between `fork` and `exec`.
+            unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+            Ok(())
+        };
+        // SAFETY: as above.
+        unsafe { command.pre_exec(heed_interrupts) };
         let child = command
             .stdin(Stdio::null())
             .stdout(stdout)
