@@ -94,7 +94,7 @@ pub fn wheels() {
     );
     race(
         &format!("install {count} wheels"),
-        1.2,
+        1.3,
         [
             (&only_python, &ours("install", "mlstore build")),
             (no_wheels, &theirs("sync", "$UV sync --frozen; sync")),
@@ -112,7 +112,7 @@ pub fn wheels() {
     );
     race(
         "add a wheel, then import",
-        0.9,
+        1.0,
         [
             (
                 &format!("cd ours; {NEXT_WHEEL}"),
@@ -132,6 +132,15 @@ pub fn wheels() {
             ("", &theirs("uv-load", "$UV run python load.py")),
         ],
     );
+    let block =
+        "# /// script\n# requires-python = '==3.12.*'\n# dependencies = ['small1']\n# ///\n";
+    site.write("tool.py", block);
+    let start = "mlstore run ../tool.py";
+    site.ok(&format!("cd ours; {start}; sleep 1; {start}"));
+    let uv_start = "read -r python < .python-version || true; $UV run --python $python ../tool.py";
+    let contenders = [("", &*ours("script", start)), ("", &theirs("uv-script", uv_start))];
+    let [own, uv] = in_turns(&site, 101, contenders);
+    row("start a script again", 1.0, own, &[("uv", uv)]);
     println!(
         "\nThe first push, which compiles the bytecode: {push}, for {:.0} MB",
         disk_bytes(&site, "cache") / 1e6
@@ -212,7 +221,7 @@ pub fn conda() {
     println!("{HEADING}");
     row(
         &format!("add {added:?} to {} packages, and enter", sets[0].len()),
-        1.5,
+        0.7,
         ours,
         &[("pixi", pixi)],
     );
@@ -235,6 +244,15 @@ fn entering(site: &Site) {
             301,
             [("", "mlstore run -- /bin/true"), ("", "pixi run --frozen --no-install /bin/true")],
         );
-        row(&format!("enter a project with {work}"), 8.0, ours, &[("pixi", pixi)]);
+        row(&format!("enter a project with {work}"), 10.0, ours, &[("pixi", pixi)]);
     }
+    let site = site.within("own");
+    site.ok("printf '\n[tasks]\nnothing = \"/bin/true\"\n' | tee -a mlstore.toml >> pixi.toml
+        sleep 1; mlstore run nothing");
+    let [ours, pixi] = in_turns(
+        &site.as_tester("tester").at(site.home.clone()),
+        301,
+        [("", "mlstore run nothing"), ("", "pixi run --frozen --no-install nothing")],
+    );
+    row("start a task", 10.0, ours, &[("pixi", pixi)]);
 }

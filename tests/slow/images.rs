@@ -31,7 +31,7 @@ fn the_cxx_example_runs_from_its_image_on_both_processors() {
 fn the_python_example_runs_from_its_image_and_syft_lists_its_packages() {
     let site = onnx_search();
     site.write(".gitignore", "*.tar\n");
-    site.ok("mlstore init --from pyproject.toml
+    site.ok("mlstore init python@3.13 --from pyproject.toml
         cp mlstore.toml ../plain.toml; printf '[env]\\nMODEL_DIR = \"/model\"' >> mlstore.toml
         mlstore pack --to app.tar -- onnx-search; cp ../plain.toml mlstore.toml");
     unpack(&site, "app");

@@ -15,6 +15,7 @@ for argument in "$PWD/" "$@"; do
     -E | -M | -MM | -fsyntax-only) return 0 ;;
     # What a build system tries out has a new name each time, or takes no time.
     */CMakeScratch/* | */CMakeTmp/* | */meson-private/* | conftest.*) return 0 ;;
+    */tools/cpp/empty.cc) return 0 ;;
     *-prefix-map=*) unhashed="$unhashed $argument" ;;
     # No preprocessor shows what these read. And ccache adds to the command that is recorded.
     *.[sS] | *.i | *.ii | *assembler | *cpp-output | -[fg]record-*) is_cacheable=false ;;
@@ -29,7 +30,8 @@ $compiles || return 0
 export MLSTORE_CALL="$own/calls/$$" MLSTORE_CALLS="$own"
 export MLSTORE_REPLIES="$replies" MLSTORE_TOOLS="$system"
 : > "$MLSTORE_CALL.state"
-[ -n "$ccache" ] && $is_cacheable || exec "$scripts/compile" "$@"
+[ -n "$ccache" ] || is_cacheable=false
+$is_cacheable || exec "$scripts/compile" "$@"
 
 unset CCACHE_BASEDIR CCACHE_DEPEND CCACHE_NOHASHDIR CCACHE_HARDLINK CCACHE_FILECLONE
 export CCACHE_CONFIGPATH=/dev/null CCACHE_DIR="$own/ccache" CCACHE_MAXSIZE=0 CCACHE_NOSTATS=1
