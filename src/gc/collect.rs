@@ -146,6 +146,7 @@ impl Sweep<'_> {
         }
         self.old_entries(Folder::Stamps)?;
         self.old_entries(Folder::Provided)?;
+        self.old_entries(Folder::UvCaches)?;
         self.old_entries(Folder::Unpacked)
     }
 

@@ -19,6 +19,7 @@ mod solvers;
 mod staleness;
 mod update;
 mod uv;
+mod uv_cache;
 
 pub use edit::edit;
 pub use files::{register, registered};

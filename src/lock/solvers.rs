@@ -36,14 +36,14 @@ impl Solvers for Context<'_> {
     fn python(&self, problem: &Problem) -> Result<PythonPins> {
         let Problem { recipe, provided, pyproject, .. } = problem;
         let tools = plan_python_tools(self, problem)?;
-        let uv = SandboxedUv::install(self, &tools)?;
+        let folder = recipe.folder.clone().unwrap_or_default();
+        let uv = SandboxedUv::install(self, &tools, &folder)?;
         let mut installed =
             conda::distributions(&provided.interpreter, &self.downloader, &self.store)?;
         // Another package's wheel hides what conda has.
         installed.retain(|distribution| !provided.distributions.contains_key(&distribution.name));
         let label = format!("solving the Python requirements of {}", recipe.spec);
         let _task = self.reporter.start(&label, None);
-        let folder = recipe.folder.clone().unwrap_or_default();
         let table = &recipe.manifest.python;
         let workspace = pyproject.map(Workspace::around).transpose()?;
         let places = python::Places::of(table, &folder, workspace.as_ref())?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use mlstore_store::{Hold, Scratch, files};
 
+use super::uv_cache::UvCache;
 use crate::compile::{JobInputs, Runner};
 use crate::context::Context;
 use crate::error::{Result, WithContext};
@@ -11,7 +12,7 @@ use crate::host;
 use crate::model::{Edge, HostTool, Os, Script};
 use crate::net::{Access, Outlet};
 use crate::plan::{NodeId, Plan};
-use crate::python::{Uv, UvRun};
+use crate::python::{Builds, Uv, UvRun};
 use crate::realise::{Options, Realiser};
 use crate::sandbox::{self, Job};
 
@@ -30,14 +31,16 @@ pub(super) struct SandboxedUv<'a> {
     runner: Runner<'a>,
     /// uv first.
     packages: Vec<NodeId>,
-    /// It holds uv's cache, which an sdist could write, so it lasts for one table only.
+    /// An sdist can write there, so it lasts for one table only.
     work_folder: PathBuf,
+    /// It lies in the scratch folder, and so must be dropped first.
+    cache: UvCache,
     _scratch: Scratch,
     _hold: Hold,
 }
 
 impl<'a> SandboxedUv<'a> {
-    pub fn install(context: &'a Context<'a>, tools: &'a Tools) -> Result<Self> {
+    pub fn install(context: &'a Context<'a>, tools: &'a Tools, project: &Path) -> Result<Self> {
         let plan = &tools.plan;
         let _hold = context.hold(plan)?;
         let mut packages = plan.roots[..2].to_vec();
@@ -46,7 +49,9 @@ impl<'a> SandboxedUv<'a> {
         let runner = Runner::new(context, plan);
         let _scratch = context.store.scratch()?;
         let work_folder = runner.create_work_folder(&plan[packages[0]], _scratch.path())?;
-        Ok(Self { tools, runner, packages, work_folder, _scratch, _hold })
+        let cache =
+            UvCache::take(&context.store, project, &plan.keys(&plan.roots), _scratch.path());
+        Ok(Self { tools, runner, packages, work_folder, cache, _scratch, _hold })
     }
 }
 
@@ -56,12 +61,17 @@ impl Uv for SandboxedUv<'_> {
         Ok((real.join("source"), Path::new(&self.runner.seen_work_folder(real)?).join("source")))
     }
 
+    fn forget(&self) -> Result<bool> {
+        self.cache.forget()
+    }
+
     fn run(&self, run: UvRun) -> Result<Result<String, String>> {
         let Runner { context, plan, .. } = self.runner;
         let store = &context.store;
         let mut packages = self.packages.clone();
         let (rust, build_deps) = plan.roots[2..].split_at(self.tools.rust);
-        for (further, is_needed) in [(rust, run.needs_rust), (build_deps, run.needs_build_deps)] {
+        let has_tools = run.builds == Builds::WithTools;
+        for (further, is_needed) in [(rust, run.needs_rust), (build_deps, has_tools)] {
             if !is_needed {
                 continue;
             }
@@ -75,6 +85,9 @@ impl Uv for SandboxedUv<'_> {
         run.readable.iter().for_each(|path| job.show(path));
         if run.needs_git {
             offer_git(&mut job, context.settings.machine.os)?;
+        }
+        if run.builds == Builds::Refused {
+            self.cache.lend(&mut job)?;
         }
         job.env.extend(run.env);
         job.command.extend(run.arguments);

@@ -11,7 +11,7 @@ use super::places::{self, Places};
 use super::pylock::Solved;
 use super::question::{Answer, Question};
 use super::solve::{Problem, Solver};
-use super::uv::{self, UvRun};
+use super::uv::{self, Builds, UV_BUILDS, UvRun};
 use super::uv_lock::UvLock;
 use crate::error::{Result, bail};
 use crate::paths::without_dots;
@@ -107,7 +107,7 @@ impl Solver<'_> {
         }
         let locked = whole.and_then(|root| memory.locks.borrow().get(root).cloned());
         let mut question = locked.unwrap_or(question.clone());
-        let mut outcome = self.ask_with_tools(&question)?;
+        let mut outcome = self.ask_each_way(&question)?;
 
         // A version that is made up will not do if another package has a say in it.
         let made_up = self.places.with_dynamic_versions();
@@ -118,7 +118,7 @@ impl Solver<'_> {
         };
         if is_in_doubt {
             question.has_real_versions = true;
-            outcome = self.ask_with_tools(&question)?.or_else(|output| outcome.and(Err(output)));
+            outcome = self.ask_each_way(&question)?.or_else(|output| outcome.and(Err(output)));
         }
         if let (Some(root), Ok(answer)) = (whole, &outcome) {
             question.start = Some(answer.lock.clone());
@@ -128,24 +128,43 @@ impl Solver<'_> {
         Ok(outcome)
     }
 
-    /// What `[python.sdist.NAME]` tables name can be large, so it comes only for a build that fails
-    /// without it.
-    fn ask_with_tools(&self, question: &Question) -> Result<Result<Answer, String>> {
+    /// Tries the quickest way first. What `[python.sdist.NAME]` tables name can be large, so it comes
+    /// only for a build that fails without it.
+    fn ask_each_way(&self, question: &Question) -> Result<Result<Answer, String>> {
+        if let Some(outcome) = self.ask_without_builds(question)? {
+            return Ok(outcome);
+        }
         let mut tables = self.problem.recipe.manifest.python.sdist.values();
         let has_tools = tables.any(|sdist| sdist.deps != Default::default());
-        match self.ask_once(question, false)? {
+        match self.ask_once(question, Builds::Allowed)? {
             Err(output) if has_tools && output.contains("Failed to build") => {
-                self.ask_once(question, true)
+                self.ask_once(question, Builds::WithTools)
             }
             outcome => Ok(outcome),
         }
     }
 
-    fn ask_once(
-        &self,
-        question: &Question,
-        needs_build_deps: bool,
-    ) -> Result<Result<Answer, String>> {
+    /// `None` if it takes a build. An index's page that uv has kept may lack the latest releases, so
+    /// it never decides an update, a failure, or the move of a locked version.
+    fn ask_without_builds(&self, question: &Question) -> Result<Option<Result<Answer, String>>> {
+        let Problem { is_update, upgraded, preferred, .. } = self.problem;
+        if *is_update || !upgraded.is_empty() {
+            self.uv.forget()?;
+        }
+        loop {
+            let outcome = self.ask_once(question, Builds::Refused)?;
+            let is_sure = match &outcome {
+                Err(output) if output.contains(UV_BUILDS) => return Ok(None),
+                Err(_) => false,
+                Ok(answer) => question.is_for_build || !answer.moves_any_of(preferred),
+            };
+            if is_sure || !self.uv.forget()? {
+                return Ok(Some(outcome));
+            }
+        }
+    }
+
+    fn ask_once(&self, question: &Question, builds: Builds) -> Result<Result<Answer, String>> {
         let Problem { recipe, pyproject, earlier, upgraded, .. } = self.problem;
         let python = &recipe.manifest.python;
         let project = pyproject.zip(self.workspace).filter(|_| !question.is_for_build);
@@ -154,7 +173,7 @@ impl Solver<'_> {
             Some(_) => self.start_run_with(LOCK, own_indexes)?,
             None => self.start_run(LOCK)?,
         };
-        run.needs_build_deps = needs_build_deps;
+        run.builds = builds;
         let mut kept = earlier.files.clone();
         kept.retain(|pin| !upgraded.contains(&pin.name));
         let wanted = question.additions.iter().flat_map(|additions| &additions.wanted);

@@ -54,7 +54,7 @@ pub use precompiled::Precompiled;
 pub use provided::{Installed, Provided, interpreter_recipe};
 pub use question::Memory;
 pub use solve::{Problem, Solver};
-pub use uv::{Uv, UvRun};
+pub use uv::{Builds, UV_BUILDS, Uv, UvRun};
 pub use uv_lock::UvLock;
 pub use wheel::entry_point;
 pub use wheel_name::WheelTag;

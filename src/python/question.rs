@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::additions::Additions;
 use super::pylock::Solved;
 use crate::error::Result;
+use crate::model::Distribution;
 
 #[derive(Clone, Default, Serialize)]
 pub(super) struct Question {
@@ -28,6 +29,17 @@ pub(super) struct Answer {
     pub lock: String,
     /// Each has a marker.
     pub packages: Vec<Solved>,
+}
+
+impl Answer {
+    /// Whether it has one of these distributions, but not in that version.
+    pub fn moves_any_of(&self, versions: &[(Distribution, String)]) -> bool {
+        versions.iter().any(|(name, version)| {
+            let mut found =
+                self.packages.iter().filter(|it| it.name == *name && it.local_path().is_none());
+            found.clone().next().is_some() && found.all(|it| it.version != *version)
+        })
+    }
 }
 
 /// What uv has answered in this command. A project's platforms and environments ask much the same.

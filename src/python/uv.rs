@@ -12,8 +12,24 @@ use crate::model::Recipe;
 pub trait Uv {
     /// The folder that each run starts in, and its path as the run sees it.
     fn folder(&self) -> Result<(PathBuf, PathBuf)>;
+    /// Drops what uv has read in earlier commands. False if there was none of that.
+    fn forget(&self) -> Result<bool>;
     /// The inner result holds what the run has printed.
     fn run(&self, run: UvRun) -> Result<Result<String, String>>;
+}
+
+/// The folder of uv's cache in which each build starts.
+pub const UV_BUILDS: &str = "builds-v0";
+
+/// Whether a run may build a package, as uv does to learn its metadata.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Builds {
+    /// A build fails, and names [`UV_BUILDS`]. Only such a run gets what earlier ones have read.
+    Refused,
+    #[default]
+    Allowed,
+    /// They also get the packages that `[python.sdist.NAME]` tables name.
+    WithTools,
 }
 
 #[derive(Clone, Default)]
@@ -28,8 +44,7 @@ pub struct UvRun {
     pub indexes: Vec<url::Url>,
     pub needs_git: bool,
     pub needs_rust: bool,
-    /// It also gets the packages that `[python.sdist.NAME]` tables name.
-    pub needs_build_deps: bool,
+    pub builds: Builds,
 }
 
 /// Adds to uv's settings what `[python.sdist.NAME]` tables give the builds of metadata.

@@ -38,12 +38,13 @@ pub enum Folder {
     Stamps,
     Trees,
     Unpacked,
+    UvCaches,
     Views,
     Work,
 }
 
 impl Folder {
-    pub const ALL: [Self; 25] = [
+    pub const ALL: [Self; 26] = [
         Self::Blobs,
         Self::Bytecode,
         Self::Checksums,
@@ -67,6 +68,7 @@ impl Folder {
         Self::Stamps,
         Self::Trees,
         Self::Unpacked,
+        Self::UvCaches,
         Self::Views,
         Self::Work,
     ];
@@ -96,6 +98,7 @@ impl Folder {
             Self::Stamps => "stamps",
             Self::Trees => "trees",
             Self::Unpacked => "unpacked-v1",
+            Self::UvCaches => "uv-v1",
             Self::Views => "views",
             Self::Work => "work",
         }
@@ -115,7 +118,9 @@ impl Folder {
             | Self::Roots
             | Self::Trees
             | Self::Unpacked => is_hex(name, 64),
-            Self::Git | Self::Projects | Self::Scripts | Self::Stamps => is_hex(name, 32),
+            Self::Git | Self::Projects | Self::Scripts | Self::Stamps | Self::UvCaches => {
+                is_hex(name, 32)
+            }
             Self::Bytecode | Self::Prefixes | Self::Work => name.parse::<PrefixName>().is_ok(),
             Self::Blobs => is_hex(name, 1),
             Self::Patched => is_hex(name.trim_end_matches('x'), 64),

@@ -77,3 +77,4 @@ mod shells;
 mod stand_in_mac;
 mod store;
 mod tasks;
+mod uv_cache;
