@@ -1,6 +1,7 @@
 //! One Python for an environment: its wheels and the packages' own code, joined in one prefix.
 //!
-//! The prefix is links to what the store has already, so it is made here and never pushed.
+//! The prefix is links to what the store has already, so it is made here and never pushed. Each file
+//! of a wheel has a hard link of its own: `docs/performance.md` says why no folder is linked whole.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
@@ -254,7 +255,9 @@ impl<'a> Joining<'a> {
         let mut installed = BTreeMap::new();
         let mut clashes = Clashes::default();
         let placed = self.wheels.par_iter().map(|record| self.place(record, draft));
-        for (record, placed) in self.wheels.iter().zip(placed.collect::<Result<Vec<_>>>()?) {
+        let placed = placed.collect::<Result<Vec<_>>>()?;
+        draft.owners.reserve(placed.iter().flat_map(|it| &it.files).map(Files::len).sum());
+        for (record, placed) in self.wheels.iter().zip(placed) {
             let Placed { name, version, files } = placed;
             if let Some(first) = installed.get(&name) {
                 draft.warnings.extend((*first != version).then(|| {
@@ -266,15 +269,13 @@ impl<'a> Joining<'a> {
                 continue;
             }
             for (path, entry) in files? {
-                match (draft.tree.get(path.as_str()), draft.owners.get(&path)) {
-                    (Some(first), Some((winner, _))) if *first != entry => {
-                        clashes.add(&winner.to_string(), &name.to_string(), path.as_str());
-                    }
-                    (Some(_), _) => {}
-                    (None, _) => {
-                        draft.tree.insert(path.clone(), entry)?;
-                        draft.owners.insert(path, (name.clone(), &record.prefix));
-                    }
+                let Some(first) = draft.tree.get(path.as_str()) else {
+                    draft.tree.insert(path.clone(), entry)?;
+                    draft.owners.insert(path, (name.clone(), &record.prefix));
+                    continue;
+                };
+                if let Some((winner, _)) = draft.owners.get(&path).filter(|_| *first != entry) {
+                    clashes.add(&winner.to_string(), &name.to_string(), path.as_str());
                 }
             }
             installed.insert(name, version);

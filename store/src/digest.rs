@@ -35,9 +35,7 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = [0; 64];
-        hex::encode_to_slice(self.0, &mut digits).map_err(|_| fmt::Error)?;
-        f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+        f.write_str(hex::Buffer::<32>::new().format(&self.0))
     }
 }
 
@@ -51,9 +49,9 @@ impl FromStr for Digest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| Error::BadDigest(text.into()))?;
-        Ok(Self(bytes))
+        // The library would also take the digits after a `0x`.
+        let bytes = hex::decode_to_array(text).ok().filter(|_| text.len() == 64);
+        bytes.map(Self).ok_or_else(|| Error::BadDigest(text.into()))
     }
 }
 
@@ -108,5 +106,15 @@ impl Write for Hasher {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[test]
+fn a_digest_is_64_digits_and_nothing_else() {
+    let digest = Digest::of("");
+    let text = digest.to_string();
+    assert_eq!(text.parse::<Digest>().unwrap(), digest);
+    for wrong in [format!("0x{text}"), format!("0x{}", &text[2..]), text[1..].into()] {
+        assert!(wrong.parse::<Digest>().is_err(), "{wrong}");
     }
 }

@@ -1,7 +1,9 @@
 //! Deleting what no root needs.
 
 use std::collections::{BTreeMap, HashSet};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rayon::prelude::*;
@@ -81,13 +83,11 @@ impl Store {
         };
         if !options.dry_run {
             self.remove_records(&result.removed)?;
-            for path in self.entries(Folder::Prefixes)? {
-                // A prefix with no record is being made, or was left by a crash.
-                let being_made = result.blobs_deferred && is_named(&path, &live_names);
-                if !being_made && !is_named(&path, &kept_names) {
-                    files::remove(&path)?;
-                }
-            }
+            let mut prefixes = self.entries(Folder::Prefixes)?;
+            // A prefix with no record is being made, or was left by a crash.
+            prefixes.retain(|path| !(result.blobs_deferred && is_named(path, &live_names)));
+            prefixes.retain(|path| !is_named(path, &kept_names));
+            remove_all(&prefixes)?;
             for path in self.entries(Folder::Logs)? {
                 if !is_named(&path, &kept_names)
                     && !is_named(&path, &live_names)
@@ -176,22 +176,35 @@ impl Store {
                 needed.insert(digest.to_string());
             }
         }
-        let stored =
+        let mut unneeded =
             [self.blob_files()?, self.entries(Folder::Patched)?, self.entries(Folder::Trees)?]
                 .concat();
-        let unneeded = stored.iter().filter(|path| !needed.contains(files::name(path)));
-        let unneeded = Vec::from_iter(unneeded);
-        let sweep = |path: &&PathBuf| -> Result<u64> {
+        unneeded.retain(|path| !needed.contains(files::name(path)));
+        let size = |path: &PathBuf| -> Result<u64> {
             let found = fs_err::symlink_metadata(path)?;
-            let bytes = if found.is_dir() { stored::patched_bytes(path) } else { found.len() };
-            if !options.dry_run {
-                files::remove(path)?;
-            }
-            Ok(bytes)
+            Ok(if found.is_dir() { stored::patched_bytes(path) } else { found.len() })
         };
-        result.bytes += unneeded.par_iter().map(sweep).sum::<Result<u64>>()?;
-        Ok(())
+        result.bytes += unneeded.par_iter().map(size).sum::<Result<u64>>()?;
+        if options.dry_run { Ok(()) } else { remove_all(&unneeded) }
     }
+}
+
+/// Deleting mostly waits for the disk, so it gains from more threads than there are cores.
+fn remove_all(paths: &[PathBuf]) -> Result<()> {
+    const THREADS: usize = 16;
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut taken = std::iter::from_fn(|| paths.get(next.fetch_add(1, Relaxed)));
+        taken.try_for_each(|path| files::remove(path))
+    };
+    std::thread::scope(|scope| {
+        // With fewer threads the work only takes longer.
+        let start = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+        let others = Vec::from_iter((1..THREADS.min(paths.len())).filter_map(start));
+        work()?;
+        others.into_iter().try_for_each(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })?;
+    Ok(())
 }
 
 #[cfg(test)]

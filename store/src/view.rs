@@ -40,7 +40,7 @@ impl View {
             let found = self.path.join(path).symlink_metadata();
             !found.is_ok_and(|found| found.mtime() == FIXED_TIME as i64)
         };
-        match self.tree.files().find(is_touched) {
+        match Vec::from_iter(self.tree.files()).into_par_iter().find_first(is_touched) {
             Some((path, _)) => {
                 let what = format!("`{}`", files::name(&self.path));
                 Err(Error::damaged(what, format!("`{path}` changed during the build")))

@@ -254,3 +254,29 @@ check, text = JsonStrictValidator(SchemaVersion.V1_5).validate_str, open("bom.js
 print(check(text), check(text.replace("SHA-256", "SHA-0")) is None)'"#)
         .prints("None False");
 }
+
+/// With links to the wheels' own folders, coverage tools would take all of them for the user's code.
+#[test]
+fn a_wheels_files_really_lie_in_the_environment_beside_those_of_the_others() {
+    let site = Site::warm();
+    let index = Index::start(&site);
+    for name in ["left", "right"] {
+        let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n");
+        let wheel = crate::support::zip_of(&[
+            (&format!("{name}/__init__.py"), ""),
+            (&format!("{name}-1.dist-info/METADATA"), &metadata),
+            (&format!("{name}-1.dist-info/WHEEL"), "Wheel-Version: 1.0\n"),
+        ]);
+        index.publish(&format!("{name}-1-py3-none-any.whl"), &wheel);
+    }
+    site.write(
+        "look.py",
+        "import left, os, sysconfig\ntop = sysconfig.get_path('purelib')\n\
+         print(os.path.realpath(left.__file__) == top + '/left/__init__.py')\n\
+         print(os.path.isdir(left.__path__[0] + '/../right'))\n\
+         print(top + '/right' in [folder for folder, _, _ in os.walk(top)])\n",
+    );
+    site.with("PIP_INDEX_URL", &index.url)
+        .ok("mlstore init python@3.12 pypi:left pypi:right; mlstore run python look.py")
+        .prints("True\nTrue\nTrue");
+}
