@@ -22,9 +22,14 @@ pub fn goals() {
 
     site.scripted("failing", "deps.build = ['clang@18']", "false");
     site.fails("mlstore build failing --keep-failed");
+    site.scripted("hashed", "deps.build = ['clang@18']", "false");
+    site.write("build", "! mlstore build hashed");
+    let [start, build] =
+        in_turns(&site, 21, [("", "mlstore debug failing -- true"), ("", "sh build")]);
+    let bytes = measure::disk_bytes(&site, "$MLSTORE_HOME/views");
     println!(
-        "starting the sandbox with Clang: {}",
-        in_turns(&site, 21, [("", "mlstore debug failing -- true")])[0]
+        "starting the sandbox with Clang: {start}; a build, which first hashes {:.0} MB: {build}",
+        bytes / 1e6
     );
     site.plain("small", &[("file", "")], "");
     let refused =

@@ -3,6 +3,7 @@
 use mlstore_store::files;
 
 use crate::channel::prepare_peers;
+use crate::floor::Files;
 use crate::measure::{self, HEADING, disk_bytes, in_turns, row, set_aside};
 use crate::support::{Index, Site};
 
@@ -33,7 +34,7 @@ fn prepare_wheels(site: &Site) -> (Site, usize) {
     for name in &wheels {
         index.publish(name, &std::fs::read(site.path("files").join(name)).unwrap());
     }
-    for number in 1..=ROUNDS + 1 {
+    for number in 1..=2 * (ROUNDS + 1) {
         index.publish_wheel(&format!("small{number}"), "1.0", &[]);
     }
     let [uv, python] =
@@ -54,7 +55,7 @@ fn script(site: &Site, name: &str, folder: &str, lines: &str) -> String {
     format!("sh {name}")
 }
 
-/// Locks against the user's own index, with nothing of it in a cache.
+/// Locks against the user's own index.
 pub fn lock() {
     let site = measure::site();
     let [uv, python] =
@@ -62,15 +63,23 @@ pub fn lock() {
     site.in_new("ours").write("pyproject.toml", PYPROJECT);
     site.in_new("theirs").write("pyproject.toml", PYPROJECT);
     site.ok(&format!("cd ours; {INIT}"));
-    let theirs =
-        format!("{uv}/bin/uv lock --no-cache --no-python-downloads --python {python}/bin/python3");
-    let contenders = [
-        ("rm ours/mlstore.lock", &*script(&site, "lock", "ours", "mlstore lock")),
-        ("rm -f theirs/uv.lock", &script(&site, "uv-lock", "theirs", &theirs)),
-    ];
-    let [ours, uv] = in_turns(&site, 9, contenders);
     println!("{HEADING}");
-    row("lock the same wheels, from the index", 0.67, ours, &[("uv", uv)]);
+    for (work, forget, flag) in [
+        ("lock the same wheels, from the index", "; rm -rf $MLSTORE_HOME/uv-v1", "--no-cache"),
+        ("lock them again", "", ""),
+    ] {
+        let theirs =
+            format!("{uv}/bin/uv lock {flag} --no-python-downloads -p {python}/bin/python3");
+        let contenders = [
+            (
+                &*format!("rm ours/mlstore.lock{forget}"),
+                &*script(&site, "lock", "ours", "mlstore lock"),
+            ),
+            ("rm -f theirs/uv.lock", &script(&site, "uv-lock", "theirs", &theirs)),
+        ];
+        let [ours, uv] = in_turns(&site, 9, contenders);
+        row(work, 0.67, ours, &[("uv", uv)]);
+    }
 }
 
 pub fn wheels() {
@@ -110,20 +119,20 @@ pub fn wheels() {
             (no_wheels, &theirs("first", "$UV run --frozen python load.py")),
         ],
     );
-    race(
-        "add a wheel, then import",
-        1.0,
-        [
-            (
-                &format!("cd ours; {NEXT_WHEEL}"),
-                &ours("add", "mlstore add pypi:$(cat next); mlstore run -- python load.py"),
-            ),
-            (
-                &format!("cd theirs; {NEXT_WHEEL}"),
-                &theirs("uv-add", "$UV add $(cat next); $UV run python load.py"),
-            ),
-        ],
-    );
+    let add_a_wheel = |work, folder| {
+        let add = "mlstore add pypi:$(cat next); mlstore run -- python load.py";
+        let uv_add = "$UV add $(cat next); $UV run python load.py";
+        let contenders = [
+            (&*format!("cd {folder}; {NEXT_WHEEL}"), &*script(&site, "add", folder, add)),
+            (&format!("cd theirs; {NEXT_WHEEL}"), &theirs("uv-add", uv_add)),
+        ];
+        race(work, 1.0, contenders);
+    };
+    add_a_wheel("add a wheel, then import", "ours");
+    site.in_new("mixed")
+        .write("mlstore.toml", "conda.packages = ['python=3.12']\npython.project = '.'");
+    site.ok("cp ours/pyproject.toml ours/load.py mixed; cd mixed; mlstore run -- python load.py");
+    add_a_wheel("the same, with Python from `[conda]`", "mixed");
     race(
         "the import alone",
         1.0,
@@ -145,20 +154,22 @@ pub fn wheels() {
         "\nThe first push, which compiles the bytecode: {push}, for {:.0} MB",
         disk_bytes(&site, "cache") / 1e6
     );
-    floors(&site, "prefix");
+    let ways = [
+        ("from wheels", Files::Inflated),
+        ("from a cache", Files::FromZstd),
+        ("by links", Files::Linked),
+    ];
+    floors(&site, "prefix", &ways);
 }
 
-/// What it costs to write out a folder of the project `ours`, with no mlstore. Python's `prefix`
-/// holds the wheels, and its `base_prefix` the conda packages.
-fn floors(site: &Site, folder: &str) {
+/// What a folder of the project `ours` costs with no mlstore. Python's `prefix` holds the wheels, and
+/// its `base_prefix` the conda packages.
+fn floors(site: &Site, folder: &str, ways: &[(&str, Files)]) {
     let show = format!("python -c 'import sys; print(sys.{folder})'");
     let prefix = site.ok(&format!("cd ours; mlstore run -- {show}")).text();
-    let [copy, link] = [("copy", "-r"), ("link", "-al")]
-        .map(|(name, flag)| script(site, name, ".", &format!("cp {flag} {prefix} copied; sync")));
-    // The copy is read-only like the original, and such a folder cannot be moved.
-    let empty = &format!("mkdir -p copied; chmod u+w copied; {}", set_aside("copied"));
-    let [copy, link] = in_turns(site, ROUNDS, [(empty, &copy), (empty, &link)]);
-    println!("The environment's `cp -r`: {:.2?}; its `cp -al`: {:.2?}", copy.time, link.time);
+    for (way, files) in ways {
+        println!("The floor, {way}: {:.2?}", files.time(prefix.as_ref(), &site.folder));
+    }
 }
 
 pub fn conda() {
@@ -225,7 +236,7 @@ pub fn conda() {
         ours,
         &[("pixi", pixi)],
     );
-    floors(&site, "base_prefix");
+    floors(&site, "base_prefix", &[("by links", Files::Linked)]);
     entering(&site);
 }
 

@@ -7,6 +7,7 @@ mod beside_data;
 mod channel;
 mod daily;
 mod edits;
+mod floor;
 mod long_build;
 mod measure;
 mod race;

@@ -13,13 +13,13 @@ const EXTRA: (&str, &str) = ("pkg-config", "0.29.2");
 const NIX_SETTINGS: &str =
     "experimental-features = nix-command\nsubstituters =\nbuild-users-group =";
 
-/// The Linux pins of a catalogue package.
+fn lock_of(name: &str, version: &str) -> String {
+    std::fs::read_to_string(repository(&format!("manifests/{name}/{version}.lock"))).unwrap()
+}
+
+/// The Linux pins of a catalogue package, whose lock is of version 1.
 fn pins(name: &str, version: &str) -> toml::Value {
-    let lock: toml::Table =
-        std::fs::read_to_string(repository(&format!("manifests/{name}/{version}.lock")))
-            .unwrap()
-            .parse()
-            .unwrap();
+    let lock: toml::Table = lock_of(name, version).parse().unwrap();
     let is_ours = |package: &&toml::Value| {
         package["spec"].as_str() == Some(&format!("{name}-linux-x86_64@{version}"))
     };
@@ -38,13 +38,10 @@ fn write_second_set(site: &Site, name: &str, version: &str) -> [Vec<String>; 2] 
     };
     let mut set = pins(name, version);
     let first = names(&set);
-    let extra = pins(EXTRA.0, EXTRA.1)["files"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|pin| file_name(pin).starts_with(EXTRA.0))
-        .cloned();
-    set["files"].as_array_mut().unwrap().extend(extra);
+    // Locks of every version have each pin as a line of its own.
+    let lock = lock_of(EXTRA.0, EXTRA.1);
+    let extra = lock.split('"').find(|it| it.contains(&format!("/linux-64/{}-", EXTRA.0)));
+    set["files"].as_array_mut().unwrap().push(extra.unwrap().into());
     let package =
         json!({ "spec": format!("second-linux-x86_64@{version}"), "pins": { "conda": set } });
     let lock = json!({ "version": 1, "package": [package] });

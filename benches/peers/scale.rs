@@ -16,14 +16,15 @@ fn cycle(label: &str, fill: impl FnOnce(&mut tar::Builder<std::fs::File>)) {
         "a",
         &format!("[[source]]\nurl = 'file://{}'\nsha256 = '{hash}'", site.path("a.tar").display()),
     );
-    site.ok("mlstore fetch a; rm -f a.tar; sync");
+    site.ok("mlstore fetch a; mkdir plain; tar -xf a.tar -C plain; rm -f a.tar; sync");
     let [install, push] = ["mlstore build a", "mlstore cache push a --to cache --key team.key"]
         .map(|command| once(&site, command));
     site.ok(&format!("{}; sync", wipe("$MLSTORE_HOME")));
     let [pull, verify, gc] =
         ["mlstore build a --cache cache", "mlstore verify", "mlstore gc --all"]
             .map(|command| once(&site, command));
-    println!("| {label} | {install} | {push} | {pull} | {verify} | {gc} |");
+    let rm = once(&site, "rm -r plain");
+    println!("| {label} | {install} | {push} | {pull} | {verify} | {gc} | {rm} |");
 }
 
 fn header(size: usize) -> tar::Header {
@@ -47,7 +48,9 @@ fn chain(site: &Site, name: &str, count: usize) {
 }
 
 pub fn run() {
-    println!("| Package | install | push | pull | verify | gc |\n|---|---|---|---|---|---|");
+    println!(
+        "| Package | install | push | pull | verify | gc | `rm -r` |\n|---|---|---|---|---|---|---|"
+    );
     for count in [10_000, 100_000] {
         cycle(&format!("{count} files"), |archive| {
             for number in 0..count {
