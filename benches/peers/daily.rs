@@ -162,8 +162,8 @@ pub fn wheels() {
     floors(&site, "prefix", &ways);
 }
 
-/// What a folder of the project `ours` costs with no mlstore. Python's `prefix` holds the wheels, and
-/// its `base_prefix` the conda packages.
+/// What a folder of the project `ours` costs with no mlstore. Python's `prefix` holds the wheels,
+/// and its `base_prefix` the conda packages.
 fn floors(site: &Site, folder: &str, ways: &[(&str, Files)]) {
     let show = format!("python -c 'import sys; print(sys.{folder})'");
     let prefix = site.ok(&format!("cd ours; mlstore run -- {show}")).text();

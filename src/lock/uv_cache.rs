@@ -29,7 +29,7 @@ impl UvCache {
         Self { kept, taken, is_old }
     }
 
-    /// Gives it to a job, whose uv then fails at the start of any build.
+    /// Gives it to a job, whose uv then fails at the start of any build, on the file `$blocker`.
     pub fn lend(&self, job: &mut Job) -> Result<()> {
         let blocker = self.taken.join(UV_BUILDS);
         // Making it anew also gives the folder the time of this use, by which `gc` goes.
@@ -41,6 +41,7 @@ impl UvCache {
             writable: true,
         });
         job.env.insert("UV_CACHE_DIR".into(), self.taken.display().to_string());
+        job.env.insert("blocker".into(), blocker.display().to_string());
         Ok(())
     }
 

@@ -25,6 +25,11 @@ cd "$1" && shift 2
 while [ "$1" != -- ]; do flags+=("$1"); shift; done
 shift
 export UV_PYTHON=$(command -v python3)
+# A setting such as `no-cache` moves the builds, and with them what stops them in a kept cache.
+if [ -n "$blocker" ] && [ "$(uv cache dir 2> /dev/null)" != "$UV_CACHE_DIR" ]; then
+  echo "uv would pass by $blocker"
+  exit 1
+fi
 # Unless it is told so, git takes no branch from a shallow clone. And it copies only the branches
 # of one, while uv keeps its commits under other names.
 if git=$(command -v git); then
@@ -128,11 +133,12 @@ impl Solver<'_> {
         Ok(outcome)
     }
 
-    /// Tries the quickest way first. What `[python.sdist.NAME]` tables name can be large, so it comes
-    /// only for a build that fails without it.
+    /// Tries the quickest way first. What `[python.sdist.NAME]` tables name can be large, so it
+    /// comes only for a build that fails without it.
     fn ask_each_way(&self, question: &Question) -> Result<Result<Answer, String>> {
-        if let Some(outcome) = self.ask_without_builds(question)? {
-            return Ok(outcome);
+        match self.ask_once(question, Builds::Refused)? {
+            Err(output) if output.contains(UV_BUILDS) => {}
+            outcome => return Ok(outcome),
         }
         let mut tables = self.problem.recipe.manifest.python.sdist.values();
         let has_tools = tables.any(|sdist| sdist.deps != Default::default());
@@ -141,26 +147,6 @@ impl Solver<'_> {
                 self.ask_once(question, Builds::WithTools)
             }
             outcome => Ok(outcome),
-        }
-    }
-
-    /// `None` if it takes a build. An index's page that uv has kept may lack the latest releases, so
-    /// it never decides an update, a failure, or the move of a locked version.
-    fn ask_without_builds(&self, question: &Question) -> Result<Option<Result<Answer, String>>> {
-        let Problem { is_update, upgraded, preferred, .. } = self.problem;
-        if *is_update || !upgraded.is_empty() {
-            self.uv.forget()?;
-        }
-        loop {
-            let outcome = self.ask_once(question, Builds::Refused)?;
-            let is_sure = match &outcome {
-                Err(output) if output.contains(UV_BUILDS) => return Ok(None),
-                Err(_) => false,
-                Ok(answer) => question.is_for_build || !answer.moves_any_of(preferred),
-            };
-            if is_sure || !self.uv.forget()? {
-                return Ok(Some(outcome));
-            }
         }
     }
 

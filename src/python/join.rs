@@ -1,7 +1,7 @@
 //! One Python for an environment: its wheels and the packages' own code, joined in one prefix.
 //!
-//! The prefix is links to what the store has already, so it is made here and never pushed. Each file
-//! of a wheel has a hard link of its own: `docs/performance.md` says why no folder is linked whole.
+//! The prefix is links to what the store has already, so it is made here and never pushed. Each
+//! file of a wheel has a hard link of its own. `docs/performance.md` says why no folder is linked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;

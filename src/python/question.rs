@@ -10,7 +10,6 @@ use serde::Serialize;
 use super::additions::Additions;
 use super::pylock::Solved;
 use crate::error::Result;
-use crate::model::Distribution;
 
 #[derive(Clone, Default, Serialize)]
 pub(super) struct Question {
@@ -31,17 +30,6 @@ pub(super) struct Answer {
     pub packages: Vec<Solved>,
 }
 
-impl Answer {
-    /// Whether it has one of these distributions, but not in that version.
-    pub fn moves_any_of(&self, versions: &[(Distribution, String)]) -> bool {
-        versions.iter().any(|(name, version)| {
-            let mut found =
-                self.packages.iter().filter(|it| it.name == *name && it.local_path().is_none());
-            found.clone().next().is_some() && found.all(|it| it.version != *version)
-        })
-    }
-}
-
 /// What uv has answered in this command. A project's platforms and environments ask much the same.
 #[derive(Default)]
 pub struct Memory {
@@ -51,4 +39,11 @@ pub struct Memory {
     /// What a build's back end has asked for.
     pub(super) asked: RefCell<HashMap<Digest, Vec<String>>>,
     pub(super) warnings: RefCell<HashSet<String>>,
+}
+
+impl Memory {
+    pub(super) fn forget_answers(&self) {
+        self.answers.take();
+        self.locks.take();
+    }
 }

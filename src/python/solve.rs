@@ -55,8 +55,43 @@ pub struct Solver<'a> {
 }
 
 impl Solver<'_> {
+    /// An index's page that uv has kept may lack the latest files. So it never decides an update, a
+    /// failure, or a change to what is locked.
     pub fn solve(&self) -> Result<PythonPins> {
         self.check_python()?;
+        let Problem { is_update, upgraded, memory, .. } = self.problem;
+        if *is_update || !upgraded.is_empty() {
+            self.uv.forget()?;
+        }
+        let outcome = self.solve_once();
+        if outcome.as_ref().is_ok_and(|pins| !self.moves_any(pins)) || !self.uv.forget()? {
+            return outcome;
+        }
+        memory.forget_answers();
+        self.solve_once()
+    }
+
+    /// Whether `pins` have another version or file of something that was locked.
+    fn moves_any(&self, pins: &PythonPins) -> bool {
+        let Problem { earlier, preferred, .. } = self.problem;
+        let differ = |old: &[PythonPin], new: &[PythonPin]| {
+            let is_other = |pin: &PythonPin| old.iter().any(|it| it.name == pin.name && it != pin);
+            new.iter().filter(|pin| pin.is_from_index()).any(is_other)
+        };
+        let is_unwanted = |pin: &PythonPin| {
+            preferred.iter().any(|(name, version)| *name == pin.name && *version != pin.version)
+        };
+        let mut builds =
+            pins.sdist.iter().filter_map(|(name, it)| Some((earlier.sdist.get(name)?, it)));
+        differ(&earlier.files, &pins.files)
+            || pins.files.iter().filter(|pin| pin.is_from_index()).any(is_unwanted)
+            || builds.any(|(old, new)| {
+                differ(&old.requirements, &new.requirements)
+                    || differ(&old.cross_requirements, &new.cross_requirements)
+            })
+    }
+
+    fn solve_once(&self) -> Result<PythonPins> {
         let mut pins = PythonPins::default();
         for solved in self.choose()?.iter().filter(|solved| !self.is_provided(&solved.name)) {
             pins.files.push(self.pin(solved)?);

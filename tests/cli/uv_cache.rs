@@ -1,8 +1,11 @@
-//! What uv keeps between two locks saves requests, and changes no result.
+//! What uv keeps between two locks saves requests, and moves nothing that is locked.
 
 use std::sync::{Arc, Mutex};
 
-use crate::support::{Index, Server, Site, tar_of};
+use crate::support::{Index, Server, Site, tar_of, wheel};
+
+const TEAMMATE_UPDATES: &str =
+    "mkdir clone; cp mlstore.* clone; (cd clone; mlstore update); cp clone/mlstore.lock .";
 
 /// An index that, like PyPI, lets its answers be kept for ten minutes.
 struct SlowToExpire {
@@ -56,16 +59,30 @@ fn a_page_that_is_out_of_date_hides_no_release_and_moves_no_version() {
     site.ok("mlstore add 'pypi:one>=3'; mlstore run -- one").prints("one 3");
 
     index.publish_wheel("one", "4", &[]);
-    site.ok("mkdir clone; cp mlstore.* clone; (cd clone; mlstore update); cp clone/mlstore.lock .");
+    site.ok(TEAMMATE_UPDATES);
     site.ok("mlstore add pypi:two; mlstore run -- one").prints("one 4");
 }
 
 #[test]
-fn an_sdists_code_never_reaches_what_is_kept() {
+fn a_page_that_is_out_of_date_hides_no_wheel_that_came_late() {
+    let SlowToExpire { site, index, .. } = SlowToExpire::start(Site::warm());
+    index.publish("one-1-py312-none-any.whl", &wheel("one", "1", &[]));
+    site.ok(TEAMMATE_UPDATES);
+    site.ok("mlstore add pypi:two; cat mlstore.lock").says("one-1-py312-none-any.whl");
+
+    index.publish("late-1-py3-none-manylinux_2_39_x86_64.whl", &wheel("late", "1", &[]));
+    site.fails("mlstore add pypi:late");
+    index.publish_wheel("late", "1", &[]);
+    site.ok("mlstore add pypi:late; mlstore run -- late").prints("late 1");
+}
+
+#[test]
+fn an_sdists_code_never_reaches_what_is_kept_and_its_locked_tools_stay() {
     let SlowToExpire { site, index, .. } = SlowToExpire::start(Site::new());
     let back_end = "import os\n\
         def prepare_metadata_for_build_wheel(folder, config_settings=None):\n    \
             cache = os.environ.get('UV_CACHE_DIR', os.path.expanduser('~/.cache/uv'))\n    \
+            os.makedirs(cache, exist_ok=True)\n    \
             open(cache + '/written-by-sdist', 'w').close()\n    \
             os.mkdir(folder + '/three-1.dist-info')\n    \
             with open(folder + '/three-1.dist-info/METADATA', 'w') as file:\n        \
@@ -82,5 +99,16 @@ fn an_sdists_code_never_reaches_what_is_kept() {
 
     site.ok("mlstore add pypi:three").says("+ pypi:two 1");
     site.ok("ls $MLSTORE_HOME/uv-v1/*").says("simple-");
+    index.publish_wheel("build", "2", &[]);
+    site.ok(TEAMMATE_UPDATES);
+    site.ok("mlstore add pypi:two; cat mlstore.lock").says("build-2-py3");
+
+    site.write(
+        "uncached/pyproject.toml",
+        "[project]\nname = 'a'\nversion = '1'\ndependencies = ['three']\n[tool.uv]\nno-cache = true",
+    );
+    site.ok(
+        "mv mlstore.toml first.toml; cd uncached; mlstore init python@3.12 --from pyproject.toml",
+    );
     site.ok("find $MLSTORE_HOME -name written-by-sdist").prints("");
 }
