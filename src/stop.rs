@@ -4,7 +4,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::{SigId, flag, low_level};
 
 use crate::error::Result;
@@ -35,9 +35,9 @@ pub fn defer() -> Result<Deferral> {
         for other in &deferral.signals {
             deferral.actions.push(flag::register(signal, handlers[other].is_fatal.clone())?);
         }
-        deferral.actions.push(flag::register_usize(signal, SIGNAL.clone(), signal as usize)?);
     }
     drop(handlers);
+    deferral.note_in(&SIGNAL)?;
     Ok(deferral)
 }
 
@@ -67,6 +67,16 @@ fn is_ignored(signal: i32) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action);
         action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+impl Deferral {
+    /// Has each signal that asks to stop write its number to `note`, the moment that it comes.
+    pub fn note_in(&mut self, note: &Arc<AtomicUsize>) -> Result<()> {
+        for &signal in self.signals.iter().filter(|it| ![SIGUSR1, SIGUSR2].contains(it)) {
+            self.actions.push(flag::register_usize(signal, note.clone(), signal as usize)?);
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,13 @@
 //! Running a task's text. The shell is Deno's, as in pixi: it is the same on every system, and
 //! macOS takes `DYLD_LIBRARY_PATH` away from its own.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use deno_task_shell::parser::{
     self, BooleanList, BooleanListOperator, Command, CommandInner, Pipeline, PipelineInner,
@@ -80,14 +81,16 @@ impl ShellScript {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         // One that came while the environment was built.
         stop::obey();
-        let taken = stop::take_over(if self.is_plain { &[] } else { &FORWARDED })?;
-        let stopped_by = Cell::new(None);
+        let mut taken = stop::take_over(if self.is_plain { &[] } else { &FORWARDED })?;
+        // A program that gets the signal too may end before `forward` has heard of it.
+        let stopped_by = Arc::default();
+        taken.note_in(&stopped_by)?;
         let status = tokio::task::LocalSet::new().block_on(&runtime, async {
             let script =
                 deno_task_shell::execute_with_pipes(self.list, state, input, output, errors);
             tokio::select! {
                 biased;
-                outcome = forward(&taken.signals, &signals, &stopped_by) => outcome.map(|()| None),
+                outcome = forward(&taken.signals, &signals) => outcome.map(|()| None),
                 status = script => Ok(Some(status)),
             }
         })?;
@@ -98,8 +101,11 @@ impl ShellScript {
             return Ok(128 + libc::SIGINT as u8);
         };
         // However well a program takes being told to stop, no further task starts.
-        let signal = stopped_by.get().filter(|_| status == 0 && !self.is_last);
-        Ok(signal.map_or(status, |number| 128 + number) as u8)
+        drop(taken);
+        Ok(match stopped_by.load(SeqCst) {
+            number @ 1.. if status == 0 && !self.is_last => 128 + number as u8,
+            _ => status as u8,
+        })
     }
 }
 
@@ -168,11 +174,7 @@ impl ShellCommand for Exec {
 
 /// Passes signals on to the shell's programs. It returns at a Ctrl-C, which the terminal has sent
 /// them too.
-async fn forward(
-    numbers: &[i32],
-    signals: &KillSignal,
-    stopped_by: &Cell<Option<i32>>,
-) -> Result<()> {
+async fn forward(numbers: &[i32], signals: &KillSignal) -> Result<()> {
     let mut streams = Vec::new();
     for &number in numbers {
         let mut stream = signal(SignalKind::from_raw(number))?;
@@ -183,8 +185,6 @@ async fn forward(
     while let Some(number) = all.next().await {
         if number == libc::SIGINT && is_in_foreground() {
             return Ok(());
-        } else if ![libc::SIGUSR1, libc::SIGUSR2].contains(&number) {
-            stopped_by.set(Some(number));
         }
         signals.send(number.into());
     }
